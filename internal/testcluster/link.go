@@ -1,0 +1,222 @@
+package testcluster
+
+import (
+	"bytes"
+	"context"
+	"net"
+	"sync"
+	"time"
+)
+
+// inFlight is how many reads one direction of a connection may hold back, as a
+// TCP window would. It is wide enough that a delay does not limit throughput.
+const inFlight = 4096
+
+type direction int
+
+const (
+	requests direction = iota
+	replies
+)
+
+// Link is a TCP relay to one server: a stretch of network that can be broken
+// while the server lives on. It is safe for concurrent use.
+type Link struct {
+	network, target string
+	listener        net.Listener
+	workers         sync.WaitGroup
+
+	mu       sync.Mutex
+	dropping [2]bool // by direction
+	delay    time.Duration
+	flows    map[*flow]struct{}
+	closed   bool
+}
+
+// A flow is one client's connection through the link.
+type flow struct {
+	ctx    context.Context // ends when both sides are to be closed
+	hangUp context.CancelFunc
+	lost   [2]bool // by direction; guarded by Link.mu
+}
+
+// A packet is one read on its way across. With no data, it is the sender's close.
+type packet struct {
+	data []byte
+	due  time.Time
+}
+
+func newLink(network, target string) (*Link, error) {
+	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", loopback+":0")
+	if err != nil {
+		return nil, err
+	}
+	l := &Link{network: network, target: target, listener: listener, flows: map[*flow]struct{}{}}
+	l.workers.Go(l.accept)
+	return l, nil
+}
+
+// Addr is the address for a client to use in place of the server's.
+func (l *Link) Addr() string { return l.listener.Addr().String() }
+
+// Cut silently drops all traffic until Heal. New connections are accepted, but
+// never reach the server.
+func (l *Link) Cut() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.dropping = [2]bool{requests: true, replies: true}
+}
+
+// DropReplies lets requests through and silently drops replies, until Heal.
+func (l *Link) DropReplies() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.dropping = [2]bool{replies: true}
+}
+
+// Heal ends Cut and DropReplies. It closes the connections that lost anything,
+// since TCP never delivers a stream with a hole in it. Any delay stays.
+func (l *Link) Heal() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.dropping = [2]bool{}
+	for f := range l.flows {
+		if f.lost[requests] || f.lost[replies] {
+			f.hangUp()
+		}
+	}
+}
+
+// SetDelay holds back traffic by d in each direction, so a round trip takes 2d
+// longer. Go's timers can add up to a millisecond each way.
+func (l *Link) SetDelay(d time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.delay = d
+}
+
+func (l *Link) close() error {
+	err := l.listener.Close()
+	l.mu.Lock()
+	l.closed = true
+	for f := range l.flows {
+		f.hangUp()
+	}
+	l.mu.Unlock()
+	l.workers.Wait()
+	return err
+}
+
+func (l *Link) accept() {
+	for {
+		client, err := l.listener.Accept()
+		if err != nil {
+			return
+		}
+		l.workers.Go(func() { l.relay(client) })
+	}
+}
+
+func (l *Link) relay(client net.Conn) {
+	f := l.open()
+	defer l.forget(f)
+	context.AfterFunc(f.ctx, func() { _ = client.Close() })
+
+	if !l.passes(f, requests) {
+		l.carry(f, requests, client, nil, nil) // nothing more will pass
+		return
+	}
+	server, err := new(net.Dialer).DialContext(f.ctx, l.network, l.target)
+	if err != nil {
+		return
+	}
+	context.AfterFunc(f.ctx, func() { _ = server.Close() })
+
+	// A client's close is only passed on, so the server still runs what came
+	// before it. A server's close ends the flow.
+	var both sync.WaitGroup
+	both.Go(func() { l.carry(f, requests, client, server, func() { closeWrite(server) }) })
+	l.carry(f, replies, server, client, f.hangUp)
+	both.Wait()
+}
+
+func (l *Link) open() *flow {
+	f := new(flow)
+	f.ctx, f.hangUp = context.WithCancel(context.Background())
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.flows[f] = struct{}{}
+	if l.closed {
+		f.hangUp()
+	}
+	return f
+}
+
+func (l *Link) forget(f *flow) {
+	f.hangUp()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.flows, f)
+}
+
+// passes reports whether a packet gets through now. After one has not, no
+// later packet going the same way does.
+func (l *Link) passes(f *flow, dir direction) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	f.lost[dir] = f.lost[dir] || l.dropping[dir]
+	return !f.lost[dir]
+}
+
+func (l *Link) due() time.Time {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return time.Now().Add(l.delay)
+}
+
+// carry moves packets from src to dst until src closes, and delivers that close
+// by calling end. Reading runs ahead of writing, so delays overlap.
+func (l *Link) carry(f *flow, dir direction, src, dst net.Conn, end func()) {
+	wire := make(chan *packet, inFlight)
+	l.workers.Go(func() { l.receive(f, dir, src, wire) })
+	for p := range wire {
+		if !sleepUntil(f.ctx, p.due) || !l.passes(f, dir) {
+			continue
+		}
+		if len(p.data) == 0 {
+			end()
+			continue
+		}
+		_, _ = dst.Write(p.data) // the other direction reports a broken dst
+	}
+}
+
+func (l *Link) receive(f *flow, dir direction, src net.Conn, wire chan<- *packet) {
+	defer close(wire)
+	buf := make([]byte, 32<<10)
+	for {
+		n, _ := src.Read(buf) // a socket returns either bytes or an error
+		if l.passes(f, dir) {
+			wire <- &packet{data: bytes.Clone(buf[:n]), due: l.due()}
+		}
+		if n == 0 {
+			return
+		}
+	}
+}
+
+func sleepUntil(ctx context.Context, t time.Time) bool {
+	if wait := time.Until(t); wait > 0 {
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err() == nil
+}
+
+func closeWrite(conn net.Conn) {
+	if c, ok := conn.(interface{ CloseWrite() error }); ok {
+		_ = c.CloseWrite()
+	}
+}
