@@ -69,8 +69,12 @@ func (c *Cluster) Servers() []*Server {
 // Env returns the NAME=value settings that point a client at the cluster. A
 // tier that is absent has an empty value, which overrides an inherited one.
 func (c *Cluster) Env() []string {
-	redisURL := ""
-	if c.Redis != nil {
+	var redisURL string
+	switch {
+	case c.Redis == nil:
+	case c.Redis.tls != nil:
+		redisURL = "rediss://" + c.Redis.Addr()
+	default:
 		redisURL = "redis://" + c.Redis.Addr()
 	}
 	return []string{

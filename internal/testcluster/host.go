@@ -1,6 +1,7 @@
 package testcluster
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -35,22 +36,29 @@ func localCluster(sc *scope, opts Options) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{scope: sc}
-	if c.Master, err = several(opts.Masters, h.memcached, opts.MemcachedArgs...); err != nil {
+	return h.cluster(opts, h.memcached, h.redis)
+}
+
+// A maker prepares one server with extra command-line arguments.
+type maker func(args ...string) (*Server, error)
+
+func (h *host) cluster(opts Options, memcached, redis maker) (c *Cluster, err error) {
+	c = &Cluster{scope: h.scope}
+	if c.Master, err = several(opts.Masters, memcached, opts.MemcachedArgs...); err != nil {
 		return nil, err
 	}
-	if c.Backup, err = several(opts.Backups, h.memcached, opts.MemcachedArgs...); err != nil {
+	if c.Backup, err = several(opts.Backups, memcached, opts.MemcachedArgs...); err != nil {
 		return nil, err
 	}
 	if opts.Redis {
-		if c.Redis, err = h.redis(opts.RedisArgs...); err != nil {
+		if c.Redis, err = redis(opts.RedisArgs...); err != nil {
 			return nil, err
 		}
 	}
 	return c, each(c.Servers(), (*Server).Restart)
 }
 
-func several(n int, newServer func(args ...string) (*Server, error), args ...string) ([]*Server, error) {
+func several(n int, newServer maker, args ...string) ([]*Server, error) {
 	var servers []*Server
 	for range n {
 		s, err := newServer(args...)
@@ -107,6 +115,16 @@ func (h *host) server(e endpoint, program string, args ...string) (*Server, erro
 	p := &process{argv: append([]string{path}, args...), dir: dir, group: h.group}
 	s := &Server{endpoint: e, runner: p, scope: h.scope}
 	return s, h.scope.onClose(s.close)
+}
+
+// writeFile saves a configuration file under a unique name, and returns its path.
+func (h *host) writeFile(content []byte) (string, error) {
+	f, err := os.CreateTemp(h.dir, "config")
+	if err != nil {
+		return "", err
+	}
+	_, err = f.Write(content)
+	return f.Name(), errors.Join(err, f.Close())
 }
 
 func redisEndpoint(at netip.AddrPort) endpoint {

@@ -1,6 +1,7 @@
 package testcluster
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -44,6 +45,9 @@ func reserve(sc *scope, at netip.AddrPort) error {
 		return fmt.Errorf("%s is not an IPv4 loopback address", at.Addr())
 	}
 	lock, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(at))
+	if errors.Is(err, syscall.EADDRNOTAVAIL) {
+		return fmt.Errorf("the loopback address %s is %w", at.Addr(), ErrNotInstalled)
+	}
 	if err != nil {
 		return err
 	}

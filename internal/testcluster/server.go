@@ -3,6 +3,7 @@ package testcluster
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -44,6 +45,12 @@ type Server struct {
 
 // Addr is the server's own host:port or socket path. Restarts keep it.
 func (s *Server) Addr() string { return s.addr }
+
+// Port is the port in Addr, or 0 for a unix socket.
+func (s *Server) Port() int {
+	at, _ := netip.ParseAddrPort(s.addr)
+	return int(at.Port())
+}
 
 // Addrs lists the servers' addresses, in order.
 func Addrs(servers []*Server) []string {
@@ -107,6 +114,12 @@ func (s *Server) Link() (*Link, error) {
 		return nil, err
 	}
 	return l, s.scope.onClose(l.close)
+}
+
+func (s *Server) isRunning() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.state == running
 }
 
 func (s *Server) close() error {
