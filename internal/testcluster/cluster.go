@@ -2,7 +2,9 @@
 // and benchmarks, and breaks them on request.
 //
 // Servers listen on loopback ports of their own and never outlive the process
-// that started them.
+// that started them. They are local processes or, with TESTCLUSTER_DRIVER=compose,
+// the containers of docker-compose.yml. What that file cannot give (more nodes,
+// extra arguments, TLS, Sentinel and so on) is always run as processes.
 package testcluster
 
 import (
@@ -41,7 +43,16 @@ type Cluster struct {
 // Start returns a cluster whose servers are empty and answering.
 // The caller must Close it.
 func Start(opts Options) (*Cluster, error) {
-	return build(func(sc *scope) (*Cluster, error) { return localCluster(sc, opts) })
+	compose, err := composeChosen()
+	if err != nil {
+		return nil, err
+	}
+	return build(func(sc *scope) (*Cluster, error) {
+		if compose && fitsComposeFile(opts) {
+			return composeCluster(sc, opts)
+		}
+		return localCluster(sc, opts)
+	})
 }
 
 // New is Start for a test, and closes the cluster when the test ends. If a

@@ -23,12 +23,12 @@ func newHost(sc *scope) (*host, error) {
 	if err != nil {
 		return nil, err
 	}
-	group, err := startJanitor(sc, `command -p rm -rf "$1"; kill -KILL 0`, dir)
+	j, err := startJanitor(sc, `command -p rm -rf "$1"; kill -KILL 0`, dir)
 	if err != nil {
 		_ = os.Remove(dir)
 		return nil, err
 	}
-	return &host{scope: sc, dir: dir, group: group}, nil
+	return &host{scope: sc, dir: dir, group: j.group}, nil
 }
 
 func localCluster(sc *scope, opts Options) (*Cluster, error) {

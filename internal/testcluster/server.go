@@ -157,10 +157,14 @@ func (s *Server) kill() error {
 func (s *Server) awaitAnswer() error {
 	var exit error
 	err := await(func() error {
+		silence := s.ping()
+		if silence == nil {
+			return nil
+		}
 		if exit = s.runner.exited(); exit != nil {
 			return nil
 		}
-		return s.ping()
+		return silence
 	})
 	return errors.Join(exit, err)
 }
