@@ -1,0 +1,165 @@
+package textserver
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/bradfitz/gomemcache/memcache"
+)
+
+// mapBackend is a memcached whose only expiry is a negative one.
+type mapBackend struct {
+	mu     sync.RWMutex
+	items  map[string]memcache.Item
+	lastID uint64
+	// before, if set, sees each call's key first, and may fail the call.
+	before func(ctx context.Context, key string) error
+}
+
+func newMapBackend() *mapBackend { return &mapBackend{items: map[string]memcache.Item{}} }
+
+func (b *mapBackend) check(ctx context.Context, key string) error {
+	if b.before == nil {
+		return nil
+	}
+	return b.before(ctx, key)
+}
+
+// change stores what edit leaves in the key's item, unless edit fails or the
+// key is absent, in which case it returns ifAbsent if that is an error.
+func (b *mapBackend) change(ctx context.Context, key string, ifAbsent error, edit func(*memcache.Item) error) error {
+	if err := b.check(ctx, key); err != nil {
+		return err
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	item, found := b.items[key]
+	if !found && ifAbsent != nil {
+		return ifAbsent
+	}
+	if err := edit(&item); err != nil {
+		return err
+	}
+	if b.items[key] = item; item.Expiration < 0 {
+		delete(b.items, key)
+	}
+	return nil
+}
+
+func (b *mapBackend) write(item *memcache.Item, parts ...[]byte) error {
+	b.lastID++
+	item.Value, item.CasID = slices.Concat(parts...), b.lastID
+	return nil
+}
+
+func (b *mapBackend) overwrite(old, item *memcache.Item) error {
+	*old = *item
+	return b.write(old, item.Value)
+}
+
+func (b *mapBackend) Get(ctx context.Context, key string) (memcache.Item, error) {
+	if err := b.check(ctx, key); err != nil {
+		return memcache.Item{}, err
+	}
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	if item, ok := b.items[key]; ok {
+		return item, nil
+	}
+	return memcache.Item{}, memcache.ErrCacheMiss
+}
+
+func (b *mapBackend) GetMulti(ctx context.Context, keys []string) (items map[string]*memcache.Item, lastErr error) {
+	items = make(map[string]*memcache.Item, len(keys))
+	for _, key := range keys {
+		if item, err := b.Get(ctx, key); err == nil {
+			items[key] = &item
+		} else if err != memcache.ErrCacheMiss {
+			lastErr = err
+		}
+	}
+	return items, lastErr
+}
+
+func (b *mapBackend) GetAndTouch(ctx context.Context, key string, seconds int32) (item memcache.Item, err error) {
+	err = b.change(ctx, key, memcache.ErrCacheMiss, func(old *memcache.Item) error {
+		old.Expiration = seconds
+		item = *old
+		return nil
+	})
+	return item, err
+}
+
+func (b *mapBackend) Touch(ctx context.Context, key string, seconds int32) error {
+	_, err := b.GetAndTouch(ctx, key, seconds)
+	return err
+}
+
+func (b *mapBackend) Delete(ctx context.Context, key string) error { return b.Touch(ctx, key, -1) }
+
+func (b *mapBackend) Set(ctx context.Context, item *memcache.Item) error {
+	return b.change(ctx, item.Key, nil, func(old *memcache.Item) error { return b.overwrite(old, item) })
+}
+
+func (b *mapBackend) Add(ctx context.Context, item *memcache.Item) error {
+	return b.change(ctx, item.Key, nil, func(old *memcache.Item) error {
+		if old.CasID != 0 {
+			return memcache.ErrNotStored
+		}
+		return b.overwrite(old, item)
+	})
+}
+
+func (b *mapBackend) Replace(ctx context.Context, item *memcache.Item) error {
+	return b.change(ctx, item.Key, memcache.ErrNotStored, func(old *memcache.Item) error { return b.overwrite(old, item) })
+}
+
+func (b *mapBackend) Append(ctx context.Context, item *memcache.Item) error {
+	return b.change(ctx, item.Key, memcache.ErrNotStored, func(old *memcache.Item) error { return b.write(old, old.Value, item.Value) })
+}
+
+func (b *mapBackend) Prepend(ctx context.Context, item *memcache.Item) error {
+	return b.change(ctx, item.Key, memcache.ErrNotStored, func(old *memcache.Item) error { return b.write(old, item.Value, old.Value) })
+}
+
+func (b *mapBackend) CompareAndSwap(ctx context.Context, item *memcache.Item) error {
+	return b.change(ctx, item.Key, memcache.ErrCacheMiss, func(old *memcache.Item) error {
+		if old.CasID != item.CasID {
+			return memcache.ErrCASConflict
+		}
+		return b.overwrite(old, item)
+	})
+}
+
+func (b *mapBackend) count(ctx context.Context, key string, step func(uint64) uint64) (n uint64, err error) {
+	err = b.change(ctx, key, memcache.ErrCacheMiss, func(old *memcache.Item) error {
+		before, err := strconv.ParseUint(string(bytes.TrimSpace(old.Value)), 10, 64)
+		if err != nil {
+			return ReplyError("CLIENT_ERROR cannot increment or decrement non-numeric value")
+		}
+		n = step(before)
+		digits := strconv.AppendUint(nil, n, 10)
+		return b.write(old, digits, bytes.Repeat([]byte(" "), max(len(old.Value)-len(digits), 0)))
+	})
+	return n, err
+}
+
+func (b *mapBackend) Increment(ctx context.Context, key string, delta uint64) (uint64, error) {
+	return b.count(ctx, key, func(n uint64) uint64 { return n + delta })
+}
+
+func (b *mapBackend) Decrement(ctx context.Context, key string, delta uint64) (uint64, error) {
+	return b.count(ctx, key, func(n uint64) uint64 { return n - min(n, delta) })
+}
+
+func (b *mapBackend) FlushAll(ctx context.Context) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	clear(b.items)
+	return b.check(ctx, "")
+}
+
+func (b *mapBackend) Ping(ctx context.Context) error { return b.check(ctx, "") }
