@@ -9,9 +9,12 @@ package testcluster
 
 import (
 	"errors"
+	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 )
 
@@ -101,10 +104,28 @@ func check(t testing.TB, err error) {
 	switch {
 	case err == nil:
 	case errors.Is(err, ErrNotInstalled) && os.Getenv("CI") == "":
+		announceSkip(err)
 		t.Skipf("needs real servers: %v", err)
 	default:
 		t.Fatalf("start servers: %v", err)
 	}
+}
+
+var announced sync.Map // of reasons for skipping
+
+// announceSkip gives each reason once, straight to the terminal: without -v,
+// "go test ./..." hides all that a passing package prints.
+func announceSkip(reason error) {
+	if _, again := announced.LoadOrStore(reason.Error(), true); again {
+		return
+	}
+	terminal, err := os.OpenFile("/dev/tty", os.O_WRONLY, 0)
+	if err != nil {
+		return
+	}
+	defer terminal.Close()
+	pkg := strings.TrimSuffix(filepath.Base(os.Args[0]), ".test")
+	fmt.Fprintf(terminal, "%s: skipping some tests (-v names them): %v\n", pkg, reason)
 }
 
 func closeAfter(t testing.TB, sc *scope) {

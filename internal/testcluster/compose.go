@@ -136,7 +136,7 @@ func composeFile() (string, error) {
 }
 
 // projects is shared by the whole process, because creating one takes seconds.
-var projects pool //nolint:gochecknoglobals // New and Main have nothing else in common
+var projects pool
 
 // A pool lends each open cluster a project of its own. It grows rather than
 // waits, since a test that wants two clusters would wait for itself.

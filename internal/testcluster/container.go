@@ -35,10 +35,8 @@ func (c *container) exited() error {
 
 func (c *container) kill() error {
 	c.killed = time.Now()
-	// Unlike "docker kill", this accepts a container that has died by itself.
-	// Unlike "docker stop" alone, it gives the server no chance to say goodbye.
 	if err := c.do("kill"); err != nil {
-		return c.do("stop")
+		return c.do("stop") // which accepts a container that has already died
 	}
 	return nil
 }

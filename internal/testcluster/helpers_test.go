@@ -80,7 +80,7 @@ func (c *client) requireSilent() {
 
 func (c *client) requireClosed() {
 	c.t.Helper()
-	line, err := c.read(10 * time.Second)
+	line, err := c.read(patience)
 	require.Error(c.t, err)
 	require.NotErrorIs(c.t, err, os.ErrDeadlineExceeded)
 	require.Empty(c.t, line)

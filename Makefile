@@ -1,0 +1,48 @@
+# Extra flags for go test, as in: make test TESTFLAGS='-race -run Fetch'
+TESTFLAGS ?=
+# Arguments for the demo or the benchmark.
+ARGS ?=
+SOAK_DURATION ?= 20m
+
+LINT_VERSION := v2.15.0
+LINT_DIR := .bin/golangci-lint-$(LINT_VERSION)
+
+DRIVER := "$(or $(strip $(TESTCLUSTER_DRIVER)),auto)"
+# Fault tests measure time, so few packages run at once. Results depend on
+# servers that go test's cache knows nothing about.
+GO_TEST := go test -p 2 -count=1
+
+.PHONY: help test demo test-compose test-extras soak bench vet lint dist
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
+
+test: ## Run the tests on real servers: from PATH, else Docker, else installed
+	@scripts/with-servers.sh $(DRIVER) scripts/each-module.sh $(GO_TEST) -timeout 30m $(TESTFLAGS) ./...
+
+demo: ## Watch traffic carry on while both rings are killed and restored
+	@scripts/with-servers.sh $(DRIVER) go run ./examples/demo $(ARGS)
+
+test-compose: ## Run the integration tests on the servers of docker-compose.yml
+	@scripts/with-servers.sh compose $(GO_TEST) -p 1 -timeout 30m $(TESTFLAGS) ./internal/testcluster ./integration
+
+test-extras: ## Also test with PHP, Python, memccapable, nginx, promtool and twemproxy (installs them)
+	@scripts/with-extras.sh scripts/each-module.sh $(GO_TEST) -tags extras $(TESTFLAGS) ./...
+
+soak: ## Run traffic under random faults for SOAK_DURATION (20m)
+	@SOAK_DURATION="$(strip $(SOAK_DURATION))" scripts/with-servers.sh process $(GO_TEST) -v -timeout 0 $(TESTFLAGS) ./integration/soak -run TestSoak
+
+bench: ## Measure against plain gomemcache
+	@scripts/with-servers.sh process go run ./integration/bench $(ARGS)
+
+vet: ## Run go vet in every module
+	@scripts/each-module.sh go vet -tags extras ./...
+
+lint: $(LINT_DIR)/golangci-lint ## Run golangci-lint in every module
+	@scripts/each-module.sh "$(CURDIR)/$<" run --config "$(CURDIR)/.golangci.yml" ./...
+
+dist: ## Build the twinring command for Linux and macOS into dist/
+	@scripts/dist.sh
+
+$(LINT_DIR)/golangci-lint:
+	GOBIN="$(CURDIR)/$(LINT_DIR)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
