@@ -1,0 +1,192 @@
+package guard_test
+
+import (
+	"context"
+	"net"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/twinring/twinring/guard"
+)
+
+func TestEvictedFilterPassesEverything(t *testing.T) {
+	_, rdb := startRedis(t)
+	f := builtFilter(t, rdb)
+	require.NoError(t, rdb.Del(t.Context(), liveKey).Err())
+	require.NoError(t, f.Add(t.Context(), "new"))
+	assertOpen(t, f)
+}
+
+func TestEvictedBuildIsNeverPublished(t *testing.T) {
+	_, rdb := startRedis(t)
+	f := builtFilter(t, rdb)
+	err := f.Rebuild(t.Context(), scanThen([]string{"old"}, func() error {
+		require.NoError(t, f.Add(t.Context(), "new"))
+		require.NoError(t, rdb.Del(t.Context(), nextKey).Err())
+		// Another rebuild starts a look-alike under the same key, and fails.
+		require.Error(t, f.Rebuild(t.Context(), scanThen(nil, func() error { return assert.AnError })))
+		return nil
+	}))
+	require.ErrorIs(t, err, guard.ErrRebuildLost)
+	assertHolds(t, f, "old", "new")
+}
+
+func TestFilterFromASnapshotIsNotBelieved(t *testing.T) {
+	server, rdb := startRedis(t)
+	f := builtFilter(t, rdb)
+	snapshot := rdb.Dump(t.Context(), liveKey).Val()
+	require.NoError(t, f.Add(t.Context(), "new"))
+	require.NoError(t, server.Restart())
+	require.NoError(t, rdb.RestoreReplace(t.Context(), liveKey, 0, snapshot).Err())
+	assertOpen(t, f)
+
+	require.NoError(t, f.Rebuild(t.Context(), scan("old", "new")))
+	awaitReady(t, f)
+	assertHolds(t, f, "old", "new")
+}
+
+func TestFilterOnAPromotedReplicaIsNotBelieved(t *testing.T) {
+	server, primary := startRedis(t, "--repl-diskless-sync-delay", "0")
+	link, err := server.Link()
+	require.NoError(t, err)
+	host, port, err := net.SplitHostPort(link.Addr())
+	require.NoError(t, err)
+	_, replica := startRedis(t, "--replicaof", host, port)
+	require.Eventually(t, func() bool {
+		return strings.Contains(replica.Info(t.Context(), "replication").Val(), "master_link_status:up")
+	}, patience, 5*ms)
+
+	f := builtFilter(t, primary)
+	require.Eventually(t, func() bool { return replica.Exists(t.Context(), liveKey).Val() == 1 }, patience, 5*ms)
+	link.Cut()
+	require.NoError(t, f.Add(t.Context(), "new"))
+	assertOpen(t, newFilter(t, replica, guard.FilterConfig{}))
+
+	require.NoError(t, replica.Do(t.Context(), "REPLICAOF", "NO", "ONE").Err())
+	assertOpen(t, newFilter(t, replica, guard.FilterConfig{}))
+}
+
+func TestAddDeletesAFilterThatCannotTakeIt(t *testing.T) {
+	for name, spoil := range map[string][]any{
+		"Redis is full":  {"CONFIG", "SET", "maxmemory", "1"},
+		"a later format": {"SETRANGE", liveKey, 0, "bloom2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, rdb := startRedis(t)
+			f := builtFilter(t, rdb)
+			require.NoError(t, rdb.Do(t.Context(), spoil...).Err())
+			require.NoError(t, f.Add(t.Context(), "new"))
+			assert.Zero(t, rdb.Exists(t.Context(), liveKey).Val())
+			assertOpen(t, f)
+		})
+	}
+}
+
+// failAdds has a process add keys while cut off from Redis, and then heals the
+// cut. It returns that process's filter and another's.
+func failAdds(t *testing.T, keys []string) (adder, other *guard.Filter) {
+	t.Helper()
+	server, rdb := startRedis(t)
+	other = builtFilter(t, rdb)
+	link, err := server.Link()
+	require.NoError(t, err)
+	adder = newFilter(t, connect(t, link.Addr()), guard.FilterConfig{Timeout: 500 * ms})
+	link.Cut()
+	require.Error(t, adder.Add(t.Context(), keys...))
+	assertOpen(t, adder)
+	link.Heal()
+	return adder, other
+}
+
+func TestFailedAddIsRetriedUnasked(t *testing.T) {
+	keys := ids("user:", 1200)
+	adder, other := failAdds(t, keys)
+	require.Eventually(t, func() bool { return passing(t, other, keys...) == len(keys) }, patience, 20*ms)
+	assertHolds(t, other, keys...)
+	awaitReady(t, adder)
+}
+
+func TestTooManyFailedAddsDeleteTheFilter(t *testing.T) {
+	adder, other := failAdds(t, ids("user:", 10_001))
+	require.Eventually(t, func() bool { return !other.Ready(t.Context()) }, patience, 5*ms)
+	require.NoError(t, other.Rebuild(t.Context(), scan("old")))
+	awaitReady(t, adder)
+}
+
+func TestFrozenRedisCostsOneTimeout(t *testing.T) {
+	const timeout = time.Second
+	for name, callerWaits := range map[string]time.Duration{"patient callers": patience, "hasty callers": 50 * ms} {
+		t.Run(name, func(t *testing.T) {
+			server, rdb := startRedis(t)
+			builtFilter(t, rdb)
+			f := newFilter(t, rdb, guard.FilterConfig{Timeout: timeout})
+			require.NoError(t, server.Freeze())
+
+			// Long enough to span several probes, none of which may hold a caller.
+			var waited time.Duration
+			for range 100 {
+				ctx, cancel := context.WithTimeout(t.Context(), callerWaits)
+				start := time.Now()
+				assert.Equal(t, []bool{true}, f.MayContain(ctx, "made up"))
+				waited += time.Since(start)
+				cancel()
+				time.Sleep(10 * ms)
+			}
+			assert.Less(t, waited, 2*timeout)
+
+			require.NoError(t, server.Thaw())
+			awaitReady(t, f)
+			assertHolds(t, f, "old")
+		})
+	}
+}
+
+// countCommands is a hook that counts what a client is asked to run.
+type countCommands struct{ atomic.Int64 }
+
+func (*countCommands) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (*countCommands) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (c *countCommands) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		c.Add(1)
+		return next(ctx, cmd)
+	}
+}
+
+func TestLookupIsOneRoundTrip(t *testing.T) {
+	_, rdb := startRedis(t)
+	f := builtFilter(t, rdb)
+	require.True(t, f.Ready(t.Context())) // loads the script
+	var commands countCommands
+	rdb.AddHook(&commands)
+	assert.Zero(t, passing(t, f, ids("user:", 500)...))
+	assert.EqualValues(t, 1, commands.Load())
+}
+
+func TestRetriesEndWithTheClient(t *testing.T) {
+	server, rdb := startRedis(t)
+	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
+	var commands countCommands
+	rdb.AddHook(&commands)
+	f := newFilter(t, rdb, guard.FilterConfig{Timeout: 50 * ms})
+	require.NoError(t, server.Freeze())
+	require.Error(t, f.Add(t.Context(), "new"))
+	require.NoError(t, rdb.Close())
+
+	assert.Eventually(t, func() bool {
+		before := commands.Load()
+		time.Sleep(time.Second) // longer than any pause between retries
+		return commands.Load() == before
+	}, patience, ms)
+}
