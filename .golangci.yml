@@ -140,6 +140,8 @@ linters:
         - {pattern: ^panic$, msg: return an error}
     gocognit:
       min-complexity: 30
+    gocritic:
+      disabled-checks: [appendAssign, mapKey]
     govet:
       enable: [nilness, unusedwrite]
     nolintlint:

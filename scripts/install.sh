@@ -57,8 +57,11 @@ apt_install() {
 		as_root chmod +x $our_policy
 	fi
 	as_root apt-get -qq update || echo "Going on with the package lists as they are." >&2
-	as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 \
-		-o Dpkg::Use-Pty=0 install --no-install-recommends "$@" >/dev/null
+	if ! log=$(as_root env DEBIAN_FRONTEND=noninteractive \
+		apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends "$@" 2>&1); then
+		echo "$log" >&2
+		exit 1
+	fi
 }
 
 apt_clean_up() {
@@ -85,8 +88,8 @@ done
 for manager in apt-get dnf zypper pacman apk brew none; do
 	if have $manager; then break; fi
 done
-[ $manager != none ] || give_up "no known package manager was found"
-[ $manager = brew ] || [ "$(id -u)" = 0 ] || have sudo || give_up "$manager needs root, and there is no sudo"
+[ "$manager" != none ] || give_up "no known package manager was found"
+[ "$manager" = brew ] || [ "$(id -u)" = 0 ] || have sudo || give_up "$manager needs root, and there is no sudo"
 
 set --
 for tool in $missing; do

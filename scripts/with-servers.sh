@@ -39,7 +39,7 @@ choose_images() {
 		*) get_image "$image" || exit 1; continue ;;
 		esac
 		if have_image "$image"; then continue; fi
-		if ! have_image $stand_in; then
+		if ! have_image "$stand_in"; then
 			if get_image "$image"; then continue; fi
 			"$scripts/build-standins.sh" || return 1
 		fi
