@@ -3,7 +3,6 @@ package textserver
 import (
 	"bytes"
 	"context"
-	"slices"
 	"strconv"
 	"sync"
 
@@ -51,7 +50,7 @@ func (b *mapBackend) change(ctx context.Context, key string, ifAbsent error, edi
 
 func (b *mapBackend) write(item *memcache.Item, parts ...[]byte) error {
 	b.lastID++
-	item.Value, item.CasID = slices.Concat(parts...), b.lastID
+	item.Value, item.CasID = bytes.Join(parts, nil), b.lastID
 	return nil
 }
 

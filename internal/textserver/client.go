@@ -12,7 +12,7 @@ import (
 )
 
 // maxIdleConns is above any likely number of callers. A connection is made
-// only when all are busy, and costs about 9 KB.
+// only when all are busy, and keeps about 9 KB, plus up to maxIdleText.
 const maxIdleConns = 4096
 
 // NewClient returns a gomemcache client whose calls run on b, on the caller's

@@ -23,11 +23,16 @@ const patience = 20 * time.Second
 // serve starts s on loopback, over an empty map if it has no backend.
 func serve(t testing.TB, s *Server) (addr string) {
 	t.Helper()
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	serveOn(t, l, s)
+	return l.Addr().String()
+}
+
+func serveOn(t testing.TB, l net.Listener, s *Server) {
 	if s.Backend == nil {
 		s.Backend = newMapBackend()
 	}
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
 	served := make(chan error, 1)
 	go func() { served <- s.Serve(l) }()
 	t.Cleanup(func() {
@@ -36,7 +41,6 @@ func serve(t testing.TB, s *Server) (addr string) {
 		assert.NoError(t, s.Shutdown(ctx))
 		assert.NoError(t, <-served)
 	})
-	return l.Addr().String()
 }
 
 func send(t testing.TB, addr, request string) net.Conn {
