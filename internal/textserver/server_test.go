@@ -110,13 +110,10 @@ func TestConnectionLimit(t *testing.T) {
 }
 
 // stall opens three connections that stop: in a line, in a value, and reading.
-func stall(t *testing.T, addr string) (conns []net.Conn) {
+func stall(t *testing.T, addr string) {
 	for _, request := range []string{"get a", "set b 0 0 5\r\nab", strings.Repeat("get big\r\n", 1000)} {
-		conn := send(t, addr, "get none\r\n"+request)
-		expect(t, conn, "END\r\n")
-		conns = append(conns, conn)
+		expect(t, send(t, addr, "get none\r\n"+request), "END\r\n")
 	}
-	return conns
 }
 
 func withBigValue() *mapBackend {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -120,7 +121,7 @@ func (s *session) feedValue(p []byte) (rest []byte) {
 		block, s.partial = s.partial, nil
 	}
 	if value, ok := bytes.CutSuffix(block, []byte("\r\n")); ok {
-		s.item.Value = value[:len(value):len(value)]
+		s.item.Value = slices.Clip(value)
 		s.stores++
 		s.finishStore(s.store(s.backend, s.ctx, &s.item))
 	} else {
