@@ -58,6 +58,13 @@ type project struct {
 	ids   map[string]string         // of containers, by service
 }
 
+// removeProject is a script that takes a filter and the Compose command.
+// It uses force first, because "down" alone loses this race:
+//  1. We ask Docker to start a container, and are interrupted.
+//  2. "down" finds the container stopped.
+//  3. It starts, and "down" may not remove it.
+const removeProject = `docker rm --force --volumes $(docker ps --all --quiet --filter "$1"); shift; "$@" down --volumes`
+
 // newProject creates the containers and leaves them stopped.
 func newProject(sc *scope) (*project, error) {
 	p := &project{
@@ -79,7 +86,7 @@ func newProject(sc *scope) (*project, error) {
 		variable := strings.ToUpper(strings.ReplaceAll(service, "-", "_")) + "_PORT"
 		up.Env = append(up.Env, variable+"="+portOf(p.addrs[service]))
 	}
-	j, err := startJanitor(sc, `"$@" down --volumes --timeout 0`, compose...)
+	j, err := startJanitor(sc, removeProject, slices.Concat([]string{p.filter()}, compose)...)
 	if err != nil {
 		return nil, err
 	}
@@ -91,9 +98,10 @@ func newProject(sc *scope) (*project, error) {
 	return p, p.findContainers()
 }
 
+func (p *project) filter() string { return "label=com.docker.compose.project=" + p.name }
+
 func (p *project) findContainers() error {
-	list, err := docker("ps", "--all", "--filter", "label=com.docker.compose.project="+p.name,
-		"--format", `{{.Label "com.docker.compose.service"}} {{.ID}}`)
+	list, err := docker("ps", "--all", "--filter", p.filter(), "--format", `{{.Label "com.docker.compose.service"}} {{.ID}}`)
 	for line := range strings.Lines(list) {
 		service, id, _ := strings.Cut(strings.TrimSpace(line), " ")
 		p.ids[service] = id

@@ -7,8 +7,10 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -126,4 +128,29 @@ func TestServersGoAfterCtrlC(t *testing.T) {
 	for _, conn := range conns {
 		conn.requireClosed()
 	}
+}
+
+func TestProjectGoesWhileItsContainersAreStarting(t *testing.T) {
+	t.Parallel()
+	if compose, _ := composeChosen(); !compose {
+		t.Skip("only the compose driver has projects")
+	}
+	p, err := build(newProject)
+	require.NoError(t, err)
+	var starts sync.WaitGroup
+	var delay time.Duration
+	for _, id := range p.ids {
+		wait := delay
+		starts.Go(func() {
+			time.Sleep(wait)
+			_, _ = docker("start", id) // it may be gone already
+		})
+		delay += 250 * time.Millisecond
+	}
+	assert.NoError(t, p.scope.close())
+	starts.Wait()
+
+	left, err := docker("ps", "--all", "--quiet", "--filter", p.filter())
+	require.NoError(t, err)
+	assert.Empty(t, left)
 }
