@@ -125,13 +125,13 @@ func TestFailsClosed(t *testing.T) {
 	assertRemaining(t, s, 5)
 
 	require.NoError(t, server.Kill())
-	for name, err := range callsOnASale(t, s, item) {
+	for name, err := range callsOnASale(t, s) {
 		assert.Error(t, err, name)
 		assert.NotErrorIs(t, err, stock.ErrSoldOut, name)
 	}
 
 	require.NoError(t, server.Restart())
-	for name, err := range callsOnASale(t, stock.New(connect(t, &redis.Options{Addr: server.Addr()})), item) {
+	for name, err := range callsOnASale(t, stock.New(connect(t, &redis.Options{Addr: server.Addr()}))) {
 		assert.ErrorIs(t, err, stock.ErrNoSale, name)
 	}
 }

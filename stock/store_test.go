@@ -73,7 +73,7 @@ func mustNotRun(t *testing.T) func(context.Context) error {
 }
 
 // callsOnASale makes each call that needs a sale, and returns the errors by name.
-func callsOnASale(t *testing.T, s *stock.Store, item string) map[string]error {
+func callsOnASale(t *testing.T, s *stock.Store) map[string]error {
 	ctx := t.Context()
 	errs := map[string]error{
 		"Add":     s.Add(ctx, item, "d", 1),
@@ -140,7 +140,7 @@ func TestLifeOfASale(t *testing.T) {
 	for range 2 {
 		require.NoError(t, s.Remove(ctx, item))
 	}
-	for name, err := range callsOnASale(t, s, item) {
+	for name, err := range callsOnASale(t, s) {
 		assert.ErrorIs(t, err, stock.ErrNoSale, name)
 	}
 	assert.Zero(t, rdb.DBSize(ctx).Val())
@@ -284,7 +284,7 @@ func TestUnreadableSaleIsLeftAlone(t *testing.T) {
 			s, ctx := startSale(t, rdb, 5), t.Context()
 			require.NoError(t, rdb.Do(ctx, spoil...).Err())
 			before := storedSale(t, rdb)
-			errs := callsOnASale(t, s, item)
+			errs := callsOnASale(t, s)
 			errs["Init"], errs["Remove"] = s.Init(ctx, item, 5), s.Remove(ctx, item)
 			for call, err := range errs {
 				assert.ErrorContains(t, err, "format stock1", call)
