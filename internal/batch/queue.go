@@ -1,0 +1,133 @@
+// Package batch lets concurrent callers share round trips. Whatever is waiting
+// when a lane comes free leaves together, so no call waits on a timer.
+package batch
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"sync"
+	"sync/atomic"
+)
+
+// capacity is how many items may wait. Past it, callers wait outside the queue.
+const capacity = 2048
+
+// ErrClosed means that the queue takes no more items.
+var ErrClosed = errors.New("the client is closed")
+
+// An Item knows its share of a batch, in bytes.
+type Item interface{ Weight() int }
+
+// A Queue hands its items to a function in batches. That function must bound
+// its own time, tell the items' owners how they fared, and not keep the slice.
+type Queue[T Item] struct {
+	run       func([]T)
+	maxWeight int
+
+	items      chan T
+	unfinished atomic.Int32
+	crowded    atomic.Bool
+	gathering  sync.Mutex // one lane fills at a time, or each would get a sliver
+
+	closing sync.RWMutex
+	closed  bool
+	lanes   sync.WaitGroup
+}
+
+// New starts a queue that runs up to lanes batches at once, besides a lone
+// caller's. A batch stops growing once it reaches maxWeight.
+func New[T Item](lanes, maxWeight int, run func([]T)) *Queue[T] {
+	q := &Queue[T]{run: run, maxWeight: maxWeight, items: make(chan T, capacity)}
+	for range lanes {
+		q.lanes.Go(q.serve)
+	}
+	return q
+}
+
+// Add queues item, waiting for room if need be. After an error it will not run.
+func (q *Queue[T]) Add(ctx context.Context, item T) error {
+	q.closing.RLock()
+	defer q.closing.RUnlock()
+	if q.closed {
+		return ErrClosed
+	}
+	q.unfinished.Add(1)
+	select {
+	case q.items <- item:
+		return nil
+	default:
+	}
+	select {
+	case q.items <- item:
+		return nil
+	case <-ctx.Done():
+		q.unfinished.Add(-1)
+		return ctx.Err()
+	}
+}
+
+// AddOrRun is Add for a caller that has nothing to do but wait. If it is alone
+// and cannot be cancelled, it runs its own batch and saves two goroutine switches.
+func (q *Queue[T]) AddOrRun(ctx context.Context, item T) error {
+	if ctx.Done() != nil || q.crowded.Load() || !q.unfinished.CompareAndSwap(0, 1) {
+		return q.Add(ctx, item)
+	}
+	defer q.unfinished.Add(-1)
+	q.closing.RLock()
+	defer q.closing.RUnlock()
+	if q.closed {
+		return ErrClosed
+	}
+	q.run([]T{item})
+	return nil
+}
+
+// Close runs what is queued, then stops the lanes.
+func (q *Queue[T]) Close() {
+	q.closing.Lock()
+	if !q.closed {
+		q.closed = true
+		close(q.items)
+	}
+	q.closing.Unlock()
+	q.lanes.Wait()
+}
+
+func (q *Queue[T]) serve() {
+	var batch []T
+	for {
+		if batch = q.gather(batch[:0]); len(batch) == 0 {
+			return
+		}
+		q.run(batch)
+		q.unfinished.Add(-int32(len(batch)))
+		clear(batch)
+	}
+}
+
+// gather waits for an item and takes those behind it. It returns none once the
+// queue is closed and empty.
+func (q *Queue[T]) gather(batch []T) []T {
+	q.gathering.Lock()
+	defer q.gathering.Unlock()
+	item, open := <-q.items
+	if q.crowded.Load() {
+		// The scheduler runs us right after the caller that woke us. Letting
+		// the other runnable callers go first fills the batch when CPU is short.
+		runtime.Gosched()
+	}
+	q.crowded.Store(q.unfinished.Load() > 1)
+	for weight := 0; open; {
+		batch = append(batch, item)
+		if weight += item.Weight(); weight >= q.maxWeight {
+			break
+		}
+		select {
+		case item, open = <-q.items:
+		default:
+			open = false
+		}
+	}
+	return batch
+}

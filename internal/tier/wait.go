@@ -1,0 +1,46 @@
+package tier
+
+import (
+	"context"
+	"time"
+)
+
+// Sleep reports whether d passed before ctx ended.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// Signal wakes whoever listens on ch, unless a signal is already waiting.
+func Signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}
+
+// Await waits for done to be closed, or returns ctx's error.
+func Await(ctx context.Context, done <-chan struct{}) error {
+	if ctx.Done() == nil {
+		<-done // much cheaper than a select
+		return nil
+	}
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Overslept reports whether a timeout was noticed so long after its deadline
+// that this process, and not the server, is what stood still.
+func Overslept(deadline time.Time, timeout time.Duration) bool {
+	return time.Since(deadline) > timeout/4
+}

@@ -1,0 +1,72 @@
+package ring
+
+import (
+	"context"
+	"slices"
+
+	"github.com/twinring/twinring/internal/tier"
+)
+
+// A Call is one caller's commands, which run in order on one connection.
+type Call struct {
+	commands []Command
+	first    [1]Command // backs commands in the usual case, to save an allocation
+	weight   int
+	answered int  // how many commands have their reply
+	sent     bool // the rest may have reached the server
+	done     chan struct{}
+}
+
+func newCall(commands []Command) *Call {
+	c := &Call{done: make(chan struct{})}
+	c.commands = append(c.first[:0], commands...)
+	return c
+}
+
+// Weight is roughly how many bytes the call moves.
+func (c *Call) Weight() int { return c.weight }
+
+// Wait returns the answered commands. The only error is ctx's: the call then
+// goes on, and its values must not be changed.
+func (c *Call) Wait(ctx context.Context) ([]Command, error) {
+	if err := tier.Await(ctx, c.done); err != nil {
+		return nil, err
+	}
+	return c.commands, nil
+}
+
+// Replies is Wait for a caller that cannot be cancelled.
+func (c *Call) Replies() []Command {
+	<-c.done
+	return c.commands
+}
+
+// next is the first command without a reply.
+func (c *Call) next() *Command { return &c.commands[c.answered] }
+
+// answer moves on from the next command, and wakes the caller after the last.
+func (c *Call) answer(err error) {
+	c.next().Err = err
+	if c.answered++; c.finished() {
+		close(c.done)
+	}
+}
+
+func (c *Call) finished() bool { return c.answered == len(c.commands) }
+
+func (c *Call) repeatable() bool {
+	return !c.sent || !slices.ContainsFunc(c.commands[c.answered:], Command.conditional)
+}
+
+func (c Command) conditional() bool { return c.Verb >= Add }
+
+// fail ends the call with the verdict that fits how far it got.
+func (c *Call) fail(cause error) {
+	verdict := tier.Unavailable
+	if c.sent {
+		verdict = tier.OutcomeUnknown
+	}
+	for !c.finished() {
+		c.answer(verdict(cause))
+	}
+}

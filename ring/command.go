@@ -1,0 +1,102 @@
+package ring
+
+import (
+	"errors"
+
+	"github.com/bradfitz/gomemcache/memcache"
+
+	"github.com/twinring/twinring/internal/expiry"
+)
+
+// Refusals by a healthy node, besides gomemcache's own.
+var (
+	ErrTooLarge   = errors.New("twinring: object too large for cache")
+	ErrNotNumeric = errors.New("twinring: cannot increment or decrement non-numeric value")
+)
+
+// A Verb says what a [Command] does.
+type Verb uint8
+
+// The verbs. Those from Add on are conditional, and are never sent twice.
+const (
+	Get Verb = iota
+	// Inspect is Get that also sets Expiration to the time the item has left. A
+	// server without meta commands cannot say, and leaves a time in the past.
+	Inspect
+	Set
+	Delete
+	Flush
+	Ping
+	Add
+	Replace
+	Append
+	Prepend
+	CompareAndSwap
+	Touch
+	Increment
+	Decrement
+)
+
+// A Command is a request to a node and, once answered, the reply. Its key must
+// have passed [CheckKey].
+type Command struct {
+	Verb Verb
+	// Item's CasID is a token that only the server process that issued it
+	// accepts. It is zero if that server has CAS disabled.
+	memcache.Item
+	// Number is a counter's delta, and then its new value.
+	Number uint64
+	Err    error
+}
+
+// CheckKey refuses a key that could be taken for part of a command.
+func CheckKey(key string) error {
+	if key == "" || len(key) > 250 {
+		return memcache.ErrMalformedKey
+	}
+	for i := range len(key) {
+		if key[i] <= ' ' || key[i] == 0x7f {
+			return memcache.ErrMalformedKey
+		}
+	}
+	return nil
+}
+
+// On returns the command that applies verb to key.
+func On(verb Verb, key string) Command {
+	return Command{Verb: verb, Item: memcache.Item{Key: key}}
+}
+
+// call makes the gomemcache call for a verb whose reply is one line.
+func (c *Command) call(mc *memcache.Client) (number uint64, err error) {
+	if c.Expiration < 0 {
+		c.Expiration = expiry.Past
+	}
+	switch c.Verb {
+	case Set:
+		err = mc.Set(&c.Item)
+	case Delete:
+		err = mc.Delete(c.Key)
+	case Flush:
+		err = mc.FlushAll()
+	case Add:
+		err = mc.Add(&c.Item)
+	case Replace:
+		err = mc.Replace(&c.Item)
+	case Append:
+		err = mc.Append(&c.Item)
+	case Prepend:
+		err = mc.Prepend(&c.Item)
+	case CompareAndSwap:
+		err = mc.CompareAndSwap(&c.Item)
+	case Touch:
+		err = mc.Touch(c.Key, c.Expiration)
+	case Increment:
+		return mc.Increment(c.Key, c.Number)
+	case Decrement:
+		return mc.Decrement(c.Key, c.Number)
+	default:
+		err = mc.Ping()
+	}
+	return 0, err
+}

@@ -1,0 +1,121 @@
+package ring
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"strconv"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/twinring/twinring/internal/tier"
+)
+
+// An Identity describes one run of a memcached process. It is all zero before
+// the first connection, and behind a proxy that refuses `stats`.
+type Identity struct {
+	// Incarnation differs from one run to the next.
+	Incarnation uint64
+	Started     time.Time
+	// Restarted means that this client has known an earlier run.
+	Restarted bool
+	// MaxItem is the server's limit on key, value and overhead together.
+	MaxItem int
+
+	hasMeta bool
+}
+
+// A dialer opens connections to one node.
+type dialer struct {
+	name     string
+	address  Address
+	cfg      Config
+	noteSize func(key string, size int)
+}
+
+// connect returns a connection whose server has answered, not merely accepted.
+func (d dialer) connect(ctx context.Context) (*conn, error) {
+	// A proxy hangs up on `stats`. So may a flaky network, but hardly twice.
+	for range 2 {
+		c, err := d.greet(ctx, (*conn).identify)
+		if !errors.Is(err, io.EOF) && !errors.Is(err, errUnknownCommand) {
+			return c, err
+		}
+	}
+	return d.greet(ctx, (*conn).ping)
+}
+
+func (d dialer) greet(ctx context.Context, hello func(*conn) error) (*conn, error) {
+	c, err := d.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, c.close)()
+	if err := hello(c); err != nil {
+		c.close()
+		return nil, err
+	}
+	c.salt = xxhash.Sum64String(d.name + " " + strconv.FormatUint(c.identity.Incarnation, 16))
+	return c, nil
+}
+
+func (d dialer) dial(ctx context.Context) (*conn, error) {
+	var (
+		start time.Time
+		raw   net.Conn
+		err   error
+	)
+	for range 3 {
+		start = time.Now()
+		attempt, cancel := context.WithTimeout(ctx, d.cfg.Timeout)
+		raw, err = d.cfg.Dial(attempt, d.address.Network, d.address.Addr)
+		cancel()
+		if err == nil || !tier.Overslept(start.Add(d.cfg.Timeout), d.cfg.Timeout) {
+			break
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	s := &socket{Conn: raw, timeout: d.cfg.Timeout}
+	s.startAttempt(start)
+	if d.cfg.TLS == nil {
+		return newConn(s, s, d.noteSize), nil
+	}
+	cfg := d.cfg.TLS.Clone()
+	if cfg.ServerName == "" {
+		cfg.ServerName, _, _ = net.SplitHostPort(d.address.Addr)
+	}
+	return newConn(s, tls.Client(s, cfg), d.noteSize), nil
+}
+
+// identify learns, in one round trip, which process this is and what it can do.
+func (c *conn) identify() error {
+	if err := c.send("stats\r\nstats settings\r\nmn\r\n"); err != nil {
+		return err
+	}
+	stats, err := c.readStats()
+	if err != nil {
+		return err
+	}
+	settings, err := c.readStats()
+	if err != nil && !errors.Is(err, errUnknownCommand) {
+		return err
+	}
+	line, err := c.readLine()
+	if err != nil {
+		return err
+	}
+	now, _ := strconv.ParseInt(stats["time"], 10, 64)
+	uptime, _ := strconv.ParseInt(stats["uptime"], 10, 64)
+	c.identity = Identity{
+		Incarnation: xxhash.Sum64String(stats["pid"] + " " + strconv.FormatInt(now-uptime, 10)),
+		Started:     time.Now().Add(-time.Duration(uptime) * time.Second),
+		hasMeta:     string(line) == "MN\r\n",
+	}
+	c.identity.MaxItem, _ = strconv.Atoi(settings["item_size_max"])
+	return nil
+}

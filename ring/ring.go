@@ -1,0 +1,70 @@
+// Package ring talks to one ring of memcached nodes. A [Ring] places keys, and a
+// [Node] looks after one server's connections, identity and health.
+//
+// It serves package client, which is the one that programs should use.
+package ring
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"strconv"
+	"time"
+)
+
+// An Address is where a node listens, as [net.Dial] takes it.
+type Address struct{ Network, Addr string }
+
+// Config describes a ring.
+type Config struct {
+	// Name starts the name of each node, which goes into its tokens.
+	Name string
+	// Addresses may repeat, to weight a node.
+	Addresses []Address
+	// Pick gives a key's index in Addresses, or -1 if it has none.
+	Pick func(key string) int
+	// Timeout bounds one attempt on one node, dial included.
+	Timeout time.Duration
+	Dial    func(ctx context.Context, network, addr string) (net.Conn, error)
+	TLS     *tls.Config
+}
+
+// A Ring gives each key one home, whether or not that node is up.
+type Ring struct {
+	nodes []*Node
+	index []int // into nodes, for each address
+	pick  func(key string) int
+}
+
+// New returns a ring without contacting it. Whenever a node goes down or comes
+// back, that is signalled on changes if there is room.
+func New(cfg Config, changes chan<- struct{}) *Ring {
+	r := &Ring{pick: cfg.Pick}
+	seen := make(map[Address]int)
+	for position, address := range cfg.Addresses {
+		if _, ok := seen[address]; !ok {
+			seen[address] = len(r.nodes)
+			r.nodes = append(r.nodes, newNode(cfg.Name+"-"+strconv.Itoa(position), address, cfg, changes))
+		}
+		r.index = append(r.index, seen[address])
+	}
+	return r
+}
+
+// Nodes lists each node once, in order.
+func (r *Ring) Nodes() []*Node { return r.nodes }
+
+// Home returns the index in Nodes of key's node, or -1 if it has none.
+func (r *Ring) Home(key string) int {
+	if position := r.pick(key); position >= 0 {
+		return r.index[position]
+	}
+	return -1
+}
+
+// Close finishes the calls in flight and closes every connection.
+func (r *Ring) Close() {
+	for _, n := range r.nodes {
+		n.close()
+	}
+}
