@@ -1,0 +1,76 @@
+// Package journal remembers which servers missed a write to which keys: in this
+// process, and in Redis for every other process. An entry is lost only if both
+// lose it.
+//
+// Format 1 keeps these keys in Redis, under the prefix "NAMESPACE:j1:{NAMESPACE}:":
+//
+//	summary      hash: "born" and "rev" are versions, "count:SERVER" is the size of
+//	             the next, and "seen:SERVER" an incarnation in hex
+//	keys:SERVER  sorted set of cache keys, scored by version; a debt's is negated
+//	lock:SERVER  the id of the process that is replaying
+//	layouts      sorted set of the clients' ring descriptions, by Unix time last seen
+//
+// A version is twice Redis's time in microseconds, plus one if the write was
+// unanswered, and always grows.
+package journal
+
+import (
+	"crypto/rand"
+	"time"
+
+	"github.com/twinring/twinring/internal/batch"
+	"github.com/twinring/twinring/internal/redistier"
+)
+
+// maxListed is the most entries of one server that every process copies at each
+// survey. With more, they bypass the whole server instead of just those keys.
+const maxListed = 4096
+
+// A Journal is the books of one pool.
+type Journal struct {
+	store  *redistier.Store // nil without Redis
+	prefix string
+	id     string
+	limit  int
+	books  []*Book
+	queue  *batch.Queue[*Request]
+}
+
+// New returns a journal whose books hold limit entries each. store may be nil.
+func New(store *redistier.Store, limit int) *Journal {
+	j := &Journal{store: store, id: rand.Text(), limit: limit}
+	if store != nil {
+		j.prefix = store.Namespace() + ":j1:{" + store.Namespace() + "}:"
+		j.queue = batch.New(2, 1000, j.run)
+	}
+	return j
+}
+
+// Open adds the book of the server with this name, before the journal is used.
+func (j *Journal) Open(name string, incarnation func() uint64) *Book {
+	b := &Book{journal: j, name: name, incarnation: incarnation}
+	j.books = append(j.books, b)
+	return b
+}
+
+// Close finishes the requests in flight.
+func (j *Journal) Close() {
+	if j.queue != nil {
+		j.queue.Close()
+	}
+}
+
+// Blind forgets the size of the backlogs, once Redis has been out of reach for
+// this long. A flooded server would otherwise stay out for as long as Redis does.
+func (j *Journal) Blind(after time.Duration) {
+	if j.store == nil {
+		return
+	}
+	if spell := j.store.Spell(); spell.Err != nil && time.Since(spell.Since) > after {
+		for _, b := range j.books {
+			b.backlog.Store(0)
+		}
+	}
+}
+
+func (j *Journal) reachable() bool { return j.store != nil && j.store.Spell().Err == nil }

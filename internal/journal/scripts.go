@@ -1,0 +1,85 @@
+package journal
+
+// lifeScript names the present life of the shared journal. It changes whenever
+// entries may have been lost: by eviction, a restart or a failover.
+const lifeScript = `
+local function life()
+  local info = redis.pcall('info', 'server')
+  local run = type(info) == 'string' and info:match('run_id:(%x+)') or ''
+  return run .. ' ' .. (redis.call('hget', KEYS[1], 'born') or '')
+end
+`
+
+// bookScript starts each script about one server. KEYS are the summary and the
+// server's keys, and ARGV[1] is its name.
+const bookScript = lifeScript + `
+local summary, keys, count = KEYS[1], KEYS[2], 'count:' .. ARGV[1]
+local rev = tonumber(redis.call('hget', summary, 'rev') or 0)
+local function nextVersion()
+  local time = redis.call('time')
+  rev = math.max(rev + 2, (time[1] * 1000000 + time[2]) * 2)
+  return rev
+end
+-- A full Redis lets a script go on writing once it has begun, and the journal is bounded.
+local function begin() redis.call('zrem', keys, '') end
+if redis.call('hexists', summary, count) == 1 and redis.call('exists', keys) == 0 then
+  begin()
+  redis.call('hdel', summary, count)
+  redis.call('hset', summary, 'born', nextVersion())
+end
+`
+
+// editScript takes the limit and the overflow key, then pairs of an action and a
+// key. It returns the life, and a version or zero for each pair.
+const editScript = bookScript + `
+local out, changed, recorded = {''}, false, false
+for i = 4, #ARGV, 2 do
+  local action, key = ARGV[i], ARGV[i + 1]
+  local version = math.abs(tonumber(redis.call('zscore', keys, key) or 0))
+  if action == 'missed' or action == 'unanswered' then
+    if not recorded then
+      begin()
+      redis.call('hsetnx', summary, 'born', nextVersion())
+      recorded, changed = true, true
+    end
+    local unanswered = action == 'unanswered' and 1 or version % 2
+    if version == 0 and redis.call('zcard', keys) >= tonumber(ARGV[2]) then
+      redis.call('unlink', keys)
+      redis.call('zadd', keys, -nextVersion(), ARGV[3])
+    end
+    rev = rev + 2
+    version = rev + unanswered
+    redis.call('zadd', keys, key:byte(1) == 32 and -version or version, key)
+  elseif action ~= 'ask' and tonumber(action) == version then
+    redis.call('zrem', keys, key)
+    changed = true
+  end
+  out[#out + 1] = version
+end
+if changed then
+  local size = redis.call('zcard', keys)
+  redis.call('hset', summary, 'rev', rev, count, size)
+  if size == 0 then redis.call('hdel', summary, count) end
+end
+if #out > 1 and (recorded or math.max(unpack(out, 2)) > 0) then out[1] = life() end
+return out`
+
+// listScript takes an offset, a page size, and the size above which only debts
+// are wanted. It returns the life, the size, a version above all so far, and
+// pairs of a key and its score.
+const listScript = bookScript + `
+local size, page = redis.call('zcard', keys), nil
+if size > tonumber(ARGV[4]) then
+  page = redis.call('zrangebyscore', keys, '-inf', 0, 'withscores', 'limit', 0, 100)
+else
+  page = redis.call('zrange', keys, ARGV[2], ARGV[2] + ARGV[3] - 1, 'withscores')
+end
+return {life(), size, rev + 2, page}`
+
+// lockScript takes or renews the lock for the id in ARGV[1], or with a life of
+// zero gives it up. It returns 1 if the id held or got the lock.
+const lockScript = `
+if (redis.call('get', KEYS[1]) or ARGV[1]) ~= ARGV[1] then return 0 end
+redis.call('del', KEYS[1])
+if ARGV[2] ~= '0' then redis.call('set', KEYS[1], ARGV[1], 'px', ARGV[2]) end
+return 1`

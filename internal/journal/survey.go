@@ -1,0 +1,169 @@
+package journal
+
+import (
+	"context"
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/twinring/twinring/internal/redistier"
+)
+
+const (
+	// pageSize keeps each script short, as Redis runs nothing else meanwhile.
+	pageSize = 2048
+	// layoutLife is how long a layout is listed after its last announcement.
+	layoutLife = 2 * time.Minute
+)
+
+// A Summary is the pool-wide state that every process checks a few times a second.
+type Summary map[string]string
+
+// Survey reads the summary, which is empty without Redis.
+func (j *Journal) Survey(ctx context.Context) (Summary, error) {
+	if j.store == nil {
+		return Summary{}, nil
+	}
+	// A script's reply has the same shape in both versions of the protocol.
+	cmd := redistier.Command("eval", "return redis.call('hgetall', KEYS[1])", 1, j.prefix+"summary")
+	if err := j.store.Do(ctx, 0, cmd); err != nil {
+		return nil, err
+	}
+	pairs, _ := cmd.StringSlice()
+	summary := make(Summary, len(pairs)/2)
+	for i := 0; i+1 < len(pairs); i += 2 {
+		summary[pairs[i]] = pairs[i+1]
+	}
+	return summary, nil
+}
+
+// Seen returns the incarnation that the pool knows b's server by, or zero.
+func (s Summary) Seen(b *Book) uint64 {
+	incarnation, _ := strconv.ParseUint(s["seen:"+b.name], 16, 64)
+	return incarnation
+}
+
+// SetSeen tells the pool the server's incarnation. If it fails, the next survey shows that.
+func (b *Book) SetSeen(ctx context.Context, incarnation uint64) {
+	if j := b.journal; j.store != nil {
+		_ = j.store.Do(ctx, 0, redistier.Command("hset", j.prefix+"summary", "seen:"+b.name, strconv.FormatUint(incarnation, 16)))
+	}
+}
+
+// Refresh learns what others have recorded, and forgets what they have repaired.
+// For a server that is down here only the second matters, and only to save memory.
+func (b *Book) Refresh(ctx context.Context, s Summary, serverUp bool) error {
+	count, _ := strconv.ParseInt(s["count:"+b.name], 10, 64)
+	size := b.size.Load()
+	nothingToLearn := count == 0 && size == 0 || b.journal.store == nil
+	nothingToForget := count > maxListed || count > 0 && size <= maxListed
+	if nothingToLearn || !serverUp && nothingToForget {
+		b.backlog.Store(count)
+		return nil
+	}
+	p, err := b.list(ctx, 0, maxListed, maxListed)
+	if err != nil {
+		return err
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.follow(p.life)
+	for key, version := range p.versions {
+		b.learn(key, version)
+	}
+	if p.size <= maxListed {
+		for key, e := range b.entries {
+			if e.version != 0 && e.version < p.horizon && !e.ours && p.versions[key] == 0 {
+				b.drop(key)
+			}
+		}
+	}
+	b.backlog.Store(p.size)
+	return nil
+}
+
+// Pull returns about limit of the oldest entries in Redis, of those that pass ripe.
+func (b *Book) Pull(ctx context.Context, limit int, ripe func(Entry) bool) (pulled []Entry) {
+	for offset := 0; len(pulled) < limit; offset += pageSize {
+		p, err := b.list(ctx, offset, pageSize, math.MaxInt32)
+		if err != nil {
+			return nil
+		}
+		b.mu.Lock()
+		b.follow(p.life)
+		for key, version := range p.versions {
+			if e := b.learn(key, version); e.version != 0 && ripe(e) {
+				pulled = append(pulled, e)
+			}
+		}
+		b.mu.Unlock()
+		if len(p.versions) < pageSize {
+			break
+		}
+	}
+	return pulled
+}
+
+type page struct {
+	life     string
+	size     int64
+	horizon  int64 // entries recorded after the page was read have at least this version
+	versions map[string]int64
+}
+
+func (b *Book) list(ctx context.Context, offset, count, debtsOnlyAbove int) (p page, err error) {
+	cmd := redistier.Command(b.scriptArgs(listScript, offset, count, debtsOnlyAbove)...)
+	if err := b.journal.store.Do(ctx, 64*count, cmd); err != nil {
+		return p, err
+	}
+	reply, err := cmd.Slice()
+	if err != nil || len(reply) != 4 {
+		return p, redis.Nil
+	}
+	p.life, _ = reply[0].(string)
+	p.size, _ = reply[1].(int64)
+	p.horizon, _ = reply[2].(int64)
+	pairs, _ := reply[3].([]any)
+	p.versions = make(map[string]int64, len(pairs)/2)
+	for i := 0; i+1 < len(pairs); i += 2 {
+		key, _ := pairs[i].(string)
+		text, _ := pairs[i+1].(string)
+		score, _ := strconv.ParseFloat(text, 64)
+		p.versions[key] = int64(math.Abs(score))
+	}
+	return p, nil
+}
+
+// Lock takes or renews, for life, the right to replay what is in Redis. A life of
+// zero gives it up. It only saves work: two replays at once do no harm.
+func (b *Book) Lock(ctx context.Context, life time.Duration) bool {
+	j := b.journal
+	cmd := redistier.Command("eval", lockScript, 1, j.prefix+"lock:"+b.name, j.id, life.Milliseconds())
+	return j.reachable() && j.store.Do(ctx, 0, cmd) == nil && cmd.Val() == int64(1)
+}
+
+// Announce lists layout as in use, so that clients that disagree can be found.
+func (j *Journal) Announce(ctx context.Context, layout string) error {
+	if j.store == nil {
+		return nil
+	}
+	key, now := j.prefix+"layouts", time.Now()
+	return j.store.Do(ctx, len(layout),
+		redistier.Command("zremrangebyscore", key, "-inf", now.Add(-layoutLife).Unix()),
+		redistier.Command("zadd", key, now.Unix(), layout),
+		redistier.Command("pexpire", key, layoutLife.Milliseconds()))
+}
+
+// Layouts returns those announced in the last two minutes.
+func (j *Journal) Layouts(ctx context.Context) ([]string, error) {
+	if j.store == nil {
+		return nil, nil
+	}
+	cmd := redistier.Command("zrangebyscore", j.prefix+"layouts", time.Now().Add(-layoutLife).Unix(), "+inf")
+	if err := j.store.Do(ctx, 0, cmd); err != nil {
+		return nil, err
+	}
+	return cmd.StringSlice()
+}

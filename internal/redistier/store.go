@@ -1,0 +1,202 @@
+// Package redistier keeps the long-lived copy of each item in Redis. Concurrent
+// calls share a pipeline, and none waits longer than the timeout.
+package redistier
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/twinring/twinring/internal/batch"
+	"github.com/twinring/twinring/internal/tier"
+)
+
+const (
+	lanes         = 2
+	maxBatch      = 256 << 10
+	commandWeight = 1 << 10 // a reply's size is not known, so this also caps the count
+)
+
+// Config describes a Store.
+type Config struct {
+	Client redis.UniversalClient
+	// Borrowed means that Client is the user's. It is not closed, and is not
+	// relied on to keep a deadline.
+	Borrowed  bool
+	Namespace string
+	Timeout   time.Duration
+}
+
+// A Store is one namespace of one Redis.
+type Store struct {
+	cfg    Config
+	prefix string
+	health *tier.Health
+	queue  *batch.Queue[*Call]
+}
+
+// New returns a store without contacting Redis. Whenever Redis goes down or comes
+// back, that is signalled on changes if there is room.
+func New(cfg Config, changes chan<- struct{}) *Store {
+	s := &Store{cfg: cfg, prefix: cfg.Namespace + ":v:"}
+	s.health = tier.NewHealth(s.probe, changes)
+	s.queue = batch.New(lanes, maxBatch, s.run)
+	return s
+}
+
+// Namespace starts every key that belongs to this pool.
+func (s *Store) Namespace() string { return s.cfg.Namespace }
+
+// Spell says whether Redis is up, and since when.
+func (s *Store) Spell() *tier.Spell { return s.health.Spell() }
+
+// Close finishes the calls in flight.
+func (s *Store) Close() error {
+	s.queue.Close()
+	s.health.Close()
+	if s.cfg.Borrowed {
+		return nil
+	}
+	return s.cfg.Client.Close()
+}
+
+// A Call is one caller's commands, sent in order.
+type Call struct {
+	commands []*redis.Cmd
+	weight   int
+	err      error
+	done     chan struct{}
+}
+
+// Weight is roughly how many bytes the call moves.
+func (c *Call) Weight() int { return c.weight }
+
+// Wait returns once the commands have their replies, or cannot have them. After
+// an error the commands must not be looked at.
+func (c *Call) Wait(ctx context.Context) error {
+	if err := tier.Await(ctx, c.done); err != nil {
+		return err
+	}
+	return c.err
+}
+
+func (c *Call) finish(err error) {
+	c.err = err
+	close(c.done)
+}
+
+// Start sends commands that carry size bytes, without waiting for the replies.
+func (s *Store) Start(ctx context.Context, size int, commands ...*redis.Cmd) *Call {
+	return s.submit(ctx, size, commands, (*batch.Queue[*Call]).Add)
+}
+
+// Do sends commands that carry size bytes, and waits for the replies.
+func (s *Store) Do(ctx context.Context, size int, commands ...*redis.Cmd) error {
+	return s.submit(ctx, size, commands, (*batch.Queue[*Call]).AddOrRun).Wait(ctx)
+}
+
+func (s *Store) submit(ctx context.Context, size int, commands []*redis.Cmd, add func(*batch.Queue[*Call], context.Context, *Call) error) *Call {
+	call := &Call{commands: commands, weight: size + len(commands)*commandWeight, done: make(chan struct{})}
+	err := s.Spell().Err
+	if err == nil {
+		err = add(s.queue, ctx, call)
+	}
+	if err != nil {
+		call.finish(tier.Unavailable(err))
+	}
+	return call
+}
+
+func (s *Store) run(calls []*Call) {
+	spell := s.Spell()
+	if spell.Err != nil {
+		for _, call := range calls {
+			call.finish(spell.Err)
+		}
+		return
+	}
+	pipe, weight := s.cfg.Client.Pipeline(), 0
+	for _, call := range calls {
+		weight += call.weight
+		for _, cmd := range call.commands {
+			_ = pipe.Process(context.Background(), cmd)
+		}
+	}
+	timeout := s.cfg.Timeout * time.Duration(1+weight/(4<<20))
+	deadline := time.Now().Add(timeout)
+	lost := s.within(context.Background(), timeout, func(ctx context.Context) error {
+		_, err := pipe.Exec(ctx)
+		if _, replied := errors.AsType[redis.Error](err); replied {
+			return nil // each command has its own verdict
+		}
+		return err
+	})
+	for _, call := range calls {
+		err := lost
+		for i := 0; err == nil && i < len(call.commands); i++ {
+			err = verdict(call.commands[i].Err())
+		}
+		if err != nil && !errors.Is(err, tier.ErrNoRoom) {
+			err = fmt.Errorf("redis: %w", err)
+			if !tier.IsTimeout(err) || !tier.Overslept(deadline, timeout) {
+				s.health.Fail(spell, err)
+			}
+			err = tier.OutcomeUnknown(err)
+		}
+		call.finish(err)
+	}
+}
+
+// verdict sorts one command's error. Any refusal but a full server's, such as a
+// replica's or a loading server's, makes Redis unusable.
+func verdict(err error) error {
+	switch {
+	case err == nil, errors.Is(err, redis.Nil):
+		return nil
+	case redis.IsOOMError(err), strings.Contains(err.Error(), "OOM command not allowed"):
+		return tier.ErrNoRoom
+	}
+	if text, _, quotesValue := strings.Cut(err.Error(), ", with args"); quotesValue {
+		return errors.New(text)
+	}
+	return err
+}
+
+// within runs do with a deadline. A go-redis client ignores deadlines unless it
+// was told otherwise, so a borrowed one is left to finish by itself.
+func (s *Store) within(ctx context.Context, timeout time.Duration, do func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if !s.cfg.Borrowed {
+		return do(ctx)
+	}
+	result := make(chan error, 1)
+	go func() { result <- do(ctx) }()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// probe writes from a script, as a replica or a user without that right would pass a ping.
+func (s *Store) probe(ctx context.Context) error {
+	return s.within(ctx, s.cfg.Timeout, func(ctx context.Context) error {
+		if cluster, ok := s.cfg.Client.(*redis.ClusterClient); ok {
+			// This also reloads the slot map, so it follows a failover.
+			err := cluster.ForEachMaster(ctx, func(ctx context.Context, c *redis.Client) error { return c.Ping(ctx).Err() })
+			if err != nil {
+				return err
+			}
+		}
+		return s.cfg.Client.Eval(ctx, "return redis.call('del', KEYS[1])", []string{s.prefix}).Err()
+	})
+}
+
+// Command builds a command for Start or Do.
+func Command(args ...any) *redis.Cmd { return redis.NewCmd(context.Background(), args...) }
