@@ -1,0 +1,192 @@
+// Package failover chains the tiers: a master ring, a backup ring and Redis.
+// Reads fall through them, writes fan out to them, and what one of them missed
+// is repaired before it is believed again.
+//
+// It serves package client, which is the one that programs should use.
+package failover
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/twinring/twinring/internal/batch"
+	"github.com/twinring/twinring/internal/journal"
+	"github.com/twinring/twinring/internal/redistier"
+	"github.com/twinring/twinring/internal/tier"
+	"github.com/twinring/twinring/ring"
+)
+
+// Config describes a chain. Package client documents and checks each setting.
+type Config struct {
+	Master ring.Config
+	Backup *ring.Config
+	Redis  *redistier.Config
+	Rule   func(key string) *Rule
+
+	Timeout         time.Duration
+	WarmFor         time.Duration
+	JournalLimit    int
+	FlushOnOverflow bool
+	LocalBytes      int64
+	Observer        bool
+	// Layout describes the rings, for finding clients that disagree about them.
+	Layout string
+	Logger *slog.Logger
+}
+
+// A Rule says how some keys are kept.
+type Rule struct {
+	Backup, Redis bool
+	RedisTTL      time.Duration
+	// MaxStale is how long past its expiry a copy may be served. Negative is never.
+	MaxStale time.Duration
+	// LocalTTL is how long the local tier serves a value. Zero keeps it out.
+	LocalTTL time.Duration
+	// Shared keeps markers out of the rings.
+	Shared bool
+}
+
+// A Chain is the tiers of one pool. It is safe for concurrent use.
+type Chain struct {
+	cfg Config
+	// inFlight is how long a write can be on one tier and neither on another nor
+	// in the journal. Waiting it out is what makes two tiers comparable.
+	inFlight time.Duration
+	// lateLanding is how long after a server's return an unanswered write may still run.
+	lateLanding time.Duration
+
+	rings   []memberRing
+	redis   *member // nil without Redis
+	store   *redistier.Store
+	members []*member
+	journal *journal.Journal
+	local   *local
+
+	turns    *turns
+	settling *settleQueue
+
+	closing    sync.RWMutex // held for reading by each write
+	closed     bool
+	stop       context.CancelFunc
+	background sync.WaitGroup
+}
+
+type memberRing struct {
+	*ring.Ring
+	members []*member
+}
+
+// New returns a chain that knows which servers are up and what they have missed.
+// Finding that out takes up to one timeout if some are frozen.
+func New(cfg Config) *Chain {
+	c := &Chain{
+		cfg:         cfg,
+		inFlight:    cfg.Timeout * 3 / 2,
+		lateLanding: cfg.Timeout * 5,
+		local:       newLocal(cfg.LocalBytes),
+		turns:       newTurns(),
+		settling:    newSettleQueue(),
+	}
+	changes := make(chan struct{}, 1)
+	if cfg.Redis != nil {
+		c.store = redistier.New(*cfg.Redis, changes)
+	}
+	c.journal = journal.New(c.store, cfg.JournalLimit)
+	c.addRing(Master, ring.New(cfg.Master, changes))
+	if cfg.Backup != nil {
+		c.addRing(Backup, ring.New(*cfg.Backup, changes))
+	}
+	if c.store != nil {
+		c.redis = c.addMember(&member{name: "redis", tier: Redis, spell: c.store.Spell})
+	}
+
+	ctx, stop := context.WithCancel(context.Background())
+	c.stop = stop
+	_ = c.Ping(ctx) // dead servers are no reason not to start
+	c.survey(ctx)
+	c.background.Go(func() { c.watch(ctx, changes) })
+	c.background.Go(func() { c.keepSettling(ctx) })
+	if !cfg.Observer {
+		for _, m := range c.members {
+			c.background.Go(func() { c.keepRepairing(ctx, m) })
+		}
+	}
+	return c
+}
+
+func (c *Chain) addRing(source Source, r *ring.Ring) {
+	added := memberRing{Ring: r}
+	for _, node := range r.Nodes() {
+		added.members = append(added.members, c.addMember(&member{name: node.Name(), tier: source, node: node, spell: node.Spell}))
+	}
+	c.rings = append(c.rings, added)
+}
+
+func (c *Chain) addMember(m *member) *member {
+	m.book = c.journal.Open(m.name, m.incarnation)
+	m.warmFor = c.cfg.WarmFor
+	m.surveyedAgain = make(chan struct{}, 1)
+	c.members = append(c.members, m)
+	return m
+}
+
+// Close waits for the writes in flight and settles them, hands the journal to
+// Redis, and stops every goroutine. Later calls fail as unavailable.
+func (c *Chain) Close() (err error) {
+	c.closing.Lock()
+	wasClosed := c.closed
+	c.closed = true
+	c.closing.Unlock()
+	if wasClosed {
+		return nil
+	}
+	c.stop()
+	c.background.Wait()
+
+	ctx, cancel := context.WithTimeout(context.Background(), 25*c.cfg.Timeout)
+	defer cancel()
+	if !c.cfg.Observer {
+		batch.Each(len(c.members), func(i int) { c.handOver(ctx, c.members[i]) })
+	}
+	c.drainSettling(ctx)
+
+	c.local.clear()
+	c.journal.Close()
+	for _, r := range c.rings {
+		r.Close()
+	}
+	if c.store != nil {
+		err = c.store.Close()
+	}
+	return err
+}
+
+// detach runs work to its end even if ctx ends first, since a write that stopped
+// halfway would leave the tiers apart. After an error, work may still be running.
+func (c *Chain) detach(ctx context.Context, work func()) error {
+	if err := ctx.Err(); err != nil {
+		return tier.Unavailable(err)
+	}
+	c.closing.RLock()
+	if c.closed {
+		c.closing.RUnlock()
+		return tier.Unavailable(batch.ErrClosed)
+	}
+	if ctx.Done() == nil {
+		defer c.closing.RUnlock()
+		work()
+		return nil
+	}
+	done := make(chan struct{})
+	go func() {
+		defer c.closing.RUnlock()
+		work()
+		close(done)
+	}()
+	if err := tier.Await(ctx, done); err != nil {
+		return tier.OutcomeUnknown(err)
+	}
+	return nil
+}

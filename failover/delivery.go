@@ -1,0 +1,128 @@
+package failover
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+
+	"github.com/twinring/twinring/internal/journal"
+	"github.com/twinring/twinring/internal/tier"
+	"github.com/twinring/twinring/ring"
+)
+
+// A delivery is one write on its way to a key's tiers. Its arrays follow the
+// order of the route's.
+type delivery struct {
+	chain   *Chain
+	route   *route
+	decider *member // has the write already, if not nil
+	began   time.Time
+
+	earlier [3]journal.Entry // what each tier had missed before the write began
+	errs    [3]error
+	replies [2][]ring.Command
+}
+
+func (c *Chain) newDelivery(rt *route, decider *member) delivery {
+	d := delivery{chain: c, route: rt, decider: decider, began: time.Now()}
+	for i, m := range rt.tiers() {
+		if e, ok := m.book.Lookup(rt.key); ok && m != decider && c.ripe(m, e) {
+			d.earlier[i] = e
+		}
+	}
+	return d
+}
+
+// send writes to all tiers at once, and waits for each that is up. A ring's
+// outcome is that of the last command.
+func (d *delivery) send(toRedis func() error, commands ...ring.Command) {
+	var calls [2]*ring.Call
+	for i, m := range d.route.rings() {
+		if m != d.decider {
+			calls[i] = m.node.Start(context.Background(), commands...)
+		}
+	}
+	if d.route.redis != nil {
+		d.errs[d.route.nRings] = toRedis()
+	}
+	for i, call := range calls {
+		if call != nil {
+			d.replies[i] = call.Replies()
+			d.errs[i] = d.replies[i][len(commands)-1].Err
+		}
+	}
+}
+
+// finish follows up a write of a whole item, or a delete if item is nil. It
+// returns nil if the write may be acknowledged.
+func (d *delivery) finish(item *memcache.Item) error {
+	if err := d.journalMisses(); err != nil {
+		return err
+	}
+	source := d.decider
+	for i, m := range d.route.tiers() {
+		if tier.Failed(d.errs[i]) {
+			continue
+		}
+		if d.earlier[i].Key != "" {
+			m.book.Clear(d.earlier[i])
+		}
+		if source == nil && m.node != nil {
+			source = m
+		}
+	}
+	if source != nil && len(d.route.tiers()) > 1 {
+		w := d.chain.newWritten(source, item)
+		w.slow = time.Since(d.began) > d.chain.inFlight
+		d.chain.settling.add(d.route.key, w)
+	}
+	return nil
+}
+
+// journalMisses records the tiers that the write did not reach. If it reached
+// none, only those where it may yet land matter, and it returns the error.
+func (d *delivery) journalMisses() error {
+	var failure error
+	taken := false
+	for i := range d.route.tiers() {
+		err := d.errs[i]
+		switch {
+		case errors.Is(err, tier.ErrOutcomeUnknown):
+			failure = tier.OutcomeUnknown(cmp.Or(failure, err))
+		case tier.Failed(err):
+			failure = cmp.Or(failure, err)
+		default:
+			taken = taken || ignoreMiss(err) == nil
+		}
+	}
+	if failure == nil && taken {
+		return nil
+	}
+	var records [3]*journal.Request
+	for i, m := range d.route.tiers() {
+		if unanswered := errors.Is(d.errs[i], tier.ErrOutcomeUnknown); unanswered || taken && tier.Failed(d.errs[i]) {
+			m.missedWrites.Add(1)
+			records[i] = m.book.Record(d.route.key, unanswered)
+		}
+	}
+	for _, record := range records {
+		record.Wait()
+	}
+	if taken {
+		return nil
+	}
+	return cmp.Or(failure, d.errs[0])
+}
+
+// refusal returns the error of the first ring that answered, if it would not take the value.
+func (d *delivery) refusal() error {
+	for i := range d.route.rings() {
+		if !tier.Failed(d.errs[i]) {
+			return d.errs[i]
+		}
+	}
+	return nil
+}

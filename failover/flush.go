@@ -1,0 +1,72 @@
+package failover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twinring/twinring/internal/batch"
+	"github.com/twinring/twinring/internal/journal"
+	"github.com/twinring/twinring/internal/tier"
+	"github.com/twinring/twinring/ring"
+)
+
+// FlushAll empties every server. One that misses it makes the call fail, and is
+// emptied before it is believed again.
+func (c *Chain) FlushAll(ctx context.Context) error {
+	errs := make([]error, len(c.members))
+	err := c.detach(ctx, func() {
+		defer c.local.clear()
+		batch.Each(len(c.members), func(i int) {
+			m := c.members[i]
+			if errs[i] = c.flush(context.WithoutCancel(ctx), m, m.book.Debts()); errs[i] != nil {
+				m.missedWrites.Add(1)
+				m.book.Record(journal.Flush, false).Wait()
+			}
+		})
+	})
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(errs...); err != nil {
+		return tier.OutcomeUnknown(errors.New("FlushAll missed a server: " + err.Error()))
+	}
+	return nil
+}
+
+// Readmit empties the named server, which ends its exclusion after an overflow.
+func (c *Chain) Readmit(ctx context.Context, name string) error {
+	m, err := c.named(name)
+	if err != nil {
+		return err
+	}
+	return c.flush(ctx, m, m.book.Debts())
+}
+
+// named finds a server by its name or its address.
+func (c *Chain) named(name string) (*member, error) {
+	i := slices.IndexFunc(c.members, func(m *member) bool { return m.name == name || m.node != nil && m.node.Addr() == name })
+	if i < 0 {
+		return nil, fmt.Errorf("twinring: no server is named %q", name)
+	}
+	return c.members[i], nil
+}
+
+// flush empties m, which pays the debts that were known beforehand.
+func (c *Chain) flush(ctx context.Context, m *member, debts []journal.Entry) (err error) {
+	if m.node == nil {
+		err = c.store.Flush(ctx)
+	} else {
+		err = m.node.Do(ring.Command{Verb: ring.Flush}).Err
+	}
+	if err != nil {
+		return err
+	}
+	for _, e := range debts {
+		m.emptied.Store(time.Now().UnixNano())
+		m.book.Clear(e)
+	}
+	return nil
+}

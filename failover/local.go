@@ -1,0 +1,106 @@
+package failover
+
+import (
+	"bytes"
+	"hash/maphash"
+	"sync/atomic"
+	"time"
+
+	"github.com/maypok86/otter/v2"
+)
+
+// entryOverhead is about what the local tier spends on an entry, beyond its bytes.
+const entryOverhead = 160
+
+// local is the in-process tier. It sees this process's writes, and no others.
+type local struct {
+	cache *otter.Cache[string, localCopy] // nil unless a rule uses it
+	// generations count this process's writes, for keys grouped by hash.
+	generations [1 << 14]atomic.Uint32
+	seed        maphash.Seed
+}
+
+// A localCopy outlives its expiry, as the last resort of a failed load.
+type localCopy struct {
+	value         []byte
+	flags         uint32
+	kept, expires time.Time
+}
+
+func newLocal(maxBytes int64) *local {
+	l := &local{seed: maphash.MakeSeed()}
+	if maxBytes > 0 {
+		l.cache, _ = otter.New(&otter.Options[string, localCopy]{ // it fails only on contradictory options
+			MaximumWeight: uint64(maxBytes),
+			Weigher:       func(key string, c localCopy) uint32 { return uint32(entryOverhead + len(key) + len(c.value)) },
+			Executor:      func(upkeep func()) { upkeep() },
+		})
+	}
+	return l
+}
+
+func (l *local) counter(key string) *atomic.Uint32 {
+	return &l.generations[maphash.String(l.seed, key)%uint64(len(l.generations))]
+}
+
+// generation is taken before a read, for keep to tell whether a write overtook it.
+func (l *local) generation(rt *route) uint32 {
+	if rt.rule.LocalTTL == 0 {
+		return 0
+	}
+	return l.counter(rt.key).Load()
+}
+
+func (l *local) fresh(rt *route) (Result, bool) { return l.get(rt, 0) }
+
+func (l *local) old(rt *route) (Result, bool) {
+	result, ok := l.get(rt, max(rt.rule.MaxStale, 0))
+	result.Stale = ok
+	return result, ok
+}
+
+func (l *local) get(rt *route, grace time.Duration) (Result, bool) {
+	if rt.rule.LocalTTL == 0 {
+		return Result{}, false
+	}
+	c, ok := l.cache.GetIfPresent(rt.key)
+	if !ok || time.Since(c.expires) > grace {
+		return Result{}, false
+	}
+	return Result{Value: bytes.Clone(c.value), Flags: c.flags, Source: Local, Age: time.Since(c.kept)}, true
+}
+
+// keep stores what a read found, unless this process has since written the key.
+func (l *local) keep(r *reading, generation uint32) {
+	if r.rule.LocalTTL == 0 || r.Source == 0 || r.Source == Local || r.Stale {
+		return
+	}
+	now := time.Now()
+	expires := now.Add(r.rule.LocalTTL)
+	if !r.expires.IsZero() && r.expires.Before(expires) {
+		expires = r.expires
+	}
+	// The check and the store are one step, which forget's removal comes before or after.
+	l.cache.Compute(r.key, func(old localCopy, _ bool) (localCopy, otter.ComputeOp) {
+		if l.counter(r.key).Load() != generation {
+			return old, otter.CancelOp
+		}
+		return localCopy{value: bytes.Clone(r.Value), flags: r.Flags, kept: now, expires: expires}, otter.WriteOp
+	})
+}
+
+func (l *local) forget(rt *route) {
+	l.counter(rt.key).Add(1)
+	if rt.rule.LocalTTL > 0 {
+		l.cache.Invalidate(rt.key)
+	}
+}
+
+func (l *local) clear() {
+	for i := range l.generations {
+		l.generations[i].Add(1)
+	}
+	if l.cache != nil {
+		l.cache.InvalidateAll()
+	}
+}

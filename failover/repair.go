@@ -1,0 +1,167 @@
+package failover
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+
+	"github.com/twinring/twinring/internal/batch"
+	"github.com/twinring/twinring/internal/expiry"
+	"github.com/twinring/twinring/internal/journal"
+	"github.com/twinring/twinring/internal/tier"
+)
+
+const (
+	// replayChunk is how many entries share one wait for the writes in flight.
+	replayChunk = 1 << 16
+	// replayLockLife, in timeouts, covers one chunk. It is also how long a dead
+	// replayer holds up the next.
+	replayLockLife = 20
+)
+
+func (c *Chain) keepRepairing(ctx context.Context, m *member) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-m.surveyedAgain:
+			c.replayOwn(ctx, m)
+			c.replayShared(ctx, m)
+		}
+	}
+}
+
+// replayOwn shares what it can, and replays what no other process would.
+func (c *Chain) replayOwn(ctx context.Context, m *member) {
+	m.book.Share(ctx)
+	for m.spell().Err == nil && c.replay(ctx, m, m.book.Own(replayChunk, func(e journal.Entry) bool { return c.ripe(m, e) })) {
+	}
+}
+
+// replayShared replays what is in Redis, unless another process is doing so.
+func (c *Chain) replayShared(ctx context.Context, m *member) {
+	life := replayLockLife * c.cfg.Timeout
+	if m.book.Backlog() == 0 || m.spell().Err != nil || !m.book.Lock(ctx, life) {
+		return
+	}
+	defer m.book.Lock(context.WithoutCancel(ctx), 0)
+	for c.replay(ctx, m, m.book.Pull(ctx, replayChunk, func(e journal.Entry) bool { return c.ripe(m, e) })) && m.book.Lock(ctx, life) {
+	}
+}
+
+// handOver is the last chance, at Close, for entries that only this process has.
+func (c *Chain) handOver(ctx context.Context, m *member) {
+	c.replayOwn(ctx, m)
+	if lost := m.book.Unshared(); lost > 0 {
+		c.cfg.Logger.Warn("twinring: closing with missed writes that no other client knows of", "node", m.name, "keys", lost)
+	}
+}
+
+// ripe reports whether e can be dealt with now. An unanswered write can land
+// after a good probe, so its key stays bypassed until that can no longer happen.
+func (c *Chain) ripe(m *member, e journal.Entry) bool {
+	if _, overflowed := e.Overflow(); overflowed {
+		return m.node == nil || c.cfg.FlushOnOverflow || restartedSince(m, e)
+	}
+	return !e.Unanswered() || time.Since(e.At()) > c.lateLanding && time.Since(m.spell().Since) > c.lateLanding
+}
+
+// restartedSince reports whether the process that overflowed its journal is gone.
+func restartedSince(m *member, e journal.Entry) bool {
+	missedBy, overflowed := e.Overflow()
+	if !overflowed || m.incarnation() == 0 {
+		return false
+	}
+	if missedBy == 0 {
+		return m.node.Identity().Started.Add(3 * time.Second).After(e.At()) // memcached overstates its uptime
+	}
+	return missedBy != m.incarnation()
+}
+
+// replay repairs m, and reports whether that got rid of any entries. The wait
+// between taking m's tokens and reading the sources prevents this:
+//
+//  1. A new write reaches m, and we take its token.
+//  2. We read the source, which that write has not reached yet.
+//  3. Our swap succeeds, and m goes back in time.
+func (c *Chain) replay(ctx context.Context, m *member, entries []journal.Entry) (progressed bool) {
+	if debts := slices.DeleteFunc(slices.Clone(entries), func(e journal.Entry) bool { return !e.IsDebt() }); len(debts) > 0 {
+		return c.payDebts(ctx, m, debts) == nil
+	}
+	targets, errs := make([]holding, len(entries)), make([]error, len(entries))
+	batch.Each(len(entries), func(i int) {
+		if errs[i] = ctx.Err(); errs[i] == nil {
+			targets[i], errs[i] = c.inspect(m, entries[i].Key)
+			targets[i].Value = nil // the digest is enough
+		}
+	})
+	if !slices.Contains(errs, nil) || !tier.Sleep(ctx, c.inFlight) {
+		return false
+	}
+	c.settling.awaitRoom()
+	var cleared atomic.Bool
+	batch.Each(len(entries), func(i int) {
+		if errs[i] != nil || ctx.Err() != nil || m.spell().Err != nil {
+			return
+		}
+		if rt, err := c.route(entries[i].Key); err == nil {
+			c.turns.alone(rt.key, func() { errs[i] = c.repair(&rt, m, targets[i]) })
+		}
+		if errs[i] == nil {
+			m.book.Clear(entries[i])
+			cleared.Store(true)
+		}
+	})
+	return cleared.Load()
+}
+
+// repair makes m hold what a clean ring holds, or nothing if there is none.
+func (c *Chain) repair(rt *route, m *member, target holding) error {
+	var (
+		from   *member
+		source holding
+	)
+	for _, other := range rt.rings() {
+		if other == m {
+			continue
+		}
+		if held, clean := c.inspectSource(other, rt.key); clean && (held.digest != absent || !other.warming()) {
+			from, source = other, held
+			break
+		}
+	}
+	if source.digest == target.digest && sameExpiry(source.Expiration, target.Expiration) {
+		return nil
+	}
+	err := c.copy(rt, from, m, source, target)
+	switch {
+	case errors.Is(err, memcache.ErrCASConflict), errors.Is(err, memcache.ErrNotStored):
+		return nil // a newer write has repaired it
+	case source.copyable() == nil:
+		return ignoreMiss(err)
+	}
+	return err
+}
+
+// sameExpiry allows for the servers' coarse clocks, and for one that cannot tell.
+func sameExpiry(source, target int32) bool {
+	if source == expiry.Past || source == target {
+		return true
+	}
+	return source != 0 && target != 0 && max(source, target)-min(source, target) <= 2
+}
+
+// payDebts empties m, unless a restart already has.
+func (c *Chain) payDebts(ctx context.Context, m *member, debts []journal.Entry) error {
+	if slices.ContainsFunc(debts, func(e journal.Entry) bool { return !restartedSince(m, e) }) {
+		return c.flush(ctx, m, debts)
+	}
+	for _, e := range debts {
+		m.book.Clear(e)
+	}
+	return nil
+}

@@ -1,0 +1,159 @@
+package failover
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+
+	"github.com/twinring/twinring/internal/batch"
+	"github.com/twinring/twinring/internal/expiry"
+	"github.com/twinring/twinring/internal/tier"
+	"github.com/twinring/twinring/ring"
+)
+
+// Settling makes the copies agree after writes from two processes race:
+//
+//  1. A's write reaches the master, and Z's reaches the backup.
+//  2. Z's reaches the master, and A's reaches the backup.
+//  3. Once nothing can be in flight, each reads the master. Z finds its own write.
+//  4. A does not, so wherever its write is left, it puts the master's instead.
+//
+// Each writer replaces only its own write. Whatever else a mirror holds is for
+// that writer to settle, and may be newer than the master's.
+
+// One request reads back at most this many keys, or bytes.
+const (
+	readBackKeys  = 1024
+	readBackBytes = 4 << 20
+)
+
+func (c *Chain) newWritten(source *member, item *memcache.Item) written {
+	now := time.Now()
+	w := written{source: source, incarnation: source.incarnation(), due: now.Add(c.inFlight)}
+	if item != nil {
+		w.digest, w.size, w.expires = digestOf(item.Flags, item.Value), len(item.Value), expiry.Time(now, item.Expiration)
+	}
+	return w
+}
+
+// settleDoubt follows a conditional write that got no reply. The mirrors still
+// hold what was read before it, and will follow the decider if that has changed.
+func (c *Chain) settleDoubt(before *reading) {
+	var item *memcache.Item
+	if before.Source != 0 {
+		item = &memcache.Item{Value: before.Value, Flags: before.Flags}
+	}
+	w := c.newWritten(before.decider, item)
+	w.doubted = true
+	c.settling.add(before.key, w)
+}
+
+func (c *Chain) keepSettling(ctx context.Context) {
+	for tier.Sleep(ctx, c.cfg.Timeout/4) {
+		now := time.Now()
+		c.settleAll(func(w written) bool {
+			if spell := w.source.spell(); w.doubted && spell.Since.After(w.due.Add(-2*c.inFlight)) {
+				return spell.Err == nil && now.Sub(spell.Since) > c.lateLanding
+			}
+			return now.After(w.due)
+		})
+	}
+}
+
+// drainSettling settles what is queued now, waiting until it is due.
+func (c *Chain) drainSettling(ctx context.Context) {
+	for round := 0; round < 2 && c.settling.size.Load() > 0; round++ { // a round can queue re-checks
+		for end := time.Now().Add(c.inFlight); c.settling.size.Load() > 0 && ctx.Err() == nil; {
+			now := time.Now()
+			c.settleAll(func(w written) bool { return now.After(w.due) || w.source.spell().Err != nil })
+			if now.After(end) {
+				break
+			}
+			tier.Sleep(ctx, c.cfg.Timeout/16)
+		}
+	}
+}
+
+func (c *Chain) settleAll(ready func(written) bool) {
+	bySource := slices.Collect(maps.Values(c.settling.take(ready)))
+	batch.Each(len(bySource), func(i int) {
+		for rest := bySource[i]; len(rest) > 0; {
+			n := 0
+			for size := 0; n < min(len(rest), readBackKeys) && size < readBackBytes; n++ {
+				size += rest[n].size
+			}
+			c.settleBatch(rest[:n])
+			rest = rest[n:]
+		}
+	})
+}
+
+// settleBatch reads back writes that have one source. Nearly all end there.
+func (c *Chain) settleBatch(writes []unsettled) {
+	source := writes[0].source
+	commands := make([]ring.Command, len(writes))
+	for i := range writes {
+		commands[i] = ring.On(ring.Get, writes[i].key)
+	}
+	var suspects []*unsettled
+	for i, reply := range source.node.Start(context.Background(), commands...).Replies() {
+		w := &writes[i]
+		if tier.Failed(reply.Err) || w.incarnation != source.incarnation() {
+			continue // the mirrors are all that is left
+		}
+		w.slow = w.slow || holdingOf(&reply).content() != w.digest || source.book.Holds(w.key)
+		if w.slow || w.copiedTo != nil {
+			suspects = append(suspects, w)
+		}
+	}
+	batch.Each(len(suspects), func(i int) {
+		w := suspects[i]
+		if !w.slow && source.book.Clean(w.key) {
+			return
+		}
+		if rt, err := c.route(w.key); err == nil {
+			c.turns.alone(w.key, func() { c.settle(&rt, w) })
+		}
+	})
+}
+
+func (c *Chain) settle(rt *route, w *unsettled) {
+	if c.settling.superseded(w) {
+		return
+	}
+	from := w.source
+	if !from.book.Clean(rt.key) {
+		if w.copiedTo != nil {
+			c.withdraw(rt, w.copiedTo, w.digest)
+			return
+		}
+		// The master is going to be repaired from the backup, so that is what counts.
+		if from = rt.in(Backup); from == nil {
+			return
+		}
+	}
+	for _, m := range rt.tiers() {
+		if m == from {
+			continue
+		}
+		target, err := c.inspect(m, rt.key)
+		if err != nil || target.digest != w.digest {
+			continue
+		}
+		source, clean := c.inspectSource(from, rt.key)
+		if !clean || source.content() == w.digest || from == w.source && from.incarnation() != w.incarnation {
+			return
+		}
+		// memcached's clock is up to two seconds ahead. An expired Redis copy is worth keeping.
+		if source.content() == absent && !w.expires.IsZero() && time.Until(w.expires) < 2*time.Second {
+			return
+		}
+		// The target may have been given the same bytes by a newer write, so the copy is settled in turn.
+		if c.copy(rt, from, m, source, target) == nil && target.digest != absent && source.copyable() != nil {
+			c.settling.add(rt.key, c.newWritten(from, source.copyable()))
+		}
+	}
+}

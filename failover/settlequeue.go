@@ -1,0 +1,103 @@
+package failover
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// maxUnsettled is how many writes may await settling before writers have to wait.
+const maxUnsettled = 1 << 18
+
+// written is what this process last wrote to a key's tiers.
+type written struct {
+	source      *member // the tier that the others must agree with
+	incarnation uint64  // of the source
+	digest      uint64
+	size        int
+	expires     time.Time
+	due         time.Time
+
+	// slow means that the write took so long that a racing writer may have
+	// settled before it had landed everywhere.
+	slow bool
+	// doubted means that the source may or may not have changed the item.
+	doubted bool
+	// copiedTo is the tier that was given a copy of the source's item, if any.
+	copiedTo *member
+}
+
+type settleKey struct {
+	key    string
+	source *member
+}
+
+type unsettled struct {
+	key string
+	written
+}
+
+// A settleQueue holds one entry for a key however often it is written, since
+// each of this process's writes lands everywhere before the next begins.
+type settleQueue struct {
+	size atomic.Int64
+
+	mu      sync.Mutex
+	room    sync.Cond
+	entries map[settleKey]written
+}
+
+func newSettleQueue() *settleQueue {
+	q := &settleQueue{entries: make(map[settleKey]written)}
+	q.room.L = &q.mu
+	return q
+}
+
+func (q *settleQueue) add(key string, w written) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.entries[settleKey{key, w.source}] = w
+	q.size.Store(int64(len(q.entries)))
+}
+
+// superseded reports whether the key has been written again since u was taken.
+func (q *settleQueue) superseded(u *unsettled) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	_, found := q.entries[settleKey{u.key, u.source}]
+	return found
+}
+
+// awaitRoom must not be called in a key's turn, which settling may need.
+func (q *settleQueue) awaitRoom() {
+	if q.size.Load() < maxUnsettled {
+		return
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for len(q.entries) >= maxUnsettled {
+		q.room.Wait()
+	}
+}
+
+// take removes the entries that are ready, and returns them by source.
+func (q *settleQueue) take(ready func(written) bool) map[*member][]unsettled {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.entries) == 0 {
+		return nil
+	}
+	taken := make(map[*member][]unsettled)
+	for k, w := range q.entries {
+		if ready(w) {
+			taken[k.source] = append(taken[k.source], unsettled{k.key, w})
+			delete(q.entries, k)
+		}
+	}
+	if len(q.entries) == 0 {
+		q.entries = make(map[settleKey]written) // a map never gives its memory back
+	}
+	q.size.Store(int64(len(q.entries)))
+	q.room.Broadcast()
+	return taken
+}

@@ -1,0 +1,123 @@
+package failover
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/twinring/twinring/internal/batch"
+	"github.com/twinring/twinring/internal/journal"
+	"github.com/twinring/twinring/internal/redistier"
+	"github.com/twinring/twinring/internal/tier"
+	"github.com/twinring/twinring/ring"
+)
+
+// A State is how far a server is relied on.
+type State string
+
+// The states, from best to worst.
+const (
+	Up         State = "up"
+	Warming    State = "warming"    // it was emptied, so its misses fall through
+	Repairing  State = "repairing"  // it is bypassed for the writes that it missed
+	Overflowed State = "overflowed" // it missed too many, and is not read until it is emptied
+	Down       State = "down"
+)
+
+// NodeStatus is one server as this client sees it.
+type NodeStatus struct {
+	// Name is "master-0", "backup-1" and so on, or "redis".
+	Name string `json:"name"`
+	// Addr is empty for Redis.
+	Addr  string `json:"addr,omitempty"`
+	Tier  Source `json:"tier"`
+	State State  `json:"state"`
+	Cause string `json:"cause"`
+	// Pending is the number of keys in the journal.
+	Pending int `json:"pending"`
+	// MissedWrites and Overflows count what happened to this client.
+	MissedWrites uint64 `json:"missed_writes"`
+	Overflows    uint64 `json:"overflows"`
+}
+
+// Nodes describes the masters, the backups and then Redis.
+func (c *Chain) Nodes() []NodeStatus {
+	nodes := make([]NodeStatus, len(c.members))
+	for i, m := range c.members {
+		nodes[i] = m.status()
+	}
+	return nodes
+}
+
+// Unsettled is the number of recent writes whose copies have yet to be compared.
+func (c *Chain) Unsettled() int { return int(c.settling.size.Load()) }
+
+func (m *member) status() NodeStatus {
+	s := NodeStatus{Name: m.name, Tier: m.tier, Pending: m.book.Depth(), MissedWrites: m.missedWrites.Load(), Overflows: m.book.Overflows()}
+	if m.node != nil {
+		s.Addr = m.node.Addr()
+	}
+	spell := m.spell()
+	switch {
+	case spell.Err != nil:
+		s.State, s.Cause = Down, strings.TrimPrefix(spell.Err.Error(), tier.ErrUnavailable.Error()+": ")
+	case slices.ContainsFunc(m.book.Debts(), func(e journal.Entry) bool {
+		_, overflowed := e.Overflow()
+		return overflowed && !restartedSince(m, e)
+	}):
+		s.State, s.Cause = Overflowed, "it missed more keys than the journal holds; restart it, or run `twinring readmit "+m.name+"`"
+	case s.Pending > 0 || m.surveyed.Load() != spell:
+		s.State, s.Cause = Repairing, "it answers, but may have missed writes"
+	case m.warming():
+		s.State, s.Cause = Warming, "it was restarted or flushed"
+	default:
+		s.State, s.Cause = Up, "it answers and has missed nothing"
+	}
+	return s
+}
+
+// Ping asks every server, and returns nil if all those of some tier answer.
+func (c *Chain) Ping(ctx context.Context) error {
+	errs := make([]error, len(c.members))
+	batch.Each(len(c.members), func(i int) {
+		node := c.members[i].node
+		if node == nil {
+			errs[i] = c.store.Do(ctx, 0, redistier.Command("ping"))
+			return
+		}
+		replies, err := node.Start(ctx, ring.Command{Verb: ring.Ping}).Wait(ctx)
+		if errs[i] = err; err == nil {
+			errs[i] = replies[0].Err
+		}
+	})
+	byTier := make(map[Source]error)
+	for i, m := range c.members {
+		byTier[m.tier] = cmp.Or(byTier[m.tier], errs[i])
+	}
+	if slices.Contains(slices.Collect(maps.Values(byTier)), nil) {
+		return nil
+	}
+	return tier.Unavailable(byTier[Master])
+}
+
+// ServerStats returns a memcached node's own `stats` and `stats settings`.
+func (c *Chain) ServerStats(ctx context.Context, name string) (stats, settings map[string]string, err error) {
+	m, err := c.named(name)
+	if err != nil {
+		return nil, nil, err
+	}
+	if m.node == nil {
+		return nil, nil, errors.New("twinring: only memcached nodes have stats")
+	}
+	return m.node.Stats(ctx)
+}
+
+// Layouts returns this client's description of the rings, and those of all the
+// clients that have used the namespace in the last two minutes.
+func (c *Chain) Layouts(ctx context.Context) (own string, inUse []string, err error) {
+	inUse, err = c.journal.Layouts(ctx)
+	return c.cfg.Layout, inUse, err
+}

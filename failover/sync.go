@@ -1,0 +1,143 @@
+package failover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"golang.org/x/time/rate"
+
+	"github.com/bradfitz/gomemcache/memcache"
+
+	"github.com/twinring/twinring/internal/batch"
+	"github.com/twinring/twinring/internal/expiry"
+)
+
+// SyncOptions say what a sync fills, and how fast.
+type SyncOptions struct {
+	// From is Master or Backup. To is the other ring, or Redis.
+	From, To Source
+	// Rate is how many keys to look at in a second. Zero is no limit.
+	Rate int
+	// DryRun counts what would be copied, and copies nothing.
+	DryRun bool
+	// Progress, if not nil, is called now and then with the counts so far.
+	Progress func(SyncReport)
+}
+
+// A SyncReport counts the keys that a sync has looked at.
+type SyncReport struct {
+	Copied int `json:"copied"`
+	// Present keys were already in the target, and were left as they were.
+	Present int `json:"present"`
+	// Skipped keys were gone or about to be, were markers, awaited repair, or do
+	// not belong in the target.
+	Skipped int `json:"skipped"`
+}
+
+// Sync gives one tier the items that it lacks and a ring holds. It is safe under
+// live traffic, and holds a bounded number of keys in memory.
+func (c *Chain) Sync(ctx context.Context, opts SyncOptions) (report SyncReport, err error) {
+	has := func(s Source) bool {
+		return s == Master || s == Backup && len(c.rings) > 1 || s == Redis && c.redis != nil
+	}
+	switch {
+	case opts.From == opts.To || opts.From != Master && opts.From != Backup:
+		return report, errors.New("twinring: a sync goes from one ring to the other, or to Redis")
+	case !has(opts.From) || !has(opts.To):
+		return report, fmt.Errorf("twinring: a sync from %s to %s needs both to be configured", opts.From, opts.To)
+	case opts.Rate < 0:
+		return report, errors.New("twinring: a sync's rate cannot be negative")
+	}
+	s := &syncer{chain: c, opts: opts, chunk: 2048, limiter: rate.NewLimiter(rate.Inf, 0)}
+	if opts.Rate > 0 {
+		s.chunk = min(s.chunk, opts.Rate/20+1)
+		s.limiter = rate.NewLimiter(rate.Limit(opts.Rate), s.chunk)
+	}
+	defer c.drainSettling(context.WithoutCancel(ctx)) // the last copies have a re-check to come
+	for _, m := range c.rings[opts.From-Master].members {
+		if err := s.syncNode(ctx, m); err != nil {
+			return s.report, errors.Join(ctx.Err(), err)
+		}
+	}
+	return s.report, nil
+}
+
+type syncer struct {
+	chain   *Chain
+	opts    SyncOptions
+	chunk   int
+	limiter *rate.Limiter
+
+	mu     sync.Mutex
+	report SyncReport
+	err    error
+}
+
+func (s *syncer) syncNode(ctx context.Context, from *member) error {
+	var keys []string
+	for key, err := range from.node.Keys(ctx) {
+		if err != nil {
+			return err
+		}
+		if keys = append(keys, key); len(keys) == s.chunk {
+			if err := s.syncChunk(ctx, from, keys); err != nil {
+				return err
+			}
+			keys = keys[:0]
+		}
+	}
+	return s.syncChunk(ctx, from, keys)
+}
+
+func (s *syncer) syncChunk(ctx context.Context, from *member, keys []string) error {
+	if err := s.limiter.WaitN(ctx, len(keys)); err != nil {
+		return err
+	}
+	err := s.chain.detach(context.WithoutCancel(ctx), func() {
+		s.chain.settling.awaitRoom()
+		batch.Each(len(keys), func(i int) {
+			s.chain.turns.alone(keys[i], func() {
+				counter, err := s.syncKey(from, keys[i])
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				if err != nil {
+					s.err = err
+					return
+				}
+				*counter++
+			})
+		})
+	})
+	if s.opts.Progress != nil {
+		s.opts.Progress(s.report)
+	}
+	return errors.Join(err, s.err)
+}
+
+// syncKey returns the counter that its outcome belongs to.
+func (s *syncer) syncKey(from *member, key string) (*int, error) {
+	c := s.chain
+	rt, err := c.route(key)
+	to := rt.in(s.opts.To)
+	if err != nil || to == nil || rt.in(s.opts.From) != from {
+		return &s.report.Skipped, err
+	}
+	target, err := c.inspect(to, key)
+	// An expired Redis copy is replaced, but a lease's marker is not.
+	if err != nil || target.digest != absent && (to.node != nil || target.Expiration != expiry.Past) {
+		return &s.report.Present, err
+	}
+	source, clean := c.inspectSource(from, key)
+	if !clean || !source.isValue() || source.copyable() == nil {
+		return &s.report.Skipped, from.spell().Err
+	}
+	if !s.opts.DryRun {
+		err = c.copy(&rt, from, to, source, target)
+	}
+	if errors.Is(err, memcache.ErrNotStored) || errors.Is(err, memcache.ErrCASConflict) {
+		return &s.report.Present, nil
+	}
+	return &s.report.Copied, err
+}

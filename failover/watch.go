@@ -1,0 +1,109 @@
+package failover
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/twinring/twinring/internal/journal"
+	"github.com/twinring/twinring/internal/tier"
+)
+
+const announceEvery = 30 * time.Second
+
+// watch logs each change of a server's state. It starts a survey once a timeout,
+// and at once when a server goes or returns.
+func (c *Chain) watch(ctx context.Context, changes <-chan struct{}) {
+	surveyNow := make(chan struct{}, 1)
+	c.background.Go(func() { c.keepSurveying(ctx, surveyNow) })
+	ticker := time.NewTicker(c.cfg.Timeout)
+	defer ticker.Stop()
+	logged := make([]State, len(c.members))
+	for i := range logged {
+		logged[i] = Up
+	}
+	for {
+		for i, m := range c.members {
+			if status := m.status(); status.State != logged[i] {
+				c.logChange(ctx, logged[i], status)
+				logged[i] = status.State
+			}
+		}
+		tier.Signal(surveyNow)
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		case <-changes:
+		}
+	}
+}
+
+func (c *Chain) logChange(ctx context.Context, was State, now NodeStatus) {
+	level := slog.LevelInfo
+	switch now.State {
+	case Down:
+		level = slog.LevelWarn
+	case Overflowed:
+		level = slog.LevelError
+	}
+	c.cfg.Logger.Log(ctx, level, "twinring: node is "+string(now.State), "node", now.Name, "addr", now.Addr, "was", string(was), "cause", now.Cause)
+}
+
+func (c *Chain) keepSurveying(ctx context.Context, now <-chan struct{}) {
+	var announced time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-now:
+		}
+		c.survey(ctx)
+		if !c.cfg.Observer && time.Since(announced) > announceEvery && c.journal.Announce(ctx, c.cfg.Layout) == nil {
+			announced = time.Now()
+		}
+	}
+}
+
+// survey learns from Redis what the servers have missed. If Redis cannot be
+// reached, this process's own journal has to do.
+func (c *Chain) survey(ctx context.Context) {
+	spells := make([]*tier.Spell, len(c.members))
+	for i, m := range c.members {
+		spells[i] = m.spell()
+	}
+	summary, err := c.journal.Survey(ctx)
+	c.journal.Blind(c.lateLanding)
+	for i, m := range c.members {
+		up := spells[i].Err == nil
+		if up && m.surveyed.Load() != spells[i] {
+			m.book.Returned()
+		}
+		if err == nil {
+			_ = m.book.Refresh(ctx, summary, up) // it fails only with Redis
+			c.compareIncarnation(ctx, m, summary)
+		}
+		// A debt that is gone was paid with a flush, whoever sent it.
+		indebted := len(m.book.Debts()) > 0
+		if m.indebted && !indebted {
+			m.emptied.Store(time.Now().UnixNano())
+		}
+		m.indebted = indebted
+		m.surveyed.Store(spells[i])
+		tier.Signal(m.surveyedAgain)
+	}
+}
+
+// compareIncarnation lets a client that starts after a restart know of it: Redis
+// names the old incarnation until the new one has warmed up.
+func (c *Chain) compareIncarnation(ctx context.Context, m *member, summary journal.Summary) {
+	seen, current := summary.Seen(m.book), m.incarnation()
+	m.seen.Store(seen)
+	if current == 0 || current == seen || c.cfg.Observer {
+		return
+	}
+	if seen == 0 || m.announced != current && !m.warming() {
+		m.book.SetSeen(ctx, current)
+		m.announced = current
+	}
+}
