@@ -1,0 +1,104 @@
+package cas
+
+import (
+	"context"
+	"math/rand/v2"
+
+	"github.com/twinring/twinring/failover"
+	"github.com/twinring/twinring/internal/batch"
+	"github.com/twinring/twinring/internal/tier"
+)
+
+// A claim is how the contest to load one key came out. The zero claim means that
+// the key has changed, and should be read again.
+type claim struct {
+	taken  bool    // someone is loading the key
+	flight *flight // that load, if it is in this process
+	found  failover.Result
+	err    error
+}
+
+// A boarding lets callers join the flight that is loading a key.
+type boarding struct {
+	flight     *flight
+	generation uint32
+}
+
+// launch claims each key, and starts one flight for those that it wins. Once
+// begun, that goes on without the caller, whose leases would otherwise dangle.
+func (r *Rebuilder) launch(ctx context.Context, job Job, wants []*Want) ([]claim, *flight, error) {
+	f := &flight{id: rand.Uint64() | 1, job: job, leases: make([]lease, len(wants)), done: make(chan struct{})}
+	holders := make([]uint64, len(wants))
+	for i, w := range wants {
+		f.leases[i].key, holders[i] = w.Key, w.Lease
+	}
+	claims, claimed := make([]claim, len(wants)), make(chan struct{})
+
+	r.mu.Lock()
+	if r.closed.Err() != nil {
+		r.mu.Unlock()
+		return nil, nil, tier.Unavailable(batch.ErrClosed)
+	}
+	r.running.Go(func() {
+		ctx := context.WithoutCancel(ctx)
+		batch.Each(len(claims), func(i int) { claims[i] = r.claim(ctx, f, &f.leases[i], holders[i]) })
+		close(claimed)
+		r.fly(ctx, f)
+	})
+	r.mu.Unlock()
+
+	if err := tier.Await(ctx, claimed); err != nil {
+		return nil, nil, err
+	}
+	return claims, f, nil
+}
+
+// claim tries to win l's key for f. holder is whose marker the caller's read found.
+func (r *Rebuilder) claim(ctx context.Context, f *flight, l *lease, holder uint64) claim {
+	cacheable, err := shielded(func() (bool, error) { return f.job.Policy.Cacheable(l.key), nil })
+	if !cacheable {
+		if err == nil {
+			l.Reservation = r.chain.Unreserved()
+		}
+		return claim{taken: true, flight: f, err: err}
+	}
+	if holder == 0 {
+		var won *failover.Reservation
+		if won, holder, err = r.chain.Reserve(l.key, f.id); won != nil {
+			return r.board(ctx, f, l, won)
+		}
+	}
+	// Joining by the lease's id, and not by the key, keeps a caller out of a load
+	// that began before a write: that write would have removed the marker.
+	c := claim{taken: holder != 0, err: err}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if b, ok := r.flights[l.key]; ok && b.flight.id == holder {
+		c.flight = b.flight
+	}
+	return c
+}
+
+// board puts a key that has been won on f, unless it turns out to need no load.
+func (r *Rebuilder) board(ctx context.Context, f *flight, l *lease, won *failover.Reservation) claim {
+	if won.DecidedByRedis() {
+		// Redis grants its lease whether or not the last holder has just filled the key.
+		w := Want{Key: l.key}
+		if w.Finding, w.Err = r.chain.Find(ctx, l.key); w.Source == 0 && won.NoRow(ctx) {
+			w.NoRow = true
+		}
+		if w.Satisfied() {
+			won.Release()
+			return claim{found: w.Result, err: w.Err}
+		}
+	}
+	generation := r.chain.Generation(l.key)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	// With every tier down, this process's own writes are all that it can see.
+	if b, ok := r.flights[l.key]; ok && !won.Binding() && b.generation == generation {
+		return claim{taken: true, flight: b.flight}
+	}
+	l.Reservation, r.flights[l.key] = won, boarding{f, generation}
+	return claim{taken: true, flight: f}
+}

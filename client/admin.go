@@ -1,0 +1,47 @@
+package client
+
+import (
+	"context"
+
+	"github.com/twinring/twinring/failover"
+)
+
+type (
+	// A Copy is what one of a key's homes holds.
+	Copy = failover.Copy
+	// SyncOptions say what a sync fills, and how fast.
+	SyncOptions = failover.SyncOptions
+	// A SyncReport counts the keys that a sync has looked at.
+	SyncReport = failover.SyncReport
+)
+
+// Admin has the calls behind the twinring command, for operators' own tools.
+// A node is named as in [NodeStatus], or by its address.
+type Admin struct{ chain *failover.Chain }
+
+// Admin returns c's calls for operators.
+func (c *Client) Admin() Admin { return Admin{c.chain} }
+
+// Explain reads key from each of its homes, trusted or not, and changes nothing.
+func (a Admin) Explain(key string) ([]Copy, error) { return a.chain.Explain(key) }
+
+// Sync gives one tier the items that it lacks and a ring holds, under live
+// traffic. It never replaces a write, nor leaves a deleted value behind. The
+// source must run memcached 1.6.
+func (a Admin) Sync(ctx context.Context, opts SyncOptions) (SyncReport, error) {
+	return a.chain.Sync(ctx, opts)
+}
+
+// Readmit empties a node, which lets every client read it again after an overflow.
+func (a Admin) Readmit(ctx context.Context, node string) error { return a.chain.Readmit(ctx, node) }
+
+// ServerStats returns a memcached node's own `stats` and `stats settings`.
+func (a Admin) ServerStats(ctx context.Context, node string) (stats, settings map[string]string, err error) {
+	return a.chain.ServerStats(ctx, node)
+}
+
+// Layouts returns this client's description of the rings, and those of all the
+// clients that have used the namespace in the last two minutes.
+func (a Admin) Layouts(ctx context.Context) (own string, inUse []string, err error) {
+	return a.chain.Layouts(ctx)
+}

@@ -1,0 +1,103 @@
+// Package client is twinring: a memcached client that keeps each value in a
+// master ring, a backup ring and Redis, and goes on working when nodes fail.
+//
+// A service that holds a gomemcache client changes only its constructor:
+//
+//	c, err := client.FromEnv()
+//	...
+//	mc := c.Memcache()
+//
+// New code can call the same operations on [Client], which take a context and
+// say which tier answered, and can use [Client.Fetch] and [Client.Update].
+package client
+
+import (
+	"fmt"
+	"sync"
+
+	"github.com/bradfitz/gomemcache/memcache"
+
+	"github.com/twinring/twinring/cas"
+	"github.com/twinring/twinring/failover"
+	"github.com/twinring/twinring/internal/textserver"
+	"github.com/twinring/twinring/internal/tier"
+	"github.com/twinring/twinring/ring"
+)
+
+// Misses and conflicts are gomemcache's own errors, unwrapped. Test for these
+// others with [errors.Is].
+var (
+	// ErrUnavailable means that no tier could serve the call, and nothing was done.
+	ErrUnavailable = tier.ErrUnavailable
+	// ErrOutcomeUnknown means that a write may or may not have taken effect.
+	ErrOutcomeUnknown = tier.ErrOutcomeUnknown
+	// ErrTooLarge means that the value is over the server's item limit. After a
+	// Set, no tier keeps the older value.
+	ErrTooLarge = ring.ErrTooLarge
+	// ErrNotNumeric means that a counter's value is not a decimal number.
+	ErrNotNumeric = ring.ErrNotNumeric
+	// ErrNotFound is how a loader reports a missing row, and what Fetch then returns.
+	ErrNotFound = cas.ErrNotFound
+	// ErrRebuilding is the Cause of what a waiter got instead of waiting.
+	ErrRebuilding = cas.ErrRebuilding
+)
+
+type (
+	// A Result is a value, with the tier that gave it and whether it is stale.
+	Result = failover.Result
+	// A Source is where a value came from.
+	Source = failover.Source
+)
+
+// The sources.
+const (
+	Master  = failover.Master
+	Backup  = failover.Backup
+	Redis   = failover.Redis
+	Local   = failover.Local
+	Origin  = failover.Origin  // a loader
+	Default = failover.Default // a policy's fallback
+)
+
+// A Client is safe for concurrent use. A process needs one for each pool.
+type Client struct {
+	cfg       Config
+	chain     *failover.Chain
+	rebuilder *cas.Rebuilder
+	policies  policies
+	latencies [operations]histogram
+	dropIn    func() *memcache.Client
+}
+
+// FromEnv is [New] with the settings from [ConfigFromEnv].
+func FromEnv() (*Client, error) {
+	cfg, err := ConfigFromEnv()
+	if err != nil {
+		return nil, err
+	}
+	return New(cfg)
+}
+
+// New fails on bad settings, and not on dead servers. It takes up to one timeout
+// to find out which are up.
+func New(cfg Config) (*Client, error) {
+	c := &Client{cfg: cfg.withDefaults()}
+	for _, name := range cfg.unknown {
+		c.cfg.Logger.Warn("twinring: ignoring an unknown variable", "name", name)
+	}
+	chain, err := c.assemble()
+	if err != nil {
+		return nil, fmt.Errorf("twinring: %w", err)
+	}
+	c.chain = failover.New(chain)
+	c.rebuilder = cas.NewRebuilder(c.chain)
+	c.dropIn = sync.OnceValue(func() *memcache.Client { return textserver.NewClient(backend{c}, 3*c.cfg.Timeout) })
+	return c, nil
+}
+
+// Close cancels loads, finishes and settles writes, and stops every goroutine.
+// After recent writes that takes about a timeout and a half.
+func (c *Client) Close() error {
+	c.rebuilder.Close()
+	return c.chain.Close()
+}

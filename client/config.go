@@ -1,0 +1,132 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"net"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+	"github.com/redis/go-redis/v9"
+)
+
+// Durations for the settings in which zero means "the default".
+const (
+	// Never turns MaxStale or AbsentTTL off.
+	Never time.Duration = -1
+	// Uncapped lifts, for one policy, the cap that Config.MaxStale sets.
+	Uncapped time.Duration = math.MaxInt64
+)
+
+// Config describes a client. Only Master is required.
+type Config struct {
+	// Master and Backup list the rings' nodes, in the same order in every client.
+	// An entry is [name=]host[:port[:weight]] or a unix socket's path, and a string
+	// may hold several. The rings may differ in size, and may share no node.
+	Master, Backup []string
+	// Placement names the client whose mapping of keys to nodes to match:
+	// gomemcache (the default), libmemcached-modula, libmemcached-ketama,
+	// twemproxy, spymemcached, dalli or pymemcache.
+	Placement string
+	// MasterSelector and BackupSelector replace a ring's list and placement. Their
+	// servers are read once.
+	MasterSelector, BackupSelector memcache.ServerSelector
+
+	// RedisURL names one server (redis://), Sentinel (redis+sentinel://) or Cluster
+	// (redis+cluster://). rediss turns TLS on.
+	RedisURL string
+	// Redis is your own client, in place of RedisURL. It is not closed.
+	Redis redis.UniversalClient
+	// Namespace starts every Redis key. Each pool that shares a Redis needs its
+	// own. The default is "twinring".
+	Namespace string
+	// RedisTTL is how long Redis keeps a copy, unless the item's own TTL is longer.
+	// The default is 8 hours.
+	RedisTTL time.Duration
+	// MaxStale is how long past its expiry a Redis copy may be served in an outage.
+	// The default is no cap. Use [Never] for sessions and the like.
+	MaxStale time.Duration
+
+	// Timeout bounds one attempt on one server, dial included. A shorter one fails
+	// over and repairs sooner, but takes a slow server for a dead one. Clients of one
+	// pool should agree on it. The default is 200 ms.
+	Timeout time.Duration
+	// WarmFor is how long the misses of a restarted node fall through and are
+	// refilled. A longer time saves colder keys, and makes true misses cost two
+	// more round trips for that long. The default is 5 minutes.
+	WarmFor time.Duration
+	// JournalLimit is how many missed keys are remembered for each server. Past it,
+	// the server is not read until it has been emptied. The default is a million.
+	JournalLimit int
+	// FlushOnOverflow empties such a node without asking.
+	FlushOnOverflow bool
+	// LocalBytes bounds the local tier, for the policies that use it. The default is 64 MiB.
+	LocalBytes int64
+
+	// Policies vary the behaviour by key prefix.
+	Policies []Policy
+
+	// TLS, if not nil, secures the connections to memcached.
+	TLS *tls.Config
+	// RedisTLS replaces the system's TLS settings for a rediss URL.
+	RedisTLS *tls.Config
+	// Dial replaces the usual dialer, for memcached and for RedisURL. It must give up
+	// when its context ends.
+	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
+	// Logger is told of each change in a server's state. The default is [slog.Default].
+	Logger *slog.Logger
+	// Observer makes a client for diagnosis: it does not repair servers, or tell the
+	// pool about itself.
+	Observer bool
+
+	unknown []string // TWINRING_ variables that mean nothing
+}
+
+func (cfg Config) withDefaults() Config {
+	cfg.Namespace = cmp.Or(strings.TrimRight(strings.TrimSpace(cfg.Namespace), ":"), "twinring")
+	cfg.Placement = cmp.Or(strings.ToLower(strings.TrimSpace(cfg.Placement)), "gomemcache")
+	cfg.RedisTTL = cmp.Or(cfg.RedisTTL, 8*time.Hour)
+	cfg.MaxStale = cmp.Or(cfg.MaxStale, Uncapped)
+	cfg.Timeout = cmp.Or(cfg.Timeout, 200*time.Millisecond)
+	cfg.WarmFor = cmp.Or(cfg.WarmFor, 5*time.Minute)
+	cfg.JournalLimit = cmp.Or(cfg.JournalLimit, 1_000_000)
+	cfg.LocalBytes = cmp.Or(cfg.LocalBytes, 64<<20)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	if cfg.Dial == nil {
+		cfg.Dial = (&net.Dialer{}).DialContext
+	}
+	return cfg
+}
+
+// check reports every setting that is out of range, once defaults are in place.
+func (cfg Config) check() error {
+	var errs []error
+	require := func(ok bool, variable, field, problem string) {
+		if !ok {
+			errs = append(errs, badSetting(variable, field, errors.New(problem)))
+		}
+	}
+	require(regexp.MustCompile(`^[\w.:-]{1,64}$`).MatchString(cfg.Namespace), "NAMESPACE", "Namespace", "use up to 64 letters, digits and . : _ -")
+	require(!strings.Contains(cfg.Namespace+":", ":v:"), "NAMESPACE", "Namespace", `":v" would put it inside another namespace's records`)
+	require(cfg.RedisTTL >= time.Millisecond, "REDIS_TTL", "RedisTTL", "must be at least 1ms")
+	require(cfg.MaxStale >= Never, "MAX_STALE", "MaxStale", "cannot be negative")
+	require(cfg.Timeout >= time.Millisecond && cfg.Timeout <= time.Minute, "TIMEOUT", "Timeout", "must be between 1ms and 1m")
+	require(cfg.WarmFor > 0, "WARM_FOR", "WarmFor", "cannot be negative")
+	require(cfg.JournalLimit > 0, "JOURNAL_LIMIT", "JournalLimit", "cannot be negative")
+	require(cfg.LocalBytes > 0, "LOCAL_BYTES", "LocalBytes", "cannot be negative")
+	require(cfg.Redis == nil || cfg.RedisURL == "", "REDIS_URL", "RedisURL", "cannot be set together with Config.Redis")
+	require(cfg.RedisTLS == nil || strings.HasPrefix(strings.ToLower(strings.TrimSpace(cfg.RedisURL)), "rediss"),
+		"REDIS_TLS_*", "RedisTLS", "has no effect unless the Redis URL starts with rediss")
+	return errors.Join(errs...)
+}
+
+func badSetting(variable, field string, problem error) error {
+	return fmt.Errorf("%s%s (Config.%s): %w", envPrefix, variable, field, problem)
+}

@@ -1,0 +1,106 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// parsePolicy reads options such as `prefix=user: jitter=25% default='{}' shared`.
+func parsePolicy(name, text string) (Policy, error) {
+	p := Policy{Name: name}
+	options, given := p.options(), make(map[string]bool)
+	// An option's value runs to the next separator, except inside quotes, and
+	// takes in a unit or more tiers that follow it.
+	option := regexp.MustCompile(`(?i)^([a-z][\w-]*)(?:\s*=\s*("[^"]*"|'[^']*'|(?:(?:master|backup|redis)[\s,+]+)*(?:master|backup|redis)\b|` +
+		`\d{1,3}(?:,\d{3})+\b|[\d.]+ (?:%|(?:ms|[smhd])\b)|[^\s,;]*))?(?:[\s,;]+|$)`)
+	for text = strings.TrimLeft(text, " \t\r\n,;"); text != ""; {
+		match := option.FindStringSubmatch(text)
+		if match == nil {
+			return p, fmt.Errorf("after %d options comes something that is not name=value; quote a value that has spaces or commas", len(given))
+		}
+		text = text[len(match[0]):]
+		key := strings.ReplaceAll(strings.ToLower(match[1]), "-", "_")
+		set, known := options[key]
+		if !known {
+			return p, fmt.Errorf("unknown option %.40q; the options are %s", match[1], strings.Join(slices.Sorted(maps.Keys(options)), ", "))
+		}
+		if given[key] {
+			return p, fmt.Errorf("%s is given twice", key)
+		}
+		given[key] = true
+		if err := set(unquote(match[2])); err != nil {
+			return p, fmt.Errorf("%s: %w", key, err)
+		}
+	}
+	if p.Prefix == "" && name != "default" {
+		return p, fmt.Errorf("needs prefix=; only %sDEFAULT covers every other key", policyPrefix)
+	}
+	return p, nil
+}
+
+func (p *Policy) options() map[string]setter {
+	return map[string]setter{
+		"prefix":            into(&p.Prefix, parseText),
+		"tiers":             p.setTiers,
+		"redis_ttl":         into(&p.RedisTTL, parsePositiveDuration),
+		"max_stale":         into(&p.MaxStale, parseLimit),
+		"local_ttl":         into(&p.LocalTTL, parseDuration),
+		"never_expire":      into(&p.NeverExpire, parseSwitch),
+		"jitter":            into(&p.Jitter, parseJitter),
+		"shared":            into(&p.Shared, parseSwitch),
+		"waiters":           into(&p.Waiters, parseWaiters),
+		"default":           p.setDefault,
+		"rate":              into(&p.Origin.Rate, parseRate),
+		"burst":             into(&p.Origin.Burst, parseCount[int]),
+		"paced":             into(&p.Origin.Paced, parseSwitch),
+		"max_concurrent":    into(&p.Origin.MaxConcurrent, parseCount[int]),
+		"max_wait":          into(&p.Origin.MaxWait, parseDuration),
+		"break_after":       into(&p.Origin.BreakAfter, parseCount[int]),
+		"break_for":         into(&p.Origin.BreakFor, parsePositiveDuration),
+		"load_timeout":      into(&p.LoadTimeout, parsePositiveDuration),
+		"off_in_outage":     into(&p.OffInOutage, parseSwitch),
+		"absent_ttl":        into(&p.AbsentTTL, parseDurationOrNever),
+		"filter_capacity":   into(&p.FilterCapacity, parseCount[uint]),
+		"filter_error_rate": into(&p.FilterErrorRate, parseShare),
+	}
+}
+
+func (p *Policy) setTiers(text string) error {
+	tiers := strings.FieldsFunc(strings.ToLower(text), func(r rune) bool { return strings.ContainsRune("+,; \t\r\n", r) })
+	p.NoBackup, p.NoRedis = !slices.Contains(tiers, "backup"), !slices.Contains(tiers, "redis")
+	if !slices.Contains(tiers, "master") || slices.ContainsFunc(tiers, func(t string) bool { return t != "master" && t != "backup" && t != "redis" }) {
+		return errors.New("use master, master+backup, master+redis or master+backup+redis; local_ttl turns the local tier on")
+	}
+	return nil
+}
+
+func (p *Policy) setDefault(text string) error {
+	p.Fallback = func(context.Context, string) ([]byte, error) { return []byte(text), nil }
+	return nil
+}
+
+func parseWaiters(text string) (Waiters, error) {
+	choice, ok := map[string]Waiters{"wait": WaitForLoad, "stale": ServeOldCopy, "default": ServeFallback}[strings.ToLower(text)]
+	if !ok {
+		return 0, errors.New("use wait, stale or default")
+	}
+	return choice, nil
+}
+
+func parseJitter(text string) (j Jitter, err error) {
+	from, to, isRange := strings.Cut(strings.Replace(text, "..", "-", 1), "-")
+	if !isRange {
+		j.Shorten, err = parseShare(text)
+	} else if j.AddMin, err = parseDuration(from); err == nil {
+		j.AddMax, err = parseDuration(to)
+	}
+	if err != nil {
+		return j, errors.New("use a share to take off, such as 25%, or a range to add, such as 1s-120s")
+	}
+	return j, nil
+}

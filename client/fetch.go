@@ -1,0 +1,137 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twinring/twinring/cas"
+	"github.com/twinring/twinring/ring"
+)
+
+// Fetch returns key's value, calling load if the cache lacks it and caching the
+// result for ttl; zero is for ever. One caller in the fleet loads, and its result
+// never replaces a write or delete that came after the load began.
+//
+// load reports a missing row with [ErrNotFound]. Its context keeps ctx's values,
+// but ends only with the policy's LoadTimeout, since others may be waiting. If it
+// fails, panics or is refused, Fetch returns the old copy or the policy's
+// fallback, marked Stale, or else the error.
+func (c *Client) Fetch(ctx context.Context, key string, ttl time.Duration, load func(ctx context.Context) ([]byte, error)) (Result, error) {
+	defer c.latencies[opFetch].observe(time.Now())
+	if err := checkCall(ttl, load == nil); err != nil {
+		return Result{}, err
+	}
+	p, w := c.policies.of(key), cas.Want{Key: key}
+	if p.Cacheable(key) {
+		w.Finding, w.Err = c.chain.Find(ctx, key)
+	} else {
+		w.Err = ring.CheckKey(key)
+	}
+	if !w.Satisfied() {
+		w = c.rebuild(ctx, p, w, ttl, load)
+	}
+	p.countRead(&w.Result, w.Err)
+	return w.Result, w.Err
+}
+
+// rebuild is apart from Fetch so that a hit allocates nothing for it.
+func (c *Client) rebuild(ctx context.Context, p *policy, w cas.Want, ttl time.Duration, load func(context.Context) ([]byte, error)) cas.Want {
+	job := cas.Job{Policy: &p.Policy, TTL: ttl, Load: func(ctx context.Context, keys []string) (map[string][]byte, error) {
+		value, err := load(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return map[string][]byte{keys[0]: value}, nil
+	}}
+	c.rebuilder.Rebuild(ctx, job, []*cas.Want{&w})
+	return w
+}
+
+// FetchMulti is Fetch for many keys. It calls load with those that are missing
+// and that no one else is loading: once for each policy among them, and again
+// only if another caller's load fails. load leaves out the keys that have no row,
+// and so does the result. With an error, the result has the keys that did succeed.
+func (c *Client) FetchMulti(ctx context.Context, keys []string, ttl time.Duration,
+	load func(ctx context.Context, keys []string) (map[string][]byte, error),
+) (map[string]Result, error) {
+	defer c.latencies[opFetchMulti].observe(time.Now())
+	if err := checkCall(ttl, load == nil); err != nil {
+		return nil, err
+	}
+	wants, err := c.findWants(ctx, keys)
+	if err != nil {
+		return nil, err
+	}
+	results := make(map[string]Result, len(keys))
+	for _, p := range c.policies {
+		if slices.ContainsFunc(wants[p], func(w *cas.Want) bool { return !w.Satisfied() }) {
+			c.rebuilder.Rebuild(ctx, cas.Job{Policy: &p.Policy, TTL: ttl, Load: load}, wants[p])
+		}
+		for _, w := range wants[p] {
+			p.countRead(&w.Result, w.Err)
+			if w.Err == nil {
+				results[w.Key] = w.Result
+			} else if !errors.Is(w.Err, ErrNotFound) {
+				err = w.Err
+			}
+		}
+	}
+	return results, err
+}
+
+// findWants reads the distinct keys that may be cached, and groups all by policy.
+func (c *Client) findWants(ctx context.Context, keys []string) (map[*policy][]*cas.Want, error) {
+	var (
+		byPolicy   = make(map[*policy][]*cas.Want)
+		seen       = make(map[string]bool, len(keys))
+		cached     []*cas.Want
+		cachedKeys []string
+	)
+	for _, key := range keys {
+		if err := ring.CheckKey(key); err != nil {
+			return nil, err
+		}
+		if seen[key] {
+			continue
+		}
+		p, w := c.policies.of(key), &cas.Want{Key: key}
+		seen[key], byPolicy[p] = true, append(byPolicy[p], w)
+		if p.Cacheable(key) {
+			cached, cachedKeys = append(cached, w), append(cachedKeys, key)
+		}
+	}
+	findings, err := c.chain.FindAll(ctx, cachedKeys)
+	for i := range findings {
+		cached[i].Finding = findings[i]
+	}
+	return byPolicy, err
+}
+
+// Update replaces key's value with what change makes of it, for ttl, and keeps
+// its flags. If another write comes between, change is called again with the new
+// value, for up to 30 seconds. An error from change aborts the update and is returned.
+//
+// Update needs a memcached node, and is never given a Redis or local copy.
+func (c *Client) Update(ctx context.Context, key string, ttl time.Duration, change func(old []byte, found bool) ([]byte, error)) (Result, error) {
+	defer c.latencies[opUpdate].observe(time.Now())
+	if err := checkCall(ttl, change == nil); err != nil {
+		return Result{}, err
+	}
+	p := c.policies.of(key)
+	result, err := cas.Update(ctx, c.chain, &p.Policy, key, ttl, change)
+	p.countWrite(err)
+	return result, err
+}
+
+func checkCall(ttl time.Duration, nilFunction bool) error {
+	switch {
+	case nilFunction:
+		return errors.New("twinring: the function is nil")
+	case ttl < 0:
+		return fmt.Errorf("twinring: the TTL %v is negative; zero means for ever", ttl)
+	}
+	return nil
+}

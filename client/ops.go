@@ -1,0 +1,165 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+
+	"github.com/twinring/twinring/internal/expiry"
+	"github.com/twinring/twinring/ring"
+)
+
+// Get returns key's value from the first tier that can answer, or
+// [memcache.ErrCacheMiss]. If none can, that is [ErrUnavailable], never a miss.
+func (c *Client) Get(ctx context.Context, key string) (Result, error) {
+	defer c.latencies[opGet].observe(time.Now())
+	found, err := c.chain.Find(ctx, key)
+	if err == nil {
+		err = found.Err()
+	}
+	c.policies.of(key).countRead(&found.Result, err)
+	return found.Result, err
+}
+
+// GetMulti returns the keys that have a value. If it also returns an error, some
+// of the others could not be looked up, and are not known to be misses.
+func (c *Client) GetMulti(ctx context.Context, keys []string) (map[string]Result, error) {
+	defer c.latencies[opGetMulti].observe(time.Now())
+	findings, err := c.chain.FindAll(ctx, keys)
+	if err != nil {
+		return nil, err
+	}
+	results := make(map[string]Result, len(keys))
+	for i := range findings {
+		found := &findings[i]
+		keyErr := found.Err()
+		c.policies.of(keys[i]).countRead(&found.Result, keyErr)
+		if keyErr == nil {
+			results[keys[i]] = found.Result
+		} else if !errors.Is(keyErr, memcache.ErrCacheMiss) {
+			err = keyErr
+		}
+	}
+	return results, err
+}
+
+// GetAndTouch is Get and Touch together, and gives no CasID. If the touch cannot
+// be confirmed, it still returns what a Get finds.
+func (c *Client) GetAndTouch(ctx context.Context, key string, seconds int32) (Result, error) {
+	reply, decider := c.write(ctx, opConditional, ring.Command{Verb: ring.Touch, Item: memcache.Item{Key: key, Expiration: seconds}})
+	if errors.Is(reply.Err, ErrUnavailable) || errors.Is(reply.Err, ErrOutcomeUnknown) {
+		result, err := c.Get(ctx, key)
+		result.CasID = 0
+		return result, err
+	}
+	var result Result
+	if reply.Err == nil {
+		result = Result{Value: reply.Value, Flags: reply.Flags, Source: decider}
+	}
+	c.policies.of(key).countRead(&result, reply.Err)
+	return result, reply.Err
+}
+
+// Set writes item to every tier that is up, and succeeds if one took it. Like
+// every write, it goes on if ctx ends first, and then returns [ErrOutcomeUnknown].
+func (c *Client) Set(ctx context.Context, item *memcache.Item) error {
+	return c.store(ctx, opSet, ring.Set, item)
+}
+
+// Delete removes key from every tier. It returns [memcache.ErrCacheMiss] if Get would have.
+func (c *Client) Delete(ctx context.Context, key string) error {
+	reply, _ := c.write(ctx, opDelete, ring.On(ring.Delete, key))
+	return reply.Err
+}
+
+// Add writes item if its key has no value, or returns [memcache.ErrNotStored].
+// An item written by Add is never served past its expiry, so it can be a lock.
+//
+// This and the writes below need a memcached node. One that gets no reply returns
+// [ErrOutcomeUnknown], and is never repeated.
+func (c *Client) Add(ctx context.Context, item *memcache.Item) error {
+	return c.store(ctx, opConditional, ring.Add, item)
+}
+
+// Replace writes item if its key has a value, or returns [memcache.ErrNotStored].
+func (c *Client) Replace(ctx context.Context, item *memcache.Item) error {
+	return c.store(ctx, opConditional, ring.Replace, item)
+}
+
+// Append adds item's value after the stored one, or returns [memcache.ErrNotStored].
+func (c *Client) Append(ctx context.Context, item *memcache.Item) error {
+	return c.store(ctx, opConditional, ring.Append, item)
+}
+
+// Prepend adds item's value before the stored one, or returns [memcache.ErrNotStored].
+func (c *Client) Prepend(ctx context.Context, item *memcache.Item) error {
+	return c.store(ctx, opConditional, ring.Prepend, item)
+}
+
+// CompareAndSwap writes item if its CasID came from the value now stored. It
+// returns [memcache.ErrCASConflict] if not, as after a failover or a restart, and
+// [memcache.ErrCacheMiss] if there is no value.
+func (c *Client) CompareAndSwap(ctx context.Context, item *memcache.Item) error {
+	err := c.store(ctx, opConditional, ring.CompareAndSwap, item)
+	if errors.Is(err, memcache.ErrCASConflict) {
+		c.policies.of(item.Key).Counters.Conflicts.Add(1)
+	}
+	return err
+}
+
+// Touch gives key a new Expiration, or returns [memcache.ErrCacheMiss].
+func (c *Client) Touch(ctx context.Context, key string, seconds int32) error {
+	reply, _ := c.write(ctx, opConditional, ring.Command{Verb: ring.Touch, Item: memcache.Item{Key: key, Expiration: seconds}})
+	return reply.Err
+}
+
+// Increment adds delta to a decimal value and returns the sum, which wraps at
+// 2^64. It does not create the key.
+func (c *Client) Increment(ctx context.Context, key string, delta uint64) (uint64, error) {
+	return c.count(ctx, ring.Increment, key, delta)
+}
+
+// Decrement is like Increment, but subtracts and stops at zero.
+func (c *Client) Decrement(ctx context.Context, key string, delta uint64) (uint64, error) {
+	return c.count(ctx, ring.Decrement, key, delta)
+}
+
+// Ping returns nil if every server of at least one tier answers, which is enough
+// to serve every key. [Client.Stats] tells about each server.
+func (c *Client) Ping(ctx context.Context) error { return c.chain.Ping(ctx) }
+
+// FlushAll empties both rings, and this pool's namespace in Redis. It fails if a
+// server missed it; that one is emptied before it is read again.
+func (c *Client) FlushAll(ctx context.Context) error { return c.chain.FlushAll(ctx) }
+
+// DeleteAll is FlushAll. gomemcache's empties only one server.
+func (c *Client) DeleteAll(ctx context.Context) error { return c.FlushAll(ctx) }
+
+func (c *Client) store(ctx context.Context, op operation, verb ring.Verb, item *memcache.Item) error {
+	if item == nil {
+		return errors.New("twinring: the item is nil")
+	}
+	cmd := ring.Command{Verb: verb, Item: *item}
+	if verb == ring.Set && c.policies.of(item.Key).neverExpire && !expiry.IsPast(time.Now(), item.Expiration) {
+		cmd.Expiration = 0
+	}
+	reply, _ := c.write(ctx, op, cmd)
+	return reply.Err
+}
+
+func (c *Client) count(ctx context.Context, verb ring.Verb, key string, delta uint64) (uint64, error) {
+	reply, _ := c.write(ctx, opConditional, ring.Command{Verb: verb, Item: memcache.Item{Key: key}, Number: delta})
+	if reply.Err != nil {
+		return 0, reply.Err
+	}
+	return reply.Number, nil
+}
+
+func (c *Client) write(ctx context.Context, op operation, cmd ring.Command) (ring.Command, Source) {
+	defer c.latencies[op].observe(time.Now())
+	reply, decider := c.chain.Write(ctx, cmd)
+	c.policies.of(cmd.Key).countWrite(reply.Err)
+	return reply, decider
+}

@@ -1,0 +1,121 @@
+package client
+
+import (
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+
+	"github.com/twinring/twinring/failover"
+)
+
+type (
+	// NodeStatus is one server as this client sees it.
+	NodeStatus = failover.NodeStatus
+	// A State is how far a server is relied on.
+	State = failover.State
+)
+
+// The states, from best to worst.
+const (
+	Up         = failover.Up
+	Warming    = failover.Warming    // it was emptied, so its misses fall through
+	Repairing  = failover.Repairing  // it is bypassed for the writes that it missed
+	Overflowed = failover.Overflowed // it missed too many, and is not read until it is emptied
+	Down       = failover.Down
+)
+
+// Stats is a snapshot of a client. Its counts run from the client's start.
+type Stats struct {
+	// Policies are by name.
+	Policies map[string]PolicyStats
+	// Nodes are the masters, the backups and then Redis.
+	Nodes []NodeStatus
+	// Unsettled is the number of recent writes whose copies have yet to be compared.
+	Unsettled int
+	// Latency is by operation: get, get_multi, set, delete, conditional, fetch,
+	// fetch_multi and update.
+	Latency map[string]Histogram
+}
+
+// PolicyStats counts the calls on one policy's keys. A call on many keys counts once for each.
+type PolicyStats struct {
+	// Hits counts the values returned, by where they came from, and Stale those of
+	// them that were stale.
+	Hits, Stale map[Source]uint64
+	// Misses includes the fetches of rows that do not exist, and Filtered those of
+	// them that the Bloom filter turned away.
+	Misses, Filtered uint64
+	// FailedReads ended in any other error.
+	FailedReads uint64
+	// FailedWrites, among Writes, were unavailable or of unknown outcome.
+	Writes, FailedWrites uint64
+	// Conflicts counts the CompareAndSwap calls and Update attempts that lost.
+	Conflicts uint64
+	// Loads counts the calls of loaders, FailedLoads those of them that failed, and
+	// RefusedLoads the calls that the origin limits prevented.
+	Loads, FailedLoads, RefusedLoads uint64
+}
+
+// A Histogram is a distribution of durations.
+type Histogram struct {
+	Count uint64
+	Sum   time.Duration
+	// AtMost gives, for each of some bounds, how many took no longer.
+	AtMost map[time.Duration]uint64
+}
+
+// Stats returns a snapshot without contacting any server.
+func (c *Client) Stats() Stats {
+	stats := Stats{
+		Policies: make(map[string]PolicyStats), Latency: make(map[string]Histogram),
+		Nodes: c.chain.Nodes(), Unsettled: c.chain.Unsettled(),
+	}
+	for _, p := range c.policies {
+		stats.Policies[p.name] = p.snapshot()
+	}
+	for op := range operations {
+		stats.Latency[op.String()] = c.latencies[op].snapshot()
+	}
+	return stats
+}
+
+type tally struct {
+	hits, stale                               [Default + 1]atomic.Uint64
+	misses, failedReads, writes, failedWrites atomic.Uint64
+}
+
+func (t *tally) countRead(r *Result, err error) {
+	switch {
+	case err == nil:
+		t.hits[r.Source].Add(1)
+		if r.Stale {
+			t.stale[r.Source].Add(1)
+		}
+	case errors.Is(err, memcache.ErrCacheMiss), errors.Is(err, ErrNotFound):
+		t.misses.Add(1)
+	default:
+		t.failedReads.Add(1)
+	}
+}
+
+func (t *tally) countWrite(err error) {
+	t.writes.Add(1)
+	if errors.Is(err, ErrUnavailable) || errors.Is(err, ErrOutcomeUnknown) {
+		t.failedWrites.Add(1)
+	}
+}
+
+func (p *policy) snapshot() PolicyStats {
+	s := PolicyStats{
+		Hits: make(map[Source]uint64), Stale: make(map[Source]uint64),
+		Misses: p.misses.Load(), Filtered: p.Counters.Filtered.Load(), FailedReads: p.failedReads.Load(),
+		Writes: p.writes.Load(), FailedWrites: p.failedWrites.Load(), Conflicts: p.Counters.Conflicts.Load(),
+		Loads: p.Counters.Loads.Load(), FailedLoads: p.Counters.FailedLoads.Load(), RefusedLoads: p.Counters.RefusedLoads.Load(),
+	}
+	for source := Master; source <= Default; source++ {
+		s.Stale[source], s.Hits[source] = p.stale[source].Load(), p.hits[source].Load()
+	}
+	return s
+}
