@@ -1,0 +1,106 @@
+// Package metrics exports a client's statistics to Prometheus:
+//
+//	prometheus.MustRegister(metrics.NewCollector(c))
+//
+// Every label comes from the client's settings or a fixed list, never from a
+// key. alerts.yml in this folder has alert rules for these metrics.
+package metrics
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/twinring/twinring/client"
+)
+
+// NewCollector returns a collector that reads c.Stats at each scrape, which
+// contacts no server. To register several clients, tell them apart with
+// [prometheus.WrapRegistererWith].
+func NewCollector(c *client.Client) prometheus.Collector { return collector{c} }
+
+type collector struct{ client *client.Client }
+
+// Describe can collect, as every series is there from the client's start.
+func (c collector) Describe(ch chan<- *prometheus.Desc) { prometheus.DescribeByCollect(c, ch) }
+
+func (c collector) Collect(ch chan<- prometheus.Metric) {
+	stats := c.client.Stats()
+	for name, p := range stats.Policies {
+		collectPolicy(ch, name, p)
+	}
+	for _, node := range stats.Nodes {
+		collectNode(ch, node)
+	}
+	for operation, h := range stats.Latency {
+		collectLatency(ch, operation, h)
+	}
+	series{ch: ch}.gauge("twinring_unsettled_writes", "Recent writes whose copies have yet to be compared.", stats.Unsettled)
+}
+
+func collectPolicy(ch chan<- prometheus.Metric, name string, p client.PolicyStats) {
+	for source, hits := range p.Hits {
+		s := series{ch, prometheus.Labels{"policy": name, "source": source.String()}}
+		s.counter("twinring_hits_total", "Values returned, by where they came from.", hits)
+		s.counter("twinring_stale_hits_total", "Values returned in place of a fresh one.", p.Stale[source])
+	}
+	s := series{ch, prometheus.Labels{"policy": name}}
+	s.counter("twinring_misses_total", "Reads that found nothing, and fetches of rows that do not exist.", p.Misses)
+	s.counter("twinring_filtered_total", "Misses that the Bloom filter answered.", p.Filtered)
+	s.counter("twinring_read_failures_total", "Reads that ended in an error other than a miss.", p.FailedReads)
+	s.counter("twinring_writes_total", "Writes of every kind, failed ones included.", p.Writes)
+	s.counter("twinring_write_failures_total", "Writes that no tier took, or whose outcome is unknown.", p.FailedWrites)
+	s.counter("twinring_conflicts_total", "CompareAndSwap calls and Update attempts that lost a race.", p.Conflicts)
+	s.counter("twinring_loads_total", "Calls of loaders, failed ones included.", p.Loads)
+	s.counter("twinring_load_failures_total", "Calls of loaders that failed.", p.FailedLoads)
+	s.counter("twinring_load_refusals_total", "Loads that the origin limits prevented.", p.RefusedLoads)
+}
+
+func collectNode(ch chan<- prometheus.Metric, node client.NodeStatus) {
+	for _, state := range []client.State{client.Up, client.Warming, client.Repairing, client.Overflowed, client.Down} {
+		current := 0
+		if state == node.State {
+			current = 1
+		}
+		s := series{ch, prometheus.Labels{"node": node.Name, "tier": node.Tier.String(), "state": string(state)}}
+		s.gauge("twinring_node_state", "1 for the state that this client sees the server in, and 0 for the others.", current)
+	}
+	s := series{ch, prometheus.Labels{"node": node.Name, "tier": node.Tier.String()}}
+	s.gauge("twinring_node_pending_repairs", "Keys in the journal, which the server is not believed about.", node.Pending)
+	s.counter("twinring_node_missed_writes_total", "Writes by this client that the server missed.", node.MissedWrites)
+	s.counter("twinring_node_overflows_total", "Times that this client's journal for the server passed its limit.", node.Overflows)
+}
+
+func collectLatency(ch chan<- prometheus.Metric, operation string, h client.Histogram) {
+	buckets := make(map[float64]uint64, len(h.AtMost))
+	for bound, count := range h.AtMost {
+		buckets[bound.Seconds()] = count
+	}
+	desc := prometheus.NewDesc("twinring_operation_duration_seconds", "How long calls took.", nil, prometheus.Labels{"operation": operation})
+	metric, err := prometheus.NewConstHistogram(desc, h.Count, h.Sum.Seconds(), buckets)
+	if err != nil {
+		metric = prometheus.NewInvalidMetric(desc, err)
+	}
+	ch <- metric
+}
+
+// series sends metrics that share their labels.
+type series struct {
+	ch     chan<- prometheus.Metric
+	labels prometheus.Labels
+}
+
+func (s series) counter(name, help string, value uint64) {
+	s.send(name, help, prometheus.CounterValue, float64(value))
+}
+
+func (s series) gauge(name, help string, value int) {
+	s.send(name, help, prometheus.GaugeValue, float64(value))
+}
+
+func (s series) send(name, help string, kind prometheus.ValueType, value float64) {
+	desc := prometheus.NewDesc(name, help, nil, s.labels)
+	metric, err := prometheus.NewConstMetric(desc, kind, value)
+	if err != nil { // a policy's name may not be UTF-8
+		metric = prometheus.NewInvalidMetric(desc, err)
+	}
+	s.ch <- metric
+}
