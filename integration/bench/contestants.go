@@ -1,0 +1,179 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/twinring/twinring/client"
+	"github.com/twinring/twinring/internal/testcluster"
+)
+
+const (
+	plain       = "plain"
+	twinring    = "twinring"
+	cancellable = "cancellable"
+	dropIn      = "drop-in"
+	fetch       = "fetch"
+	handRolled  = "hand-rolled"
+	twemproxy   = "twemproxy"
+	sidecar     = "sidecar"
+)
+
+type contestant struct {
+	name, about string
+	settles     bool // it reads its writes back a moment later
+	open        func(context.Context, setup) (*cache, error)
+}
+
+var contestants = []contestant{
+	{plain, "gomemcache on the master ring, with an idle pool as large as the caller count", false, openPlain},
+	{twinring, "the context API, with context.Background", true, openTwinring},
+	{cancellable, "the same, with a context that can be cancelled", true, openCancellable},
+	{dropIn, "twinring's *memcache.Client", true, openDropIn},
+	{fetch, "twinring's Fetch, on keys that are present", true, openFetch},
+	{handRolled, "two gomemcache clients and go-redis, written in turn and read in turn on an error", false, openHandRolled},
+	{twemproxy, "gomemcache through twemproxy to the master ring: one copy", false, openTwemproxy},
+	{sidecar, "gomemcache through a `twinring proxy` process: three copies", true, openSidecar},
+}
+
+// A setup is what a contestant is opened with.
+type setup struct {
+	master, backup []string
+	redis          string
+	callers        int
+	timeout        time.Duration // of plain gomemcache; twinring keeps its default
+	dir            string
+	logger         *slog.Logger
+}
+
+func (b *bench) setupFor(cluster *testcluster.Cluster) setup {
+	return setup{
+		master: testcluster.Addrs(cluster.Master), backup: testcluster.Addrs(cluster.Backup), redis: cluster.Redis.Addr(),
+		timeout: 5 * time.Second, dir: b.dir, logger: b.logger(),
+	}
+}
+
+func (s setup) client() (*client.Client, error) {
+	return client.New(client.Config{Master: s.master, Backup: s.backup, RedisURL: "redis://" + s.redis, Logger: s.logger})
+}
+
+func (s setup) gomemcache(addrs ...string) *memcache.Client {
+	mc := memcache.New(addrs...)
+	mc.MaxIdleConns, mc.Timeout = s.callers, s.timeout
+	return mc
+}
+
+// A cache is an open contestant. The context is the caller's own, and most ignore it.
+type cache struct {
+	get      func(ctx context.Context, key string) ([]byte, error)
+	getMulti func(ctx context.Context, keys []string) (found int, err error)
+	set      func(ctx context.Context, item *memcache.Item) error
+	// close returns once the contestant has no work left.
+	close func() error
+}
+
+func viaGomemcache(mc *memcache.Client, stop func() error) *cache {
+	return &cache{
+		get: func(_ context.Context, key string) ([]byte, error) { return valueOf(mc.Get(key)) },
+		getMulti: func(_ context.Context, keys []string) (int, error) {
+			items, err := mc.GetMulti(keys)
+			return len(items), err
+		},
+		set:   func(_ context.Context, item *memcache.Item) error { return mc.Set(item) },
+		close: func() error { return errors.Join(mc.Close(), stop()) },
+	}
+}
+
+func valueOf(item *memcache.Item, err error) ([]byte, error) {
+	if err != nil {
+		return nil, err
+	}
+	return item.Value, nil
+}
+
+func openPlain(_ context.Context, s setup) (*cache, error) {
+	return viaGomemcache(s.gomemcache(s.master...), func() error { return nil }), nil
+}
+
+func openDropIn(_ context.Context, s setup) (*cache, error) {
+	c, err := s.client()
+	if err != nil {
+		return nil, err
+	}
+	return viaGomemcache(c.Memcache(), c.Close), nil
+}
+
+func viaContextAPI(c *client.Client, choose func(context.Context) context.Context) *cache {
+	return &cache{
+		get: func(ctx context.Context, key string) ([]byte, error) {
+			r, err := c.Get(choose(ctx), key)
+			return r.Value, err
+		},
+		getMulti: func(ctx context.Context, keys []string) (int, error) {
+			results, err := c.GetMulti(choose(ctx), keys)
+			return len(results), err
+		},
+		set:   func(ctx context.Context, item *memcache.Item) error { return c.Set(choose(ctx), item) },
+		close: c.Close,
+	}
+}
+
+func background(context.Context) context.Context { return context.Background() }
+
+func openTwinring(_ context.Context, s setup) (*cache, error) {
+	c, err := s.client()
+	if err != nil {
+		return nil, err
+	}
+	return viaContextAPI(c, background), nil
+}
+
+func openCancellable(_ context.Context, s setup) (*cache, error) {
+	c, err := s.client()
+	if err != nil {
+		return nil, err
+	}
+	return viaContextAPI(c, func(own context.Context) context.Context { return own }), nil
+}
+
+func openFetch(_ context.Context, s setup) (*cache, error) {
+	c, err := s.client()
+	if err != nil {
+		return nil, err
+	}
+	opened := viaContextAPI(c, background)
+	load := func(context.Context) ([]byte, error) { return nil, memcache.ErrCacheMiss }
+	opened.get = func(_ context.Context, key string) ([]byte, error) {
+		r, err := c.Fetch(context.Background(), key, time.Hour, load)
+		return r.Value, err
+	}
+	return opened, nil
+}
+
+func openHandRolled(_ context.Context, s setup) (*cache, error) {
+	master, backup := s.gomemcache(s.master...), s.gomemcache(s.backup...)
+	rdb := redis.NewClient(&redis.Options{Addr: s.redis, PoolSize: s.callers})
+	opened := viaGomemcache(master, func() error { return errors.Join(backup.Close(), rdb.Close()) })
+	opened.get = func(_ context.Context, key string) ([]byte, error) {
+		for _, ring := range [...]*memcache.Client{master, backup} {
+			if value, err := valueOf(ring.Get(key)); err == nil || errors.Is(err, memcache.ErrCacheMiss) {
+				return value, err
+			}
+		}
+		return rdb.Get(context.Background(), key).Bytes()
+	}
+	opened.set = func(_ context.Context, item *memcache.Item) error {
+		first, second := master.Set(item), backup.Set(item)
+		third := rdb.Set(context.Background(), item.Key, item.Value, 8*time.Hour).Err()
+		if first == nil || second == nil {
+			return nil
+		}
+		return third
+	}
+	return opened, nil
+}
