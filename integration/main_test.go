@@ -3,10 +3,16 @@
 package integration
 
 import (
+	"flag"
 	"os"
 	"testing"
 
 	"github.com/twinring/twinring/integration/internal/rig"
 )
 
-func TestMain(m *testing.M) { os.Exit(rig.Main(m)) }
+func TestMain(m *testing.M) {
+	// These tests mostly wait for timeouts, so more can run than there are cores.
+	// The command line is parsed later, and overrides this.
+	_ = flag.Set("test.parallel", "8")
+	os.Exit(rig.Main(m))
+}

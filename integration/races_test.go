@@ -1,0 +1,188 @@
+package integration
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/twinring/twinring/client"
+	"github.com/twinring/twinring/internal/testcluster"
+)
+
+// refilling returns two clients of a restarted master whose backup has k=old.
+func refilling(t *testing.T) (p *pool, a, z *caller, tapA, tapZ *tap) {
+	p = single(t)
+	tapA, tapZ = newTap(t), newTap(t)
+	a, z = p.client(tapA.install), p.client(tapZ.install)
+	a.set("k", "old")
+	a.awaitCalm()
+	p.restart(p.M)
+	return p, a, z, tapA, tapZ
+}
+
+func TestARefillNeverReplacesANewerWrite(t *testing.T) {
+	p, a, z, tapA, _ := refilling(t)
+	tapA.before(p.M, "add k", func() { z.set("k", "new") })
+	r := a.get("k")
+	assert.Equal(t, []string{"new", "new", "new"}, p.copies("k"))
+	require.Error(t, a.swap("k", "blind", r.CasID), "the reader saw only the old value")
+}
+
+// The race on Chain.copy.
+func TestARefillThatRacesADeleteIsWithdrawnAtOnce(t *testing.T) {
+	p, a, z, tapA, _ := refilling(t)
+	tapA.before(p.M, "add k", func() { z.remove("k") })
+	a.read("k")
+	assert.Equal(t, []string{miss, miss, miss}, p.copies("k"))
+}
+
+// The same race, with the delete still on its way to the backup at the first re-check.
+func TestARefillIsWithdrawnWhenTheDeleteReachesItsSourceLate(t *testing.T) {
+	p, a, z, tapA, tapZ := refilling(t)
+	tapZ.before(p.B, "delete k", func() {
+		assert.True(t, waitFor(func() bool { return p.stats(p.M)["delete_misses"] > 0 }))
+		assert.Equal(t, "old from backup", a.read("k"))
+		// The deleter gets to settle before the reader checks again.
+		tapA.before(p.B, "gets k", func() { time.Sleep(timeout * 3 / 4) })
+	})
+	z.remove("k")
+	time.Sleep(bound)
+	require.NoError(t, a.Close())
+	require.NoError(t, z.Close())
+	assert.Equal(t, []string{miss, miss, miss}, p.copies("k"))
+}
+
+// The race on Chain.replay. Without Redis, only a knows of the missed write.
+func TestAReplayDoesNotUndoAWriteThatIsStillOnItsWayToTheSource(t *testing.T) {
+	p := start(t, testcluster.Options{Masters: 1, Backups: 1})
+	tapA, tapZ := newTap(t), newTap(t)
+	a, z := p.linked(tapA.install), p.client(tapZ.install)
+	a.lose(p.M, "master-0")
+	a.set("k", "missed")
+
+	tapZ.before(p.B, "set k", func() { time.Sleep(timeout / 2) })
+	written := make(chan struct{})
+	tapA.before(a.links[p.M], "mg k", func() {
+		go func() { z.set("k", "new"); close(written) }()
+		assert.True(t, waitFor(func() bool { return p.holds(p.M, "k") == "new" }))
+	})
+	a.heal(p.M)
+	a.awaitCalm()
+	<-written
+	require.NoError(t, z.Close())
+	assert.Equal(t, []string{"new", "new"}, p.copies("k"))
+}
+
+// The race at the top of settle.go.
+func TestWritesThatCrossOnTheirWayLeaveEveryTierWithTheMasters(t *testing.T) {
+	t.Parallel()
+	for _, test := range []struct {
+		first, second string
+		stall         time.Duration
+	}{{"a", "z", 0}, {"a", miss, 0}, {miss, "z", 0}, {"a", "z", 3 * timeout}} {
+		t.Run(fmt.Sprint(test), func(t *testing.T) {
+			p := single(t)
+			tp := newTap(t)
+			a, z := p.client(tp.install), p.client()
+			z.set("k", "old")
+			overtaken := make(chan struct{})
+			tp.before(p.Redis, recordPrefix+"k", func() { <-overtaken })
+			tp.before(p.B, " k", func() {
+				assert.True(t, waitFor(func() bool { return p.holds(p.M, "k") == test.first }))
+				z.write("k", test.second)
+				close(overtaken)
+				time.Sleep(test.stall) // z has then settled before a's write lands
+			})
+			a.write("k", test.first)
+			require.Equal(t, test.first, p.holds(p.B, "k"), "the writes did not cross")
+			assert.Less(t, took(func() { p.awaitEverywhere("k", test.second) }), bound)
+		})
+	}
+}
+
+func TestRacingWritersOnUnevenLinksLeaveOneResultOnEveryPath(t *testing.T) {
+	p := single(t)
+	clients, keys := []*caller{p.linked(), p.linked(), p.linked()}, names("k", 40)
+	for i, c := range clients {
+		for j, s := range p.Servers() {
+			c.links[s].SetDelay(time.Duration((i+j)%3) * 8 * time.Millisecond)
+		}
+	}
+	together(len(clients)*len(keys), func(i int) {
+		c, key, random := clients[i%3], keys[i/3], rand.New(rand.NewPCG(1, uint64(i)))
+		for round := range 4 {
+			time.Sleep(time.Duration(random.IntN(10)) * time.Millisecond)
+			value := fmt.Sprint(i, round)
+			if random.IntN(4) == 0 {
+				_ = c.Append(t.Context(), item(key, value, 0)) // refused if the key is deleted
+			} else {
+				c.write(key, pick(random, value, value, miss))
+			}
+		}
+	})
+	time.Sleep(bound)
+	final := p.inspect(p.M, keys...)
+	reader := p.client()
+	for _, s := range p.Servers() {
+		for i, held := range p.inspect(s, keys...) {
+			assert.Equal(t, final[i].value, held.value, keys[i])
+			assert.Equal(t, final[i].value, reader.value(keys[i]), keys[i])
+		}
+		p.kill(s)
+	}
+}
+
+func TestCloseSettlesBeforeItReturns(t *testing.T) {
+	p := single(t)
+	c := p.client()
+	c.set("k", "ours")
+	require.NoError(t, p.Plain(p.M).Set(item("k", "theirs", 0)))
+	require.NoError(t, c.Close())
+	assert.Equal(t, []string{"theirs", "theirs", "theirs"}, p.copies("k"))
+}
+
+func TestSyncFillsATierUnderLiveSetsAndDeletes(t *testing.T) {
+	t.Parallel()
+	for _, to := range []client.Source{client.Backup, client.Redis} {
+		t.Run(to.String(), func(t *testing.T) {
+			p := single(t)
+			keys := names("k", 1500)
+			seeder := p.client(func(cfg *client.Config) { cfg.Backup, cfg.RedisURL = nil, "" })
+			forEach(keys, func(key string) { seeder.setFor(key, "old", 600) })
+			admin, z := p.client().Admin(), p.client()
+			target := p.Servers()[to-client.Master]
+
+			report, err := admin.Sync(t.Context(), client.SyncOptions{From: client.Master, To: to, DryRun: true})
+			require.NoError(t, err)
+			assert.Equal(t, client.SyncReport{Copied: len(keys)}, report)
+			assert.Equal(t, miss, p.holds(target, "k0"))
+
+			// Each writer has keys of its own, and the last third is left alone.
+			want := make([]string, len(keys))
+			stop := inBackground(t, 10, func(i, round int) {
+				n := round%100*10 + i
+				want[n] = []string{"new", miss}[(round/100+i)%2]
+				z.write(keys[n], want[n])
+			})
+			report, err = admin.Sync(t.Context(), client.SyncOptions{From: client.Master, To: to, Rate: 1500})
+			require.NoError(t, err)
+			stop()
+			assert.GreaterOrEqual(t, report.Copied, 500)
+			require.NoError(t, z.Close())
+			for _, s := range []*server{p.M, target} {
+				for i, got := range p.inspect(s, keys...) {
+					if want[i] != "" {
+						require.Equal(t, want[i], got.value, keys[i])
+						continue
+					}
+					require.Equal(t, "old", got.value, keys[i])
+					require.InDelta(t, 550, got.ttl, 52, keys[i])
+				}
+			}
+		})
+	}
+}

@@ -1,0 +1,141 @@
+package integration
+
+import (
+	"bytes"
+	"context"
+	"log/slog"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/twinring/twinring/client"
+)
+
+// A tap sits in one client's connections, where it can force an order of events.
+type tap struct {
+	open, mostOpen atomic.Int64
+
+	mu       sync.Mutex
+	hooks    []hook
+	requests map[string]int // writes to the socket, by address and first word
+}
+
+type hook struct {
+	addr, text string
+	run        func(request string) (send bool)
+}
+
+// newTap fails the test if a hook never runs, since its race was then not forced.
+func newTap(t *testing.T) *tap {
+	tp := &tap{requests: make(map[string]int)}
+	t.Cleanup(func() {
+		for _, h := range tp.hooks {
+			assert.Failf(t, "a request never came", "%q to %s", h.text, h.addr)
+		}
+	})
+	return tp
+}
+
+func (tp *tap) install(cfg *client.Config) {
+	cfg.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		if err != nil {
+			return nil, err
+		}
+		tp.mu.Lock()
+		defer tp.mu.Unlock()
+		tp.mostOpen.Store(max(tp.mostOpen.Load(), tp.open.Add(1)))
+		return &tapped{Conn: conn, tap: tp, addr: addr}, nil
+	}
+}
+
+type addressed interface{ Addr() string }
+
+// before holds back the next request that contains text, while step runs.
+func (tp *tap) before(to addressed, text string, step func()) {
+	tp.on(to, text, func(string) bool { step(); return true })
+}
+
+// swallow takes the next request that contains text, for the test to deliver late.
+func (tp *tap) swallow(to addressed, text string) <-chan string {
+	taken := make(chan string, 1)
+	tp.on(to, text, func(request string) bool { taken <- request; return false })
+	return taken
+}
+
+func (tp *tap) on(to addressed, text string, run func(string) bool) {
+	tp.mu.Lock()
+	defer tp.mu.Unlock()
+	tp.hooks = append(tp.hooks, hook{to.Addr(), text, run})
+}
+
+func (tp *tap) sent(to addressed, verb string) int {
+	tp.mu.Lock()
+	defer tp.mu.Unlock()
+	return tp.requests[to.Addr()+" "+verb]
+}
+
+func (tp *tap) passes(addr, request string) bool {
+	tp.mu.Lock()
+	verb, _, _ := strings.Cut(request, " ")
+	tp.requests[addr+" "+verb]++
+	i := slices.IndexFunc(tp.hooks, func(h hook) bool { return h.addr == addr && strings.Contains(request, h.text) })
+	if i < 0 {
+		tp.mu.Unlock()
+		return true
+	}
+	h := tp.hooks[i]
+	tp.hooks = slices.Delete(tp.hooks, i, i+1)
+	tp.mu.Unlock()
+	return h.run(request)
+}
+
+type tapped struct {
+	net.Conn
+	tap    *tap
+	addr   string
+	closed atomic.Bool
+}
+
+func (c *tapped) Write(p []byte) (int, error) {
+	if !c.tap.passes(c.addr, string(p)) {
+		return len(p), nil
+	}
+	return c.Conn.Write(p)
+}
+
+func (c *tapped) Close() error {
+	if !c.closed.Swap(true) {
+		c.tap.open.Add(-1)
+	}
+	return c.Conn.Close()
+}
+
+// A logbook keeps what a client logs.
+type logbook struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (l *logbook) install(cfg *client.Config) {
+	cfg.Logger = slog.New(slog.NewTextHandler(l, &slog.HandlerOptions{Level: slog.LevelDebug}))
+}
+
+func (l *logbook) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(p)
+}
+
+func (l *logbook) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.String()
+}
+
+func (l *logbook) count(text string) int { return strings.Count(l.String(), text) }
