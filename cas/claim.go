@@ -14,6 +14,7 @@ import (
 type claim struct {
 	taken  bool    // someone is loading the key
 	flight *flight // that load, if it is in this process
+	outage error   // why the key could not be cached, if that forbids loading it
 	found  failover.Result
 	err    error
 }
@@ -27,10 +28,15 @@ type boarding struct {
 // launch claims each key, and starts one flight for those that it wins. Once
 // begun, that goes on without the caller, whose leases would otherwise dangle.
 func (r *Rebuilder) launch(ctx context.Context, job Job, wants []*Want) ([]claim, *flight, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, nil, err
+	}
 	f := &flight{id: rand.Uint64() | 1, job: job, leases: make([]lease, len(wants)), done: make(chan struct{})}
-	holders := make([]uint64, len(wants))
 	for i, w := range wants {
-		f.leases[i].key, holders[i] = w.Key, w.Lease
+		f.leases[i] = lease{key: w.Key, holder: w.Lease}
+		if w.Uncached {
+			f.leases[i].Reservation = r.chain.Unreserved()
+		}
 	}
 	claims, claimed := make([]claim, len(wants)), make(chan struct{})
 
@@ -41,7 +47,7 @@ func (r *Rebuilder) launch(ctx context.Context, job Job, wants []*Want) ([]claim
 	}
 	r.running.Go(func() {
 		ctx := context.WithoutCancel(ctx)
-		batch.Each(len(claims), func(i int) { claims[i] = r.claim(ctx, f, &f.leases[i], holders[i]) })
+		batch.Each(len(claims), func(i int) { claims[i] = r.claim(ctx, f, &f.leases[i]) })
 		close(claimed)
 		r.fly(ctx, f)
 	})
@@ -53,15 +59,16 @@ func (r *Rebuilder) launch(ctx context.Context, job Job, wants []*Want) ([]claim
 	return claims, f, nil
 }
 
-// claim tries to win l's key for f. holder is whose marker the caller's read found.
-func (r *Rebuilder) claim(ctx context.Context, f *flight, l *lease, holder uint64) claim {
-	cacheable, err := shielded(func() (bool, error) { return f.job.Policy.Cacheable(l.key), nil })
-	if !cacheable {
-		if err == nil {
-			l.Reservation = r.chain.Unreserved()
-		}
-		return claim{taken: true, flight: f, err: err}
+// claim tries to win l's key for f.
+func (r *Rebuilder) claim(ctx context.Context, f *flight, l *lease) claim {
+	if l.Reservation != nil { // the key is not cached, so there is no contest
+		return claim{taken: true, flight: f}
 	}
+	if r.chain.NoRow(ctx, l.key) {
+		return claim{err: ErrNotFound}
+	}
+	var err error
+	holder := l.holder
 	if holder == 0 {
 		var won *failover.Reservation
 		if won, holder, err = r.chain.Reserve(l.key, f.id); won != nil {
@@ -81,10 +88,13 @@ func (r *Rebuilder) claim(ctx context.Context, f *flight, l *lease, holder uint6
 
 // board puts a key that has been won on f, unless it turns out to need no load.
 func (r *Rebuilder) board(ctx context.Context, f *flight, l *lease, won *failover.Reservation) claim {
+	if won.Outage() != nil && (f.job.MustCache || f.job.Policy.OffInOutage) {
+		return claim{outage: won.Outage()}
+	}
 	if won.DecidedByRedis() {
 		// Redis grants its lease whether or not the last holder has just filled the key.
 		w := Want{Key: l.key}
-		if w.Finding, w.Err = r.chain.Find(ctx, l.key); w.Source == 0 && won.NoRow(ctx) {
+		if w.Finding, w.Err = r.chain.Find(ctx, l.key); w.Source == 0 && r.chain.NoRow(ctx, l.key) {
 			w.NoRow = true
 		}
 		if w.Satisfied() {

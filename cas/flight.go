@@ -34,7 +34,8 @@ type loaded struct {
 }
 
 type lease struct {
-	key string
+	key    string
+	holder uint64 // whose marker the caller's read found
 	*failover.Reservation
 }
 

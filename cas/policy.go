@@ -43,8 +43,6 @@ type Policy struct {
 	NoRowTTL time.Duration
 	// TTL gives the time to cache one loaded value for.
 	TTL func(asked time.Duration) time.Duration
-	// Cacheable is never nil.
-	Cacheable func(key string) bool
 
 	Counters Counters
 }

@@ -45,6 +45,8 @@ func (r *Rebuilder) Close() {
 // A Want is a key that a caller asked for and, afterwards, what it gets.
 type Want struct {
 	Key string
+	// Uncached has the key loaded with no lease, and stored nowhere.
+	Uncached bool
 	// Finding is what the last read found. Its Result is the answer, unless Err is set.
 	failover.Finding
 	Err error
@@ -70,6 +72,8 @@ type Job struct {
 	Policy *Policy
 	TTL    time.Duration
 	Load   Loader
+	// MustCache refuses a load that no tier would keep, and sets the want's Outage.
+	MustCache bool
 }
 
 // Rebuild answers each of wants, whose keys must differ. It loads those that no
@@ -159,6 +163,9 @@ func (r *Rebuilder) round(ctx context.Context, job Job, wants []*Want) error {
 	})
 	failures := make(map[*Want]error)
 	for i, w := range wants {
+		if outage := claims[i].outage; outage != nil {
+			w.Outage, failures[w] = outage, outage
+		}
 		f := claims[i].flight
 		if w.done || f == nil {
 			continue

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/twinring/twinring/cas"
+	"github.com/twinring/twinring/failover"
 	"github.com/twinring/twinring/ring"
 )
 
@@ -18,34 +19,45 @@ import (
 // load reports a missing row with [ErrNotFound]. Its context keeps ctx's values,
 // but ends only with the policy's LoadTimeout, since others may be waiting. If it
 // fails, panics or is refused, Fetch returns the old copy or the policy's
-// fallback, marked Stale, or else the error.
+// fallback, marked Stale, or else the error. load must not reuse the bytes it returns.
 func (c *Client) Fetch(ctx context.Context, key string, ttl time.Duration, load func(ctx context.Context) ([]byte, error)) (Result, error) {
 	defer c.latencies[opFetch].observe(time.Now())
 	if err := checkCall(ttl, load == nil); err != nil {
 		return Result{}, err
 	}
-	p, w := c.policies.of(key), cas.Want{Key: key}
-	if p.Cacheable(key) {
+	p := c.policies.of(key)
+	w := cas.Want{Key: key, Uncached: !p.caches(key)}
+	if p.needsRead(&w) {
 		w.Finding, w.Err = c.chain.Find(ctx, key)
+		keepOnlyOutageIfUncached(&w)
 	} else {
 		w.Err = ring.CheckKey(key)
 	}
 	if !w.Satisfied() {
-		w = c.rebuild(ctx, p, w, ttl, load)
+		w = c.rebuild(ctx, cas.Job{Policy: &p.Policy, TTL: ttl}, w, load)
 	}
 	p.countRead(&w.Result, w.Err)
 	return w.Result, w.Err
 }
 
+// needsRead holds even for an uncached key if an outage would switch it off.
+func (p *policy) needsRead(w *cas.Want) bool { return !w.Uncached || p.OffInOutage }
+
+func keepOnlyOutageIfUncached(w *cas.Want) {
+	if w.Uncached {
+		w.Finding = failover.Finding{Outage: w.Outage}
+	}
+}
+
 // rebuild is apart from Fetch so that a hit allocates nothing for it.
-func (c *Client) rebuild(ctx context.Context, p *policy, w cas.Want, ttl time.Duration, load func(context.Context) ([]byte, error)) cas.Want {
-	job := cas.Job{Policy: &p.Policy, TTL: ttl, Load: func(ctx context.Context, keys []string) (map[string][]byte, error) {
+func (c *Client) rebuild(ctx context.Context, job cas.Job, w cas.Want, load func(context.Context) ([]byte, error)) cas.Want {
+	job.Load = func(ctx context.Context, keys []string) (map[string][]byte, error) {
 		value, err := load(ctx)
 		if err != nil {
 			return nil, err
 		}
 		return map[string][]byte{keys[0]: value}, nil
-	}}
+	}
 	c.rebuilder.Rebuild(ctx, job, []*cas.Want{&w})
 	return w
 }
@@ -97,15 +109,17 @@ func (c *Client) findWants(ctx context.Context, keys []string) (map[*policy][]*c
 		if seen[key] {
 			continue
 		}
-		p, w := c.policies.of(key), &cas.Want{Key: key}
+		p := c.policies.of(key)
+		w := &cas.Want{Key: key, Uncached: !p.caches(key)}
 		seen[key], byPolicy[p] = true, append(byPolicy[p], w)
-		if p.Cacheable(key) {
+		if p.needsRead(w) {
 			cached, cachedKeys = append(cached, w), append(cachedKeys, key)
 		}
 	}
 	findings, err := c.chain.FindAll(ctx, cachedKeys)
 	for i := range findings {
 		cached[i].Finding = findings[i]
+		keepOnlyOutageIfUncached(cached[i])
 	}
 	return byPolicy, err
 }

@@ -66,9 +66,11 @@ type Policy struct {
 	Fallback func(ctx context.Context, key string) ([]byte, error)
 	// Origin limits the loads of this process.
 	Origin guard.Limits
-	// LoadTimeout bounds a load. The default is 30 seconds.
+	// LoadTimeout bounds a load, with its wait for the Origin limits. The default
+	// is 30 seconds.
 	LoadTimeout time.Duration
-	// OffInOutage refuses loads of a key while neither ring can answer for it.
+	// OffInOutage refuses loads of a key while neither ring can answer for it, or
+	// while Redis is down if it is Shared.
 	OffInOutage bool
 	// AbsentTTL is how long a missing row is remembered, unless the key is written
 	// or deleted. The default is 5 seconds; [Never] turns it off.
@@ -112,10 +114,13 @@ func (c *Client) Filter(key string) *guard.Filter { return c.policies.of(key).Fi
 type policy struct {
 	name, prefix string
 	neverExpire  bool
+	cacheable    func(key string) bool
 	rule         failover.Rule
 	cas.Policy
 	tally
 }
+
+func (p *policy) caches(key string) bool { return p.cacheable == nil || p.cacheable(key) }
 
 // policies are sorted longest prefix first, and end with the empty one.
 type policies []*policy
@@ -157,7 +162,7 @@ func (p Policy) compile(cfg Config, rdb redis.UniversalClient) (*policy, error) 
 	if err := p.check(rdb != nil); err != nil {
 		return nil, err
 	}
-	c := &policy{name: p.Name, prefix: p.Prefix, neverExpire: p.NeverExpire}
+	c := &policy{name: p.Name, prefix: p.Prefix, neverExpire: p.NeverExpire, cacheable: p.Cacheable}
 	c.rule = failover.Rule{
 		Backup: !p.NoBackup, Redis: !p.NoRedis, Shared: p.Shared, LocalTTL: p.LocalTTL,
 		RedisTTL: cmp.Or(p.RedisTTL, cfg.RedisTTL), MaxStale: cmp.Or(p.MaxStale, cfg.MaxStale),
@@ -166,12 +171,9 @@ func (p Policy) compile(cfg Config, rdb redis.UniversalClient) (*policy, error) 
 	c.Gate = guard.NewGate(p.Origin)
 	c.LoadTimeout = cmp.Or(p.LoadTimeout, 30*time.Second)
 	c.NoRowTTL = cmp.Or(p.AbsentTTL, 5*time.Second)
-	c.TTL, c.Cacheable = p.Jitter.apply, p.Cacheable
+	c.TTL = p.Jitter.apply
 	if p.NeverExpire {
 		c.TTL = func(time.Duration) time.Duration { return 0 }
-	}
-	if p.Cacheable == nil {
-		c.Cacheable = func(string) bool { return true }
 	}
 	var err error
 	if p.FilterCapacity > 0 {

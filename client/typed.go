@@ -8,6 +8,9 @@ import (
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
+
+	"github.com/twinring/twinring/internal/expiry"
+	"github.com/twinring/twinring/ring"
 )
 
 // ErrUndecodable means that a value could not be decoded, even when loaded afresh.
@@ -29,7 +32,8 @@ func (t Typed[T]) Fetch(ctx context.Context, key string, ttl time.Duration, load
 	if err := checkCall(ttl, load == nil); err != nil {
 		return zero, Result{}, err
 	}
-	for retried := false; ; retried = true {
+	const attempts = 3 // for a bad local copy, a bad remote one, and the load
+	for attempt := 1; ; attempt++ {
 		result, err := t.Client.Fetch(ctx, key, ttl, func(ctx context.Context) ([]byte, error) {
 			value, err := load(ctx)
 			if err != nil {
@@ -43,13 +47,22 @@ func (t Typed[T]) Fetch(ctx context.Context, key string, ttl time.Duration, load
 		if value, err := t.decode(result.Value); err == nil {
 			return value, result, nil
 		}
-		if retried || result.Source == Origin || result.Source == Default {
+		if attempt == attempts || result.Source == Origin || result.Source == Default {
 			return zero, result, fmt.Errorf("%w as %T: key %q, from %s", ErrUndecodable, zero, key, result.Source)
 		}
-		if err := t.Client.Delete(ctx, key); err != nil && !errors.Is(err, memcache.ErrCacheMiss) {
-			return zero, result, err
-		}
+		t.discard(ctx, key, result)
 	}
+}
+
+// discard removes the value that was read, and nothing newer: a plain delete from
+// each of a crowd would defeat one load after another. The next read shows how it went.
+func (t Typed[T]) discard(ctx context.Context, key string, read Result) {
+	// Without a token this conflicts, but like any write it ends the local copy.
+	cmd := ring.Command{Verb: ring.CompareAndSwap, Item: memcache.Item{Key: key, CasID: read.CasID, Expiration: expiry.Past}}
+	if read.Source == Redis {
+		cmd = ring.On(ring.Delete, key) // Redis gives no token
+	}
+	t.Client.chain.Write(ctx, cmd)
 }
 
 func (t Typed[T]) encode(value T) ([]byte, error) {

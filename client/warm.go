@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"math"
 	"sync"
 	"time"
 
@@ -33,7 +34,7 @@ type WarmOptions struct {
 // A WarmReport counts the keys that Warm has dealt with.
 type WarmReport struct {
 	Loaded int
-	// Skipped keys were present, being loaded by another caller, or not cacheable.
+	// Skipped keys were present, loaded by another caller, or not cacheable.
 	Skipped  int
 	NotFound int
 	Failed   int
@@ -41,7 +42,7 @@ type WarmReport struct {
 	LastFailure error
 }
 
-// Warm loads the keys that the cache lacks, ahead of the traffic that will want
+// Warm loads the keys that the rings lack, ahead of the traffic that will want
 // them. A load that the origin limits refuse waits and is tried again; one that
 // fails is counted. The error is ctx's, the iterator's, or that the cache is down.
 func (c *Client) Warm(ctx context.Context, keys iter.Seq2[string, error], ttl time.Duration,
@@ -72,7 +73,7 @@ func (c *Client) Warm(ctx context.Context, keys iter.Seq2[string, error], ttl ti
 
 func (o WarmOptions) check() error {
 	switch {
-	case o.Rate < 0 || o.Concurrency < 0:
+	case o.Rate < 0 || math.IsNaN(o.Rate) || o.Concurrency < 0:
 		return errors.New("twinring: WarmOptions.Rate and Concurrency cannot be negative")
 	case !o.Deadline.IsZero() && (o.Total <= 0 || o.Rate > 0):
 		return errors.New("twinring: WarmOptions.Deadline needs Total, and no Rate")
@@ -93,18 +94,10 @@ type warmer struct {
 
 func (w *warmer) warm(ctx context.Context, key string) error {
 	p := w.client.policies.of(key)
-	for p.Cacheable(key) {
-		want := cas.Want{Key: key}
-		if want.Finding, want.Err = w.client.chain.Find(ctx, key); want.Outage != nil {
-			return want.Outage
-		}
-		if !want.Satisfied() && w.loads.Wait(ctx) == nil {
-			want = w.client.rebuild(ctx, p, want, w.ttl, func(ctx context.Context) ([]byte, error) { return w.load(ctx, key) })
-		} else if !want.Satisfied() {
-			<-ctx.Done() // the key's turn comes after the deadline
-		}
-		if ctx.Err() != nil {
-			return ctx.Err()
+	for p.caches(key) {
+		want := w.attempt(ctx, p, key)
+		if err := cmp.Or(ctx.Err(), want.Outage); err != nil {
+			return err
 		}
 		if failure := cmp.Or(want.Err, want.Cause); !errors.Is(failure, guard.ErrRefused) {
 			w.count(want.Source, failure)
@@ -114,6 +107,20 @@ func (w *warmer) warm(ctx context.Context, key string) error {
 	}
 	w.count(0, nil)
 	return nil
+}
+
+// attempt looks only in the rings, since a Redis or local copy never refills them.
+func (w *warmer) attempt(ctx context.Context, p *policy, key string) cas.Want {
+	want := cas.Want{Key: key}
+	if want.Finding, want.Err = w.client.chain.FindInRings(ctx, key); want.Outage != nil || want.Satisfied() {
+		return want
+	}
+	if w.loads.Wait(ctx) != nil {
+		<-ctx.Done() // the key's turn comes after the deadline
+		return want
+	}
+	job := cas.Job{Policy: &p.Policy, TTL: w.ttl, MustCache: true}
+	return w.client.rebuild(ctx, job, want, func(ctx context.Context) ([]byte, error) { return w.load(ctx, key) })
 }
 
 func (w *warmer) count(source Source, failure error) {

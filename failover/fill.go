@@ -9,6 +9,7 @@ import (
 
 	"github.com/twinring/twinring/internal/expiry"
 	"github.com/twinring/twinring/internal/marker"
+	"github.com/twinring/twinring/internal/redistier"
 	"github.com/twinring/twinring/internal/tier"
 	"github.com/twinring/twinring/ring"
 )
@@ -27,6 +28,7 @@ func (r *Reservation) Fill(value []byte, ttl time.Duration) {
 
 // FillNoRow is Fill for a row that the origin lacks.
 func (r *Reservation) FillNoRow(ttl time.Duration) {
+	r.chain.local.drop(&r.route)
 	r.store(&memcache.Item{Key: r.route.key, Flags: marker.Flags, Value: marker.New(marker.NoRow, r.id), Expiration: expiry.After(time.Now(), ttl)}, true)
 }
 
@@ -34,10 +36,7 @@ func (r *Reservation) store(item *memcache.Item, noRow bool) (stored bool) {
 	if r.Binding() {
 		_ = r.chain.detach(context.Background(), func() { // once closed, the reservation just runs out
 			r.chain.turns.alone(r.route.key, func() {
-				if r.DecidedByRedis() {
-					r.Renew() // Redis is filled last, so that waiters find the value, but is asked first
-				}
-				stored = !r.defeated && r.swapAll(item, noRow)
+				stored = r.stands() && r.swapAll(item, noRow)
 				r.Release()
 			})
 		})
@@ -45,13 +44,24 @@ func (r *Reservation) store(item *memcache.Item, noRow bool) (stored bool) {
 	return stored
 }
 
+// stands reports whether a fill is worth trying. A deciding Redis is filled last,
+// so that waiters find the value, and so is asked first.
+func (r *Reservation) stands() bool {
+	if r.defeated || !r.DecidedByRedis() {
+		return !r.defeated
+	}
+	holder, err := r.chain.store.Lease(r.route.key, r.id, ReservationLife, redistier.IfOurs)
+	return err == nil && holder == r.id
+}
+
 // swapAll fills the tiers, the decider's ring first. A refusal by any of them
 // means that a write has come between, even one that the others have not seen.
+// The decider must also answer, as it may be the only one to have seen a write.
 func (r *Reservation) swapAll(item *memcache.Item, noRow bool) bool {
 	c, rt := r.chain, &r.route
 	d := delivery{chain: c, route: rt, began: time.Now()} // it clears no journal entries, which may be newer than the load
-	var filled []*member
-	for _, i := range r.order() {
+	order, anyFilled := r.order(), false
+	for n, i := range order {
 		m, held := rt.members[i], r.holds[i]
 		switch {
 		case held == nil:
@@ -70,13 +80,10 @@ func (r *Reservation) swapAll(item *memcache.Item, noRow bool) bool {
 		noRoom := errors.Is(err, ring.ErrTooLarge) || errors.Is(err, tier.ErrNoRoom)
 		switch {
 		case err == nil:
-			r.holds[i], filled = nil, append(filled, m)
-		case errors.Is(err, tier.ErrOutcomeUnknown):
-			filled = append(filled, m)
-		case !tier.Failed(err) && (!noRoom || len(filled) == 0):
-			for _, m := range filled {
-				c.withdraw(rt, m, digestOf(item.Flags, item.Value))
-			}
+			r.holds[i], anyFilled = nil, true
+		case tier.Failed(err) && m != r.decider, noRoom && anyFilled:
+		default:
+			r.takeBack(item, &d, order[:n+1])
 			return false
 		}
 	}
@@ -84,6 +91,18 @@ func (r *Reservation) swapAll(item *memcache.Item, noRow bool) bool {
 		return d.journalMisses() == nil
 	}
 	return d.finish(item) == nil
+}
+
+// takeBack undoes a fill in the tiers at some positions.
+func (r *Reservation) takeBack(item *memcache.Item, d *delivery, positions []int) {
+	for _, i := range positions {
+		switch m := r.route.members[i]; {
+		case d.errs[i] == nil:
+			r.chain.withdraw(&r.route, m, digestOf(item.Flags, item.Value))
+		case errors.Is(d.errs[i], tier.ErrOutcomeUnknown):
+			m.book.Record(item.Key, true).Wait() // it may yet land
+		}
+	}
 }
 
 // order lists the tiers' positions, with a deciding backup before the master.

@@ -71,8 +71,15 @@ func (l *local) get(rt *route, grace time.Duration) (Result, bool) {
 }
 
 // keep stores what a read found, unless this process has since written the key.
+// A miss ends the old copy, which would otherwise outlive another process's delete.
 func (l *local) keep(r *reading, generation uint32) {
-	if r.rule.LocalTTL == 0 || r.Source == 0 || r.Source == Local || r.Stale {
+	if r.rule.LocalTTL == 0 || r.Source == Local || r.Stale {
+		return
+	}
+	if r.Source == 0 {
+		if r.Outage == nil || r.covered {
+			l.drop(&r.route)
+		}
 		return
 	}
 	now := time.Now()
@@ -91,6 +98,10 @@ func (l *local) keep(r *reading, generation uint32) {
 
 func (l *local) forget(rt *route) {
 	l.counter(rt.key).Add(1)
+	l.drop(rt)
+}
+
+func (l *local) drop(rt *route) {
 	if rt.rule.LocalTTL > 0 {
 		l.cache.Invalidate(rt.key)
 	}

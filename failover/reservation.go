@@ -32,6 +32,7 @@ type Reservation struct {
 	generation uint32
 
 	decider *member // nil if no tier could grant it
+	outage  error   // why not
 	// holds follow the route's tiers. A ring's has our marker, or for a shared
 	// key what the ring held instead.
 	holds    [3]*holding
@@ -67,14 +68,21 @@ func (c *Chain) Generation(key string) uint32 { return c.local.counter(key).Load
 // Binding reports whether other processes know of the reservation.
 func (r *Reservation) Binding() bool { return r.decider != nil }
 
+// Outage says why no tier could grant the reservation, and is nil if one did.
+func (r *Reservation) Outage() error { return r.outage }
+
 // DecidedByRedis reports whether no ring vouches that the key is still missing.
 func (r *Reservation) DecidedByRedis() bool { return r.decider != nil && r.decider.node == nil }
 
 // contend has the first tier that answers choose between us and other loaders.
 func (r *Reservation) contend() (holder uint64, err error) {
 	rt := &r.route
+	skipRings := rt.rule.Shared
 	for i, m := range rt.tiers() {
-		if m.node != nil && rt.rule.Shared || m.distrust(rt.key) != nil {
+		if m.node != nil && skipRings {
+			continue
+		}
+		if err = m.distrust(rt.key); err != nil {
 			continue
 		}
 		if m.node == nil {
@@ -84,8 +92,10 @@ func (r *Reservation) contend() (holder uint64, err error) {
 			r.decider, r.holds[i] = m, &holding{}
 			return holder, nil
 		}
-		held, err := r.mark(m, holding{})
-		if err != nil {
+		var held holding
+		if held, err = r.mark(m, holding{}); err != nil {
+			// A full master still answers reads, so a value in the backup is no sign of a fill.
+			skipRings = errors.Is(err, tier.ErrNoRoom)
 			continue
 		}
 		if held.kind == marker.Lease {
@@ -98,6 +108,7 @@ func (r *Reservation) contend() (holder uint64, err error) {
 		r.decider, r.holds[i] = m, &held
 		return holder, nil
 	}
+	r.outage = tier.Unavailable(err)
 	return r.id, nil
 }
 
@@ -182,8 +193,12 @@ func (r *Reservation) Release() {
 
 // NoRow reports whether Redis remembers that the origin has no row for a shared
 // key. The rings, which other clients read, cannot.
-func (r *Reservation) NoRow(ctx context.Context) bool {
-	rec := r.chain.redisRecord(ctx, &r.route)
+func (c *Chain) NoRow(ctx context.Context, key string) bool {
+	rt, err := c.route(key)
+	if err != nil || !rt.rule.Shared {
+		return false
+	}
+	rec := c.redisRecord(ctx, &rt)
 	if rec == nil || rec.Expired(time.Now()) {
 		return false
 	}
