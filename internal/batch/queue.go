@@ -28,7 +28,7 @@ type Queue[T Item] struct {
 	items      chan T
 	unfinished atomic.Int32
 	crowded    atomic.Bool
-	gathering  sync.Mutex // one lane fills at a time, or each would get a sliver
+	gathering  chan struct{} // a lock: one lane fills at a time, or each would get a sliver
 
 	closing sync.RWMutex
 	closed  bool
@@ -38,7 +38,7 @@ type Queue[T Item] struct {
 // New starts a queue that runs up to lanes batches at once, besides a lone
 // caller's. A batch stops growing once it reaches maxWeight.
 func New[T Item](lanes, maxWeight int, run func([]T)) *Queue[T] {
-	q := &Queue[T]{run: run, maxWeight: maxWeight, items: make(chan T, capacity)}
+	q := &Queue[T]{run: run, maxWeight: maxWeight, items: make(chan T, capacity), gathering: make(chan struct{}, 1)}
 	for range lanes {
 		q.lanes.Go(q.serve)
 	}
@@ -109,8 +109,8 @@ func (q *Queue[T]) serve() {
 // gather waits for an item and takes those behind it. It returns none once the
 // queue is closed and empty.
 func (q *Queue[T]) gather(batch []T) []T {
-	q.gathering.Lock()
-	defer q.gathering.Unlock()
+	q.gathering <- struct{}{}
+	defer func() { <-q.gathering }()
 	item, open := <-q.items
 	if q.crowded.Load() {
 		// The scheduler runs us right after the caller that woke us. Letting

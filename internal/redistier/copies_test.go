@@ -1,0 +1,88 @@
+package redistier
+
+import (
+	"testing"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/twinring/twinring/internal/testcluster"
+)
+
+func liveStore(t *testing.T) (*Store, *redis.Client) {
+	t.Helper()
+	rdb := redis.NewClient(&redis.Options{Addr: testcluster.New(t, testcluster.Options{Redis: true}).Redis.Addr()})
+	s := New(Config{Client: rdb, Namespace: "ns", Timeout: 5 * time.Second}, nil)
+	t.Cleanup(func() { assert.NoError(t, s.Close()) })
+	return s, rdb
+}
+
+func copyIn(t *testing.T, s *Store, key string) Copy {
+	t.Helper()
+	copies, err := s.Get(t.Context(), key)
+	require.NoError(t, err)
+	return copies[0]
+}
+
+func record(value string) *Record { return &Record{Value: []byte(value), Written: time.Now()} }
+
+func TestALeaseLivesInTheHeaderAndLosesToAnyWrite(t *testing.T) {
+	s, rdb := liveStore(t)
+	lease := func(id uint64, grab Grab) uint64 {
+		holder, err := s.Lease("k", id, time.Minute, grab)
+		require.NoError(t, err)
+		return holder
+	}
+	assert.EqualValues(t, 7, lease(7, IfFree))
+	assert.Equal(t, "\x00\x00\x00\x00\x00\x00\x00\x07", rdb.GetRange(t.Context(), "ns:v:k", 22, 29).Val())
+	assert.Nil(t, copyIn(t, s, "k").Record)
+	assert.EqualValues(t, 7, lease(8, IfFree))
+	assert.Zero(t, lease(8, IfOurs))
+
+	require.NoError(t, s.Put("k", record("new"), time.Hour))
+	require.ErrorIs(t, s.Fill("k", 7, record("old"), time.Hour), memcache.ErrCASConflict)
+
+	assert.EqualValues(t, 8, lease(8, IfFree))
+	assert.EqualValues(t, 9, lease(9, Always))
+	s.Release("k", 9)
+	assert.Equal(t, "new", string(copyIn(t, s, "k").Record.Value))
+	assert.EqualValues(t, 8, lease(8, IfFree))
+	require.NoError(t, s.Fill("k", 8, record("loaded"), time.Hour))
+	assert.Equal(t, "loaded", string(copyIn(t, s, "k").Record.Value))
+}
+
+func TestSwapLosesToALaterWrite(t *testing.T) {
+	s, _ := liveStore(t)
+	require.NoError(t, s.Swap("k", "", record("a"), time.Hour))
+	require.ErrorIs(t, s.Swap("k", "", record("b"), time.Hour), memcache.ErrCASConflict)
+	before := copyIn(t, s, "k")
+	require.NoError(t, s.Put("k", record("a"), time.Hour))
+	require.ErrorIs(t, s.Swap("k", before.Stamp, nil, time.Hour), memcache.ErrCASConflict)
+	require.NoError(t, s.Swap("k", copyIn(t, s, "k").Stamp, nil, time.Hour))
+	assert.Zero(t, copyIn(t, s, "k"))
+}
+
+func TestARenewedLockStaysStrict(t *testing.T) {
+	s, rdb := liveStore(t)
+	lock := record("owner")
+	lock.Strict, lock.Expires = true, time.Now().Add(time.Second)
+	require.NoError(t, s.Put("k", lock, time.Hour))
+
+	renewed := record("owner again")
+	renewed.Expires = time.Now().Add(time.Minute)
+	require.NoError(t, s.Amend("k", renewed, time.Hour))
+	later := time.Now().Add(2 * time.Minute)
+	require.NoError(t, s.Touch("k", later, time.Hour))
+
+	got := copyIn(t, s, "k").Record
+	assert.True(t, got.Strict)
+	assert.Equal(t, "owner again", string(got.Value))
+	assert.Equal(t, later.UnixMilli(), got.Expires.UnixMilli())
+	assert.InDelta(t, 120, rdb.PTTL(t.Context(), "ns:v:k").Val().Seconds(), 20)
+
+	require.NoError(t, s.Touch("absent", later, time.Hour))
+	assert.Zero(t, copyIn(t, s, "absent"))
+}

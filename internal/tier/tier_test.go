@@ -1,0 +1,54 @@
+package tier
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestAFailureHasOneVerdictAndKeepsItsCause(t *testing.T) {
+	err := OutcomeUnknown(Unavailable(os.ErrDeadlineExceeded))
+	require.ErrorIs(t, err, ErrOutcomeUnknown)
+	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+	require.NotErrorIs(t, err, ErrUnavailable)
+
+	netErr, ok := err.(net.Error) //nolint:errorlint // as legacy code does
+	require.True(t, ok)
+	assert.True(t, netErr.Timeout())
+	assert.False(t, IsTimeout(Unavailable(io.EOF)))
+}
+
+func TestAServerIsProbedBackAndOldFaultsAreIgnored(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		last, longest := start, time.Duration(0)
+		changes := make(chan struct{}, 1)
+		h := NewHealth(func(context.Context) error {
+			last, longest = time.Now(), max(longest, time.Since(last))
+			if time.Since(start) < time.Hour {
+				return errors.New("still down")
+			}
+			return nil
+		}, changes)
+		defer h.Close()
+
+		first := h.Spell()
+		h.Fail(first, io.EOF)
+		<-changes
+		require.ErrorIs(t, h.Spell().Err, ErrUnavailable)
+		<-changes
+		require.NoError(t, h.Spell().Err)
+		assert.Less(t, longest, 500*time.Millisecond)
+
+		h.Fail(first, io.EOF)
+		require.NoError(t, h.Spell().Err)
+	})
+}

@@ -1,0 +1,134 @@
+package ring
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/twinring/twinring/internal/expiry"
+	"github.com/twinring/twinring/internal/tier"
+)
+
+func TestSilenceCostsOneTimeoutAndOnlyAnAnswerEndsIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, accept := scripted(t)
+		start := time.Now()
+		replies := together(n, store(Set, "a", "1"), On(Get, "b"))
+		accept().greet("1").expect("set a 0 0 1\r\n1\r\n")
+		got := replies()
+		require.ErrorIs(t, got[0].Err, tier.ErrOutcomeUnknown)
+		require.ErrorIs(t, got[1].Err, tier.ErrUnavailable)
+		assert.True(t, tier.IsTimeout(got[0].Err))
+		require.ErrorIs(t, n.Do(On(Delete, "a")).Err, tier.ErrUnavailable)
+		assert.InDelta(t, timeout, time.Since(start), float64(timeout/20))
+
+		accept().expect("stats\r\nstats settings\r\nmn\r\n").reply("ERROR Too many open connections")
+		silent := accept()
+		synctest.Wait()
+		require.Error(t, n.Spell().Err)
+		silent.greet("1")
+		synctest.Wait()
+		assert.NoError(t, n.Spell().Err)
+	})
+}
+
+func TestProgressEarnsTimeButATrickleDoesNot(t *testing.T) {
+	for size, wantErr := range map[int]bool{stride: false, 10: true} {
+		synctest.Test(t, func(t *testing.T) {
+			n, accept := scripted(t)
+			replies := together(n, On(Get, "k"))
+			p := accept().greet("1").expect("gets k\r\n").reply(fmt.Sprintf("VALUE k 0 %d 1", 4*size))
+			for range 4 {
+				time.Sleep(timeout * 2 / 5)
+				_, _ = p.Write(make([]byte, size))
+			}
+			p.reply("", "END")
+			assert.Equal(t, wantErr, replies()[0].Err != nil)
+		})
+	}
+}
+
+func TestADeadIdleConnectionNeverCarriesAConditionalWrite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, accept := scripted(t)
+		opened := together(n, On(Get, "k"))
+		p := accept().greet("1").expect("gets k\r\n").reply("END")
+		opened()
+		_ = p.Close()
+		time.Sleep(2 * trustIdleFor)
+
+		replies := together(n, On(Increment, "k"))
+		accept().greet("1").expect("incr k 0\r\n").reply("3")
+		require.NoError(t, replies()[0].Err)
+		assert.NoError(t, n.Spell().Err)
+		assert.False(t, n.Identity().Restarted)
+	})
+}
+
+func TestATokenMeansItsIDOnlyToTheProcessThatIssuedIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, accept := scripted(t)
+		read := together(n, On(Get, "k"))
+		p := accept().greet("1").expect("gets k\r\n").reply("VALUE k 0 1 5", "v", "END")
+		swap := store(CompareAndSwap, "k", "w")
+		swap.CasID, swap.Expiration = read()[0].CasID, -1
+		synctest.Wait()
+
+		swapped := together(n, swap)
+		p.expect("cas k 0 2592001 1 5\r\nw\r\n").reply("STORED")
+		require.NoError(t, swapped()[0].Err)
+		_ = p.Close()
+		time.Sleep(2 * trustIdleFor)
+
+		swapped = together(n, swap)
+		p = accept().greet("2").expect("cas k 0 2592001 1 ")
+		id, _ := p.r.ReadString('\r')
+		p.expect("\nw\r\n").reply("EXISTS")
+		assert.Greater(t, len(id), 10, "an id that no server reaches")
+		require.ErrorIs(t, swapped()[0].Err, memcache.ErrCASConflict)
+		assert.True(t, n.Identity().Restarted)
+	})
+}
+
+func TestInspectGivesTheTimeLeftAsAnExpiration(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, accept := scripted(t)
+		replies := together(n, On(Inspect, "k"), On(Inspect, "k"), On(Inspect, "k"), On(Inspect, "k"))
+		p := accept().greet("1").expect(strings.Repeat("mg k v f c t\r\n", 4))
+		p.reply("VA 1 f0 c1 t-1", "v", "VA 1 f0 c1 t60", "v", "VA 1 f0 c1 t0", "v", "VA 1 f0 c1 t3000000", "v")
+		got := replies()
+		for i, want := range []int32{0, 60, expiry.Past, int32(time.Now().Unix() + 3_000_000)} {
+			assert.Equal(t, want, got[i].Expiration, i)
+		}
+	})
+}
+
+func TestAProxyThatHangsUpOnStatsStillServes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, accept := scripted(t)
+		call := n.Start(t.Context(), On(Inspect, "k"), On(Delete, "k"))
+		for range 2 {
+			_ = accept().expect("stats\r\nstats settings\r\nmn\r\n").Close()
+		}
+		accept().expect("version\r\n").reply("VERSION 1").
+			expect("gets k\r\n").reply("VALUE k 0 1 1", "v", "END").
+			expect("delete k\r\n").reply("DELETED")
+
+		got := call.Replies()
+		assert.Equal(t, expiry.Past, got[0].Expiration, "the time left is not known")
+		assert.NoError(t, got[1].Err)
+	})
+}
+
+func TestCheckKey(t *testing.T) {
+	for _, key := range []string{"", "a b", "a\r\nflush_all", "a\x7f", strings.Repeat("k", 251)} {
+		assert.Equal(t, memcache.ErrMalformedKey, CheckKey(key), "%q", key)
+	}
+	assert.NoError(t, CheckKey("ключ}"+strings.Repeat("k", 241)))
+}
