@@ -34,6 +34,11 @@ var (
 	// ErrTooLarge means that the value is over the server's item limit. After a
 	// Set, no tier keeps the older value.
 	ErrTooLarge = ring.ErrTooLarge
+	// ErrNoRoom means that the server is full and may not evict. After a Set, no
+	// tier keeps the older value.
+	ErrNoRoom = tier.ErrNoRoom
+	// ErrCASDisabled means that a node was started with -C, and so gives no tokens.
+	ErrCASDisabled = failover.ErrCASDisabled
 	// ErrNotNumeric means that a counter's value is not a decimal number.
 	ErrNotNumeric = ring.ErrNotNumeric
 	// ErrNotFound is how a loader reports a missing row, and what Fetch then returns.

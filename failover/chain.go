@@ -148,6 +148,7 @@ func (c *Chain) Close() (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 25*c.cfg.Timeout)
 	defer cancel()
 	if !c.cfg.Observer {
+		c.survey(ctx)
 		batch.Each(len(c.members), func(i int) { c.handOver(ctx, c.members[i]) })
 	}
 	c.drainSettling(ctx)

@@ -76,7 +76,8 @@ func (d *delivery) finish(item *memcache.Item) error {
 	}
 	if source != nil && len(d.route.tiers()) > 1 {
 		w := d.chain.newWritten(source, item)
-		w.slow = time.Since(d.began) > d.chain.inFlight
+		// After so long, a racing writer may have settled before this write landed.
+		w.suspect = time.Since(d.began) > d.chain.inFlight
 		d.chain.settling.add(d.route.key, w)
 	}
 	return nil

@@ -70,16 +70,12 @@ func (c *Chain) ripe(m *member, e journal.Entry) bool {
 	return !e.Unanswered() || time.Since(e.At()) > c.lateLanding && time.Since(m.spell().Since) > c.lateLanding
 }
 
-// restartedSince reports whether the process that overflowed its journal is gone.
+// restartedSince reports whether the process that overflowed its journal is gone,
+// allowing for memcached's uptime, which runs up to three seconds ahead.
 func restartedSince(m *member, e journal.Entry) bool {
 	missedBy, overflowed := e.Overflow()
-	if !overflowed || m.incarnation() == 0 {
-		return false
-	}
-	if missedBy == 0 {
-		return m.node.Identity().Started.Add(3 * time.Second).After(e.At()) // memcached overstates its uptime
-	}
-	return missedBy != m.incarnation()
+	return overflowed && m.incarnation() != 0 && m.incarnation() != missedBy &&
+		m.node.Identity().Started.Add(3*time.Second).After(e.Recorded())
 }
 
 // replay repairs m, and reports whether that got rid of any entries. The wait
@@ -155,9 +151,12 @@ func sameExpiry(source, target int32) bool {
 	return source != 0 && target != 0 && max(source, target)-min(source, target) <= 2
 }
 
-// payDebts empties m, unless a restart already has.
+// payDebts empties m, unless a restart certainly has. One that came within seconds
+// of an overflow may have come before it.
 func (c *Chain) payDebts(ctx context.Context, m *member, debts []journal.Entry) error {
-	if slices.ContainsFunc(debts, func(e journal.Entry) bool { return !restartedSince(m, e) }) {
+	if slices.ContainsFunc(debts, func(e journal.Entry) bool {
+		return !restartedSince(m, e) || m.node.Identity().Started.Before(e.Recorded())
+	}) {
 		return c.flush(ctx, m, debts)
 	}
 	for _, e := range debts {

@@ -55,10 +55,8 @@ func (c *Chain) keepSettling(ctx context.Context) {
 	for tier.Sleep(ctx, c.cfg.Timeout/4) {
 		now := time.Now()
 		c.settleAll(func(w written) bool {
-			if spell := w.source.spell(); w.doubted && spell.Since.After(w.due.Add(-2*c.inFlight)) {
-				return spell.Err == nil && now.Sub(spell.Since) > c.lateLanding
-			}
-			return now.After(w.due)
+			spell := w.source.spell()
+			return now.After(w.due) && (!w.doubted || spell.Err == nil && now.Sub(spell.Since) > c.lateLanding)
 		})
 	}
 }
@@ -104,14 +102,21 @@ func (c *Chain) settleBatch(writes []unsettled) {
 		if tier.Failed(reply.Err) || w.incarnation != source.incarnation() {
 			continue // the mirrors are all that is left
 		}
-		w.slow = w.slow || holdingOf(&reply).content() != w.digest || source.book.Holds(w.key)
-		if w.slow || w.copiedTo != nil {
+		differs := holdingOf(&reply).content() != w.digest
+		if differs && w.digest == absent && !w.suspect {
+			// What our delete finds may be a copy that raced with it. Its maker's
+			// re-check must come first, or we would spread it to its own source.
+			w.suspect = true
+			c.settling.postpone(w, time.Now().Add(c.inFlight))
+			continue
+		}
+		if w.suspect = w.suspect || differs || source.book.Holds(w.key); w.suspect || w.copiedTo != nil {
 			suspects = append(suspects, w)
 		}
 	}
 	batch.Each(len(suspects), func(i int) {
 		w := suspects[i]
-		if !w.slow && source.book.Clean(w.key) {
+		if !w.suspect && source.book.Clean(w.key) {
 			return
 		}
 		if rt, err := c.route(w.key); err == nil {

@@ -18,9 +18,8 @@ type written struct {
 	expires     time.Time
 	due         time.Time
 
-	// slow means that the write took so long that a racing writer may have
-	// settled before it had landed everywhere.
-	slow bool
+	// suspect means that the mirrors must be looked at whatever the source holds.
+	suspect bool
 	// doubted means that the source may or may not have changed the item.
 	doubted bool
 	// copiedTo is the tier that was given a copy of the source's item, if any.
@@ -56,8 +55,22 @@ func newSettleQueue() *settleQueue {
 func (q *settleQueue) add(key string, w written) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.entries[settleKey{key, w.source}] = w
+	k := settleKey{key, w.source}
+	w.doubted = w.doubted || q.entries[k].doubted // the doubted write may land after this one
+	q.entries[k] = w
 	q.size.Store(int64(len(q.entries)))
+}
+
+// postpone puts u back until due, unless the key has been written again.
+func (q *settleQueue) postpone(u *unsettled, due time.Time) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	k := settleKey{u.key, u.source}
+	if _, found := q.entries[k]; !found {
+		u.due = due
+		q.entries[k] = u.written
+		q.size.Store(int64(len(q.entries)))
+	}
 }
 
 // superseded reports whether the key has been written again since u was taken.

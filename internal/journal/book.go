@@ -38,6 +38,14 @@ type entry struct {
 // At is when this process recorded or learnt of the entry.
 func (e Entry) At() time.Time { return time.Unix(0, e.at) }
 
+// Recorded is when the entry was last recorded, by this process's clock or Redis's.
+func (e Entry) Recorded() time.Time {
+	if e.version == 0 {
+		return e.At()
+	}
+	return time.Unix(0, min(e.at, e.version/2*1000))
+}
+
 // Unanswered reports whether the missed write was sent, and so may still land.
 func (e Entry) Unanswered() bool { return e.unanswered }
 

@@ -10,6 +10,15 @@ local function life()
 end
 `
 
+// surveyScript returns the summary's fields and values. If ARGV[1] is 1 it adds the life.
+const surveyScript = lifeScript + `
+local out = redis.call('hgetall', KEYS[1])
+if ARGV[1] == '1' then
+  table.insert(out, 'life')
+  table.insert(out, life())
+end
+return out`
+
 // bookScript starts each script about one server. KEYS are the summary and the
 // server's keys, and ARGV[1] is its name.
 const bookScript = lifeScript + `

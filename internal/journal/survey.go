@@ -3,6 +3,7 @@ package journal
 import (
 	"context"
 	"math"
+	"slices"
 	"strconv"
 	"time"
 
@@ -26,8 +27,8 @@ func (j *Journal) Survey(ctx context.Context) (Summary, error) {
 	if j.store == nil {
 		return Summary{}, nil
 	}
-	// A script's reply has the same shape in both versions of the protocol.
-	cmd := redistier.Command("eval", "return redis.call('hgetall', KEYS[1])", 1, j.prefix+"summary")
+	holding := slices.ContainsFunc(j.books, func(b *Book) bool { return b.size.Load() > 0 })
+	cmd := redistier.Command("eval", surveyScript, 1, j.prefix+"summary", holding)
 	if err := j.store.Do(ctx, 0, cmd); err != nil {
 		return nil, err
 	}
@@ -57,6 +58,11 @@ func (b *Book) SetSeen(ctx context.Context, incarnation uint64) {
 func (b *Book) Refresh(ctx context.Context, s Summary, serverUp bool) error {
 	count, _ := strconv.ParseInt(s["count:"+b.name], 10, 64)
 	size := b.size.Load()
+	if life := s["life"]; life != "" && size > 0 {
+		b.mu.Lock()
+		b.follow(life)
+		b.mu.Unlock()
+	}
 	nothingToLearn := count == 0 && size == 0 || b.journal.store == nil
 	nothingToForget := count > maxListed || count > 0 && size <= maxListed
 	if nothingToLearn || !serverUp && nothingToForget {

@@ -1,0 +1,149 @@
+package journal
+
+import (
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/twinring/twinring/internal/redistier"
+	"github.com/twinring/twinring/internal/testcluster"
+)
+
+const (
+	summaryKey = "ns:j1:{ns}:summary"
+	keysKey    = "ns:j1:{ns}:keys:master-0"
+)
+
+// pool opens one book in each of two processes' journals.
+func pool(t *testing.T, limit int) (a, z *Book, rdb *redis.Client) {
+	t.Helper()
+	rdb = redis.NewClient(&redis.Options{Addr: testcluster.New(t, testcluster.Options{Redis: true}).Redis.Addr()})
+	store := redistier.New(redistier.Config{Client: rdb, Namespace: "ns", Timeout: 5 * time.Second}, nil)
+	t.Cleanup(func() { assert.NoError(t, store.Close()) })
+	open := func() *Book {
+		j := New(store, limit)
+		t.Cleanup(j.Close)
+		return j.Open("master-0", func() uint64 { return 0xab })
+	}
+	return open(), open(), rdb
+}
+
+func refresh(t *testing.T, b *Book) {
+	t.Helper()
+	summary, err := b.journal.Survey(t.Context())
+	require.NoError(t, err)
+	require.NoError(t, b.Refresh(t.Context(), summary, true))
+}
+
+func all(Entry) bool { return true }
+
+func TestFormat1IsWritten(t *testing.T) {
+	a, _, rdb := pool(t, 10)
+	a.Record("missed", false).Wait()
+	a.Record("unanswered", true).Wait()
+	a.Record(Flush, false).Wait()
+	a.SetSeen(t.Context(), 0xab)
+
+	stored := rdb.ZRangeWithScores(t.Context(), keysKey, 0, -1).Val()
+	require.Len(t, stored, 3)
+	assert.Equal(t, []any{" flush", "missed", "unanswered"}, []any{stored[0].Member, stored[1].Member, stored[2].Member})
+	assert.Negative(t, stored[0].Score)
+	assert.Equal(t, []int64{0, 1}, []int64{int64(stored[1].Score) % 2, int64(stored[2].Score) % 2})
+	assert.WithinDuration(t, time.Now(), time.UnixMicro(int64(stored[1].Score)/2), time.Minute)
+
+	summary := rdb.HGetAll(t.Context(), summaryKey).Val()
+	assert.Equal(t, "3", summary["count:master-0"])
+	assert.Equal(t, "ab", summary["seen:master-0"])
+	assert.ElementsMatch(t, []string{"born", "rev", "count:master-0", "seen:master-0"}, rdb.HKeys(t.Context(), summaryKey).Val())
+}
+
+func TestFormat1IsRead(t *testing.T) {
+	_, z, rdb := pool(t, 10)
+	rdb.Do(t.Context(), "hset", summaryKey, "born", "3600000000000000", "rev", "3600000000000006", "count:master-0", "3", "seen:master-0", "ff")
+	rdb.Do(t.Context(), "zadd", keysKey, "3600000000000002", "missed", "3600000000000005", "unanswered", "-3600000000000006", " overflow ff")
+	refresh(t, z)
+
+	missed, _ := z.Lookup("missed")
+	unanswered, _ := z.Lookup("unanswered")
+	assert.Equal(t, []bool{false, true}, []bool{missed.Unanswered(), unanswered.Unanswered()})
+	require.Len(t, z.Debts(), 1)
+	incarnation, _ := z.Debts()[0].Overflow()
+	assert.EqualValues(t, 0xff, incarnation)
+
+	for _, e := range z.Pull(t.Context(), 10, all) {
+		z.Clear(e)
+	}
+	assert.Zero(t, rdb.Exists(t.Context(), keysKey).Val())
+}
+
+func TestAnEntryRecordedAgainSurvivesItsReplay(t *testing.T) {
+	a, z, _ := pool(t, 10)
+	a.Record("k", false).Wait()
+	pulled := z.Pull(t.Context(), 10, all)
+	require.Len(t, pulled, 1)
+	a.Record("k", false).Wait()
+	z.Clear(pulled[0])
+	assert.False(t, z.Clean("k"))
+
+	z.Clear(z.Pull(t.Context(), 10, all)[0])
+	assert.True(t, z.Clean("k"))
+	assert.True(t, a.Holds("k"))
+	refresh(t, a)
+	assert.False(t, a.Holds("k"), "the writer forgets what another has repaired")
+}
+
+func TestWhatRedisLosesIsSharedAgain(t *testing.T) {
+	for _, lost := range [][]string{{keysKey}, {summaryKey}, {keysKey, summaryKey}} {
+		a, z, rdb := pool(t, 10)
+		a.Record("k", false).Wait()
+		rdb.Del(t.Context(), lost...)
+		refresh(t, a)
+		assert.True(t, a.Holds("k"), lost)
+		a.Share(t.Context())
+		refresh(t, z)
+		assert.True(t, z.Holds("k"), lost)
+	}
+}
+
+func TestPastTheLimitEveryKeyIsHeld(t *testing.T) {
+	a, z, rdb := pool(t, 10)
+	for i := range 11 {
+		a.Record(strconv.Itoa(i), false).Wait()
+	}
+	refresh(t, z)
+	assert.True(t, a.Holds("any"))
+	assert.True(t, z.Holds("any"))
+	assert.EqualValues(t, 1, a.Overflows())
+	assert.Equal(t, []string{" overflow ab", "10"}, rdb.ZRange(t.Context(), keysKey, 0, -1).Val())
+}
+
+func TestALongBacklogHoldsEveryKeyWithoutBeingCopied(t *testing.T) {
+	a, z, _ := pool(t, 2*maxListed)
+	var requests []*Request
+	for i := range maxListed + 1 {
+		requests = append(requests, a.Record(strconv.Itoa(i), false))
+	}
+	for _, r := range requests {
+		r.Wait()
+	}
+	refresh(t, z)
+	assert.True(t, z.Holds("any"))
+	assert.True(t, z.Clean("any"), "asking Redis is exact")
+	assert.Zero(t, z.size.Load())
+	assert.Len(t, z.Pull(t.Context(), 2*maxListed, all), maxListed+1)
+}
+
+func TestAFullRedisStillTakesEntries(t *testing.T) {
+	a, z, rdb := pool(t, 10)
+	require.NoError(t, rdb.ConfigSet(t.Context(), "maxmemory", "1").Err())
+	a.Record("k", false).Wait()
+	assert.False(t, z.Clean("k"))
+	assert.True(t, z.Lock(t.Context(), time.Minute))
+	assert.False(t, a.Lock(t.Context(), time.Minute))
+	z.Lock(t.Context(), 0)
+	assert.True(t, a.Lock(t.Context(), time.Minute))
+}
