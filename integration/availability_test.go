@@ -302,13 +302,13 @@ func TestAPausedClientTakesNoHealthyNodeOut(t *testing.T) {
 func TestAnOverloadedClientQueuesAndTakesNoNodeOut(t *testing.T) {
 	p := single(t)
 	var log logbook
-	c := p.linked(log.install)
+	c := p.linked(log.install, func(cfg *client.Config) { cfg.Timeout = 2 * timeout })
 	// Slow links make the wait in the queues many times the timeout.
 	for _, link := range c.links {
 		link.SetDelay(timeout / 25)
 	}
 	value, began := string(make([]byte, 40<<10)), time.Now()
 	together(200, func(i int) { c.set(strconv.Itoa(i), value) })
-	assert.Greater(t, time.Since(began), 3*timeout)
+	assert.Greater(t, time.Since(began), 6*timeout)
 	assert.Zero(t, log.count("is down"), log.String())
 }

@@ -53,3 +53,12 @@ func TestAServerThatMissedFlushAllIsEmptiedBeforeItIsRead(t *testing.T) {
 		assert.Equal(t, "v", reader.value("after"))
 	})
 }
+
+func TestARefusedFlushAllDoesNotTakeTheRingsOut(t *testing.T) {
+	p := start(t, testcluster.Options{Masters: 1, Backups: 1, Redis: true, MemcachedArgs: []string{"-F"}})
+	c := p.client()
+	require.Error(t, c.FlushAll(t.Context()))
+	c.awaitCalm()
+	c.set("k", "v")
+	assert.Equal(t, "v from master", c.read("k"))
+}

@@ -190,7 +190,7 @@ func TestAWriteThatLandsAfterAGoodProbeAndANewerWriteIsUndone(t *testing.T) {
 			a.write("k", newer)
 			require.Equal(t, "STORED\r\n", p.raw(p.M, <-late))
 			z := p.client()
-			inBackground(t, 1, func(int, int) { assert.Equal(t, newer, z.value("k")) })
+			defer inBackground(t, 1, func(int, int) { assert.Equal(t, newer, z.value("k")) })()
 			a.readsOnly("k", newer)
 			p.awaitEverywhere("k", newer)
 		})

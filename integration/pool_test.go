@@ -29,7 +29,7 @@ const (
 	// bound is the "1 s" of the promises, at this timeout.
 	bound = 5 * timeout
 	// patience is how long a test waits for what must happen in the end.
-	patience = 40 * time.Second
+	patience = 30 * time.Second
 
 	miss = "miss"
 
