@@ -52,6 +52,8 @@ type section struct {
 
 var sections = []section{
 	{"throughput", (*bench).throughput},
+	{"faults", (*bench).faults},
+	{"repair", (*bench).repair},
 }
 
 func run(ctx context.Context, args []string, out, progress io.Writer) error {

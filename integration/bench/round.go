@@ -70,8 +70,11 @@ func (c *caller) call(ctx context.Context, on *cache, n int, item *memcache.Item
 		item.Key = key
 		return on.set(ctx, item)
 	case c.multi:
-		first := rand.IntN(len(c.data.keys) - multiKeys + 1)
-		found, err := on.getMulti(ctx, c.data.keys[first:first+multiKeys])
+		from := c.keys
+		if len(from) < multiKeys {
+			from = c.data.keys
+		}
+		found, err := on.getMulti(ctx, from[rand.IntN(len(from)-multiKeys+1):][:multiKeys])
 		if err == nil && found < multiKeys {
 			return memcache.ErrCacheMiss
 		}

@@ -1,0 +1,104 @@
+package main
+
+import (
+	"encoding/xml"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/twinring/twinring/integration/internal/rig"
+	"github.com/twinring/twinring/internal/testcluster"
+)
+
+func TestMain(m *testing.M) { os.Exit(rig.Main(m)) }
+
+// output runs the program with tiny settings. The figures mean nothing.
+func output(t *testing.T, args ...string) string {
+	t.Helper()
+	testcluster.New(t, testcluster.Options{Masters: 1, Redis: true, MemcachedArgs: []string{"-m", "64"}}) // skips without local servers
+	var out strings.Builder
+	tiny := []string{"-rounds", "1", "-round", "20ms", "-lead-in", "0", "-keys", "200", "-callers", "1"}
+	require.NoError(t, run(t.Context(), append(tiny, args...), &out, t.Output()))
+	return out.String()
+}
+
+func TestEveryContestantFindsTheKeys(t *testing.T) {
+	out := output(t, "-sections", "throughput", "-cases", "Get; SET,", "-round", "100ms")
+	for _, c := range contestants {
+		if !strings.Contains(out, c.name+" is left out") {
+			assert.Regexp(t, `(?m)^\| 1 \| `+c.name+` \| [1-9].* \| 0 \| 0 \|$`, out)
+		}
+	}
+	assert.Contains(t, out, "| Get / plain, callers: 1 | at least 0.9 |")
+}
+
+func TestEveryCaseRuns(t *testing.T) {
+	profile := filepath.Join(t.TempDir(), "cpu.out")
+	out := output(t, "-sections", "throughput", "-contestants", "plain", "-cpuprofile", profile)
+	for _, w := range workloads {
+		assert.Contains(t, out, "### "+w.title+"\n")
+	}
+	assert.Equal(t, len(workloads), strings.Count(out, " | 0 | 0 |\n"), "rows with no failure or miss:\n%s", out)
+	assert.FileExists(t, profile)
+}
+
+func TestFaultsAreCountedAndDrawn(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "faults.svg")
+	out := output(t, "-sections", "faults", "-contestants", "plain,twinring", "-freeze", "500ms", "-draw", "-svg", path)
+	assert.Regexp(t, `\| plain \| killed \| \S+ \| \S+ \| [1-9]`, out)
+	assert.Contains(t, out, "| Old values served through the faults | 0 | 0 | met |")
+
+	svg, err := os.ReadFile(path)
+	require.NoError(t, err)
+	var drawn struct {
+		Lines []struct{} `xml:"polyline"`
+	}
+	require.NoError(t, xml.Unmarshal(svg, &drawn))
+	assert.Len(t, drawn.Lines, 2*len(panels))
+	assert.NotContains(t, string(svg), "NaN")
+}
+
+func TestRepairIsTimedAndChecked(t *testing.T) {
+	out := output(t, "-sections", "repair", "-repair-keys", "500", "-cuts", "1")
+	assert.Contains(t, out, "| Old values left after repairing 500 keys | 0 | 0 | met |")
+	assert.Contains(t, out, "Seconds of staleness")
+}
+
+func TestTargetIsMissedWhenSlowOrSpoilt(t *testing.T) {
+	met := func(ours sample) bool {
+		b := new(bench)
+		b.judgeThroughput(results{{"set", 256, plain}: {{rate: 100}}, {"set", 256, twinring}: {ours}})
+		require.Len(t, b.verdicts, 1)
+		return b.verdicts[0].met
+	}
+	assert.True(t, met(sample{rate: 100}))
+	assert.False(t, met(sample{rate: 99}))
+	assert.False(t, met(sample{rate: 200, tally: tally{failed: 1}}))
+}
+
+func TestQuantiles(t *testing.T) {
+	var h histogram
+	for i := range 1000 {
+		h.add(time.Duration(i+1) * time.Microsecond)
+	}
+	assert.InEpsilon(t, 500e-6, h.quantile(0.5).Seconds(), 0.02)
+	assert.InEpsilon(t, 990e-6, h.quantile(0.99).Seconds(), 0.02)
+	h.add(time.Hour)
+	assert.Greater(t, h.quantile(1), time.Minute)
+}
+
+func TestBadFlagsNameTheCause(t *testing.T) {
+	for args, cause := range map[string]string{
+		"-cases gets": "choose from get, set", "-callers 1,x": `"x" is not a positive number`,
+		"-rounds 0": "-rounds", "-keys 5": "-keys", "-callers 1 16": `unexpected argument "16"`,
+	} {
+		_, err := parseOptions(strings.Fields(args), io.Discard)
+		assert.ErrorContains(t, err, cause)
+	}
+}
