@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/tier"
@@ -19,6 +20,7 @@ const (
 	lanes         = 2
 	maxBatch      = 256 << 10
 	commandWeight = 1 << 10 // a reply's size is not known, so this also caps the count
+	hashSlots     = 16384
 )
 
 // Config describes a Store.
@@ -188,14 +190,38 @@ func (s *Store) within(ctx context.Context, timeout time.Duration, do func(conte
 func (s *Store) probe(ctx context.Context) error {
 	return s.within(ctx, s.cfg.Timeout, func(ctx context.Context) error {
 		if cluster, ok := s.cfg.Client.(*redis.ClusterClient); ok {
-			// This also reloads the slot map, so it follows a failover.
-			err := cluster.ForEachMaster(ctx, func(ctx context.Context, c *redis.Client) error { return c.Ping(ctx).Err() })
+			err := eachPrimary(ctx, cluster, func(ctx context.Context, c *redis.Client) error { return c.Ping(ctx).Err() })
 			if err != nil {
 				return err
 			}
 		}
 		return s.cfg.Client.Eval(ctx, "return redis.call('del', KEYS[1])", []string{s.prefix}).Err()
 	})
+}
+
+// eachPrimary reloads the slot map, so that it follows a failover, and visits the
+// servers that hold slots. ForEachMaster alone also visits a dead primary that has
+// been replaced, for as long as the cluster remembers it.
+func eachPrimary(ctx context.Context, cluster *redis.ClusterClient, visit func(context.Context, *redis.Client) error) error {
+	if err := cluster.ForEachMaster(ctx, func(context.Context, *redis.Client) error { return nil }); err != nil {
+		return err
+	}
+	var (
+		seen   = make(map[*redis.Client]bool)
+		visits errgroup.Group
+	)
+	for i := range hashSlots {
+		// These two-byte keys hash to every slot, and the look-up is local.
+		primary, err := cluster.MasterForKey(ctx, string([]byte{byte(i >> 8), byte(i)}))
+		if err != nil {
+			return errors.Join(err, visits.Wait())
+		}
+		if !seen[primary] {
+			seen[primary] = true
+			visits.Go(func() error { return visit(ctx, primary) })
+		}
+	}
+	return visits.Wait()
 }
 
 // Command builds a command for Start or Do.

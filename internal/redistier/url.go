@@ -5,10 +5,15 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net"
 	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
@@ -50,6 +55,9 @@ func Open(rawURL string, opts Options) (redis.UniversalClient, error) {
 		if o.MasterName == "" {
 			return nil, errors.New("a Sentinel URL needs ?master_name=")
 		}
+		if o.Password == "" { // go-redis gives the URL's login to the sentinels alone
+			o.Username, o.Password = o.SentinelUsername, o.SentinelPassword
+		}
 		o.MaxRetries, o.DialerRetries, o.ContextTimeoutEnabled, o.PoolSize = -1, 1, true, poolSize
 		o.Dialer = opts.dialer(o.TLSConfig)
 		o.DialTimeout = opts.Timeout
@@ -77,49 +85,103 @@ func Open(rawURL string, opts Options) (redis.UniversalClient, error) {
 	return redis.NewClient(o), nil
 }
 
-var errBadOption = errors.New("the URL's database number or one of its query options is not valid")
+var errBadOption = errors.New("the URL's database number, socket path or one of its query options is not valid")
 
 // normalize returns the URL as go-redis takes it, and the mode named in its scheme.
 func normalize(rawURL string) (u *url.URL, mode string, err error) {
 	scheme, rest, found := strings.Cut(strings.TrimSpace(rawURL), "://")
 	if !found {
-		scheme, rest = "redis", scheme
+		if scheme, rest = "redis", scheme; strings.HasPrefix(rest, "/") {
+			scheme = "unix"
+		}
 	}
-	scheme, mode, _ = strings.Cut(strings.ReplaceAll(strings.ToLower(scheme), "-", "+"), "+")
-	if scheme != "redis" && scheme != "rediss" && scheme != "unix" || mode != "" && mode != "sentinel" && mode != "cluster" {
+	scheme = strings.ReplaceAll(strings.ToLower(scheme), "-", "+")
+	if !regexp.MustCompile(`^(unix|rediss?(\+sentinel|\+cluster)?)$`).MatchString(scheme) {
 		return nil, "", errors.New("the URL must start with redis://, rediss://, unix://, redis+sentinel:// or redis+cluster://")
 	}
+	scheme, mode, _ = strings.Cut(scheme, "+")
 
-	// net/url takes one host, so the others become addr options.
+	// net/url takes one host, so it is given none.
 	end := strings.IndexAny(rest+"/", "/?#")
 	start := strings.LastIndex(rest[:end], "@") + 1
-	hosts := strings.FieldsFunc(rest[start:end], func(r rune) bool { return r == ',' || r == ';' || r == ' ' })
-	port := map[bool]string{true: "26379", false: "6379"}[mode == "sentinel"]
-	for i, host := range hosts {
-		if _, _, err := net.SplitHostPort(host); err != nil {
-			hosts[i] = net.JoinHostPort(strings.Trim(host, "[]"), port)
-		}
-	}
-	if len(hosts) == 0 {
-		if scheme != "unix" {
-			return nil, "", errors.New("the URL names no host")
-		}
-		hosts = []string{""}
-	}
-	u, err = url.Parse(scheme + "://" + rest[:start] + hosts[0] + rest[end:])
+	u, err = url.Parse(scheme + "://" + rest[:start] + rest[end:])
 	if err != nil || u.Fragment != "" || scheme != "unix" && strings.Contains(u.Path, "@") {
-		return nil, "", errors.New("not a valid URL; in a password, characters such as / ? # % and space must be percent-encoded")
+		return nil, "", errBadEncoding
 	}
-	query := u.Query()
+	if _, hasPassword := u.User.Password(); u.User.Username() != "" && !hasPassword {
+		return nil, "", errors.New("write the login as user:password@ or :password@")
+	}
+	query, err := parseQuery(u.RawQuery)
+	if err != nil {
+		return nil, "", err
+	}
+	if scheme == "unix" {
+		if start < end {
+			return nil, "", errors.New("a socket's path needs three slashes, as in unix:///run/redis.sock")
+		}
+		return u, "", nil
+	}
 	if query.Has("master_name") {
 		mode = cmp.Or(mode, "sentinel")
 	}
-	query["addr"] = append(query["addr"], hosts[1:]...)
-	if len(query["addr"]) > 0 && mode == "" {
-		return nil, "", errors.New("several hosts need redis+sentinel:// or redis+cluster://")
+	hosts, err := parseHosts(strings.Join(append([]string{rest[start:end]}, query["addr"]...), ","), mode)
+	if err != nil {
+		return nil, "", err
 	}
+	u.Host, query["addr"] = hosts[0], hosts[1:]
 	u.RawQuery = query.Encode()
 	return u, mode, nil
+}
+
+var errBadEncoding = errors.New("not a valid URL; in a password, characters such as / ? # % ; and space must be percent-encoded")
+
+// parseQuery refuses go-redis's other options. They would be overridden, or send
+// reads to replicas, and some make it panic.
+func parseQuery(text string) (url.Values, error) {
+	query, err := url.ParseQuery(text)
+	if err != nil {
+		return nil, errBadEncoding
+	}
+	for name := range query {
+		if strings.Contains(name, "@") {
+			return nil, errBadEncoding
+		}
+		if !slices.Contains(QueryOptions(), name) {
+			return nil, fmt.Errorf("the URL's query may hold only %s; timeouts, retries and pools are set for you", strings.Join(QueryOptions(), ", "))
+		}
+	}
+	return query, nil
+}
+
+// QueryOptions lists what a URL's query may hold.
+func QueryOptions() []string {
+	return []string{"addr", "client_name", "db", "master_name", "password", "protocol", "skip_verify", "username"}
+}
+
+func parseHosts(list, mode string) ([]string, error) {
+	hosts := strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ';' || unicode.IsSpace(r) })
+	defaultPort := "6379"
+	if mode == "sentinel" {
+		defaultPort = "26379"
+	}
+	for i, entry := range hosts {
+		host, port, err := net.SplitHostPort(entry)
+		if err != nil {
+			host, port = strings.Trim(entry, "[]"), defaultPort
+		}
+		isName := regexp.MustCompile(`^[\w.-]*[A-Za-z][\w.-]*$`).MatchString(host)
+		if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 || !isName && net.ParseIP(host) == nil {
+			return nil, fmt.Errorf("the URL's host %d is not host or host:port; a password goes in front, as :password@", i+1)
+		}
+		hosts[i] = net.JoinHostPort(host, port)
+	}
+	switch {
+	case len(hosts) == 0:
+		return nil, errors.New("the URL names no host")
+	case len(hosts) > 1 && mode == "":
+		return nil, errors.New("several hosts need redis+sentinel:// or redis+cluster://")
+	}
+	return hosts, nil
 }
 
 // dialer checks each server's certificate against its own name, where go-redis
@@ -137,6 +199,7 @@ func (o Options) dialer(fromURL *tls.Config) func(context.Context, string, strin
 		cfg.ServerName = ""
 		if o.TLS != nil {
 			cfg = o.TLS.Clone()
+			cfg.InsecureSkipVerify = cfg.InsecureSkipVerify || fromURL.InsecureSkipVerify
 		}
 		if cfg.ServerName == "" {
 			cfg.ServerName, _, _ = net.SplitHostPort(addr)
