@@ -122,8 +122,9 @@ func (cfg Config) check() error {
 	require(cfg.JournalLimit > 0, "JOURNAL_LIMIT", "JournalLimit", "cannot be negative")
 	require(cfg.LocalBytes > 0, "LOCAL_BYTES", "LocalBytes", "cannot be negative")
 	require(cfg.Redis == nil || cfg.RedisURL == "", "REDIS_URL", "RedisURL", "cannot be set together with Config.Redis")
-	require(cfg.RedisTLS == nil || strings.HasPrefix(strings.ToLower(strings.TrimSpace(cfg.RedisURL)), "rediss"),
-		"REDIS_TLS_*", "RedisTLS", "has no effect unless the Redis URL starts with rediss")
+	require(cfg.RedisTLS == nil || regexp.MustCompile(`(?i)^\s*rediss([+-]\w+)?://`).MatchString(cfg.RedisURL),
+		"REDIS_URL", "RedisURL", "must start with rediss:// for Config.RedisTLS, or TWINRING_REDIS_TLS_CA, "+
+			"TWINRING_REDIS_TLS_CERT and TWINRING_REDIS_TLS_SERVER_NAME, to have any effect")
 	return errors.Join(errs...)
 }
 

@@ -27,15 +27,16 @@ func ConfigFromEnv() (Config, error) {
 	for _, variable := range slices.Sorted(slices.Values(os.Environ())) {
 		name, value, _ := strings.Cut(variable, "=")
 		upper := strings.ToUpper(strings.TrimSpace(name))
-		if value = strings.TrimSpace(value); !strings.HasPrefix(upper, envPrefix) || unquote(value) == "" {
+		value = strings.TrimSpace(unquote(strings.TrimSpace(value)))
+		if !strings.HasPrefix(upper, envPrefix) || value == "" {
 			continue
 		}
 		var err error
 		if set, ok := settings[strings.TrimPrefix(upper, envPrefix)]; ok {
-			err = set(unquote(value))
+			err = set(value)
 		} else if policyName, ok := strings.CutPrefix(upper, policyPrefix); ok && policyName != "" {
 			var p Policy
-			p, err = parsePolicy(strings.ToLower(policyName), unquote(value))
+			p, err = parsePolicy(strings.ToLower(policyName), value)
 			cfg.Policies = append(cfg.Policies, p)
 		} else {
 			cfg.unknown = append(cfg.unknown, name)
@@ -72,11 +73,11 @@ func (cfg *Config) variables(memcached, redis *tlsSettings) map[string]setter {
 		"TLS_CA":                into(&memcached.ca, parseText),
 		"TLS_CERT":              into(&memcached.cert, parseText),
 		"TLS_KEY":               into(&memcached.key, parseText),
-		"TLS_SERVER_NAME":       into(&memcached.serverName, parseText),
+		"TLS_SERVER_NAME":       into(&memcached.serverName, parseServerName),
 		"REDIS_TLS_CA":          into(&redis.ca, parseText),
 		"REDIS_TLS_CERT":        into(&redis.cert, parseText),
 		"REDIS_TLS_KEY":         into(&redis.key, parseText),
-		"REDIS_TLS_SERVER_NAME": into(&redis.serverName, parseText),
+		"REDIS_TLS_SERVER_NAME": into(&redis.serverName, parseServerName),
 	}
 }
 

@@ -2,7 +2,9 @@ package client
 
 import (
 	"errors"
+	"fmt"
 	"math"
+	"net"
 	"regexp"
 	"strconv"
 	"strings"
@@ -24,12 +26,12 @@ func into[T any](field *T, parse func(string) (T, error)) setter {
 	}
 }
 
-// unquote removes the quotes that an env file leaves around a value.
+// unquote removes the quotes around a value, which some env files leave there.
 func unquote(text string) string {
 	for _, pair := range [][2]string{{`"`, `"`}, {"'", "'"}, {"“", "”"}, {"‘", "’"}} {
 		if inner, ok := strings.CutPrefix(text, pair[0]); ok {
 			if inner, ok = strings.CutSuffix(inner, pair[1]); ok {
-				return strings.TrimSpace(inner)
+				return inner
 			}
 		}
 	}
@@ -43,6 +45,13 @@ func parseList(text string) ([]string, error) { return []string{text}, nil }
 
 func parseName(text string) (string, error) {
 	return strings.Join(strings.Fields(strings.ReplaceAll(text, "_", " ")), "-"), nil
+}
+
+func parseServerName(text string) (string, error) {
+	if !regexp.MustCompile(`^[\w.-]+$`).MatchString(text) && net.ParseIP(text) == nil {
+		return "", errors.New("use the name in the servers' certificate, with no port")
+	}
+	return text, nil
 }
 
 func parseSwitch(text string) (bool, error) {
@@ -76,14 +85,21 @@ func parseDurationOrNever(text string) (time.Duration, error) {
 	if word := compact(text); word == "never" || word == "off" || err == nil && d == 0 {
 		return Never, nil
 	}
-	return d, err
+	if err != nil {
+		return 0, fmt.Errorf("%w, or never", err)
+	}
+	return d, nil
 }
 
 func parseLimit(text string) (time.Duration, error) {
 	if compact(text) == "uncapped" {
 		return Uncapped, nil
 	}
-	return parseDurationOrNever(text)
+	d, err := parseDurationOrNever(text)
+	if err != nil {
+		return 0, fmt.Errorf("%w, or uncapped", err)
+	}
+	return d, nil
 }
 
 func parseCount[T int | uint](text string) (T, error) {
@@ -99,8 +115,9 @@ func parseCount[T int | uint](text string) (T, error) {
 
 func parseBytes(text string) (int64, error) {
 	n, err := humanize.ParseBytes(text)
-	if err != nil || n == 0 || n > math.MaxInt64 || strings.Contains(text, ",") {
-		return 0, errors.New("use a size such as 64MiB or 1.5GB")
+	// A small bare number is megabytes to those who know memcached's -m.
+	if err != nil || n < 64<<10 || n > math.MaxInt64 || strings.Contains(text, ",") {
+		return 0, errors.New("use a size of at least 64KiB, such as 64MiB or 1.5GB")
 	}
 	return int64(n), nil
 }

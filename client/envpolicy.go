@@ -7,33 +7,47 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 )
+
+// optionPattern matches a name, its equals sign and its value. A value runs to the
+// next separator, unless it is one of the forms that may hold one.
+const optionPattern = `(?i)^([a-z][\w-]*)(?:(\s*=\s*)(` +
+	`"[^"]*"|'[^']*'|“[^”]*”|‘[^’]*’|` +
+	`(?:(?:master|backup|redis)[\s,+]+)*(?:master|backup|redis)|` +
+	`\d{1,3}(?:,\d{3})+(?:/s)?|` +
+	`[\d.]+ (?:%|ms|[smhdw])|` +
+	`[^\s,;"'“‘][^\s,;]*` +
+	`))?(?:[\s,;]+|$)`
 
 // parsePolicy reads options such as `prefix=user: jitter=25% default='{}' shared`.
 func parsePolicy(name, text string) (Policy, error) {
 	p := Policy{Name: name}
 	options, given := p.options(), make(map[string]bool)
-	// An option's value runs to the next separator, except inside quotes, and
-	// takes in a unit or more tiers that follow it.
-	option := regexp.MustCompile(`(?i)^([a-z][\w-]*)(?:\s*=\s*("[^"]*"|'[^']*'|(?:(?:master|backup|redis)[\s,+]+)*(?:master|backup|redis)\b|` +
-		`\d{1,3}(?:,\d{3})+\b|[\d.]+ (?:%|(?:ms|[smhd])\b)|[^\s,;]*))?(?:[\s,;]+|$)`)
+	option := regexp.MustCompile(optionPattern)
 	for text = strings.TrimLeft(text, " \t\r\n,;"); text != ""; {
 		match := option.FindStringSubmatch(text)
 		if match == nil {
-			return p, fmt.Errorf("after %d options comes something that is not name=value; quote a value that has spaces or commas", len(given))
+			return p, fmt.Errorf("option %d is not name=value; put quotes around a value that is empty or has spaces or commas", len(given)+1)
 		}
 		text = text[len(match[0]):]
-		key := strings.ReplaceAll(strings.ToLower(match[1]), "-", "_")
+		key, equals, value := optionName(match[1]), match[2], match[3]
 		set, known := options[key]
-		if !known {
-			return p, fmt.Errorf("unknown option %.40q; the options are %s", match[1], strings.Join(slices.Sorted(maps.Keys(options)), ", "))
-		}
-		if given[key] {
+		switch {
+		case !known:
+			which := strconv.Itoa(len(given) + 1) // a lone word may be a stray secret
+			if equals != "" {
+				which = fmt.Sprintf("%.40q", key)
+			}
+			return p, fmt.Errorf("option %s is unknown; the options are %s", which, strings.Join(slices.Sorted(maps.Keys(options)), ", "))
+		case given[key]:
 			return p, fmt.Errorf("%s is given twice", key)
+		case key != "waiters" && !strings.HasSuffix(equals, "=") && options[optionName(value)] != nil:
+			return p, fmt.Errorf("%s has no value before the next option", key)
 		}
 		given[key] = true
-		if err := set(unquote(match[2])); err != nil {
+		if err := set(unquote(value)); err != nil {
 			return p, fmt.Errorf("%s: %w", key, err)
 		}
 	}
@@ -43,9 +57,14 @@ func parsePolicy(name, text string) (Policy, error) {
 	return p, nil
 }
 
+func optionName(text string) string {
+	name, _, _ := strings.Cut(text, "=")
+	return strings.ReplaceAll(strings.ToLower(name), "-", "_")
+}
+
 func (p *Policy) options() map[string]setter {
 	return map[string]setter{
-		"prefix":            into(&p.Prefix, parseText),
+		"prefix":            into(&p.Prefix, parsePrefix),
 		"tiers":             p.setTiers,
 		"redis_ttl":         into(&p.RedisTTL, parsePositiveDuration),
 		"max_stale":         into(&p.MaxStale, parseLimit),
@@ -82,6 +101,13 @@ func (p *Policy) setTiers(text string) error {
 func (p *Policy) setDefault(text string) error {
 	p.Fallback = func(context.Context, string) ([]byte, error) { return []byte(text), nil }
 	return nil
+}
+
+func parsePrefix(text string) (string, error) {
+	if strings.HasSuffix(text, "*") {
+		return "", errors.New("is plain text, not a pattern; leave out the *")
+	}
+	return text, nil
 }
 
 func parseWaiters(text string) (Waiters, error) {
