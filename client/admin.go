@@ -17,22 +17,33 @@ type (
 
 // Admin has the calls behind the twinring command, for operators' own tools.
 // A node is named as in [NodeStatus], or by its address.
-type Admin struct{ chain *failover.Chain }
+type Admin struct {
+	chain *failover.Chain
+	cfg   *Config
+}
 
 // Admin returns c's calls for operators.
-func (c *Client) Admin() Admin { return Admin{c.chain} }
+func (c *Client) Admin() Admin { return Admin{c.chain, &c.cfg} }
+
+// Settings returns the client's Config with its defaults filled in, and the names
+// of the TWINRING_ variables that were ignored as unknown.
+func (a Admin) Settings() (cfg Config, ignored []string) { return *a.cfg, a.cfg.unknown }
+
+// Homes names the servers that key belongs on, without contacting them.
+func (a Admin) Homes(key string) ([]string, error) { return a.chain.Homes(key) }
 
 // Explain reads key from each of its homes, trusted or not, and changes nothing.
 func (a Admin) Explain(key string) ([]Copy, error) { return a.chain.Explain(key) }
 
 // Sync gives one tier the items that it lacks and a ring holds, under live
 // traffic. It never replaces a write, nor leaves a deleted value behind. The
-// source must run memcached 1.6.
+// source must run memcached 1.6. Each node's keys are listed in a temporary file.
 func (a Admin) Sync(ctx context.Context, opts SyncOptions) (SyncReport, error) {
 	return a.chain.Sync(ctx, opts)
 }
 
 // Readmit empties a node, which lets every client read it again after an overflow.
+// Other clients learn of that through Redis; without it, restart the node instead.
 func (a Admin) Readmit(ctx context.Context, node string) error { return a.chain.Readmit(ctx, node) }
 
 // ServerStats returns a memcached node's own `stats` and `stats settings`.

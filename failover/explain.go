@@ -15,7 +15,7 @@ type Copy struct {
 	Err error
 	// Pending means that the server has missed a write to the key.
 	Pending bool
-	// Holds is "value", "lease", "no row" or "nothing".
+	// Holds is "value", "lease", "no row" or "nothing", and "unknown" after an error.
 	Holds string
 	Value []byte
 	Flags uint32
@@ -36,6 +36,8 @@ func (c *Chain) Explain(key string) ([]Copy, error) {
 		held, err := c.inspect(m, key)
 		found := Copy{Err: err, Pending: !m.book.Clean(key), Node: m.status(), Holds: "nothing", Expires: held.expires}
 		switch {
+		case err != nil:
+			found.Holds = "unknown"
 		case held.isValue():
 			found.Holds, found.Value, found.Flags = "value", held.Value, held.Flags
 		case held.kind == marker.Lease:
@@ -51,4 +53,14 @@ func (c *Chain) Explain(key string) ([]Copy, error) {
 		copies[i] = found
 	})
 	return copies, nil
+}
+
+// Homes names the servers that key belongs on, without contacting them.
+func (c *Chain) Homes(key string) ([]string, error) {
+	rt, err := c.route(key)
+	var names []string
+	for _, m := range rt.tiers() {
+		names = append(names, m.name)
+	}
+	return names, err
 }

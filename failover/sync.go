@@ -1,18 +1,24 @@
 package failover
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"sync"
-
-	"golang.org/x/time/rate"
+	"io"
+	"os"
 
 	"github.com/bradfitz/gomemcache/memcache"
+	"github.com/cenkalti/backoff/v4"
+	"golang.org/x/time/rate"
 
 	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/expiry"
 )
+
+// syncPatience is how many timeouts a sync waits for a server that has stopped answering.
+const syncPatience = 25
 
 // SyncOptions say what a sync fills, and how fast.
 type SyncOptions struct {
@@ -37,7 +43,8 @@ type SyncReport struct {
 }
 
 // Sync gives one tier the items that it lacks and a ring holds. It is safe under
-// live traffic, and holds a bounded number of keys in memory.
+// live traffic, and holds a bounded number of keys in memory: each node's list of
+// keys goes through a temporary file.
 func (c *Chain) Sync(ctx context.Context, opts SyncOptions) (report SyncReport, err error) {
 	has := func(s Source) bool {
 		return s == Master || s == Backup && len(c.rings) > 1 || s == Redis && c.redis != nil
@@ -58,7 +65,7 @@ func (c *Chain) Sync(ctx context.Context, opts SyncOptions) (report SyncReport, 
 	defer c.drainSettling(context.WithoutCancel(ctx)) // the last copies have a re-check to come
 	for _, m := range c.rings[opts.From-Master].members {
 		if err := s.syncNode(ctx, m); err != nil {
-			return s.report, errors.Join(ctx.Err(), err)
+			return s.report, cmp.Or(ctx.Err(), err)
 		}
 	}
 	return s.report, nil
@@ -69,51 +76,89 @@ type syncer struct {
 	opts    SyncOptions
 	chunk   int
 	limiter *rate.Limiter
-
-	mu     sync.Mutex
-	report SyncReport
-	err    error
+	report  SyncReport
 }
 
 func (s *syncer) syncNode(ctx context.Context, from *member) error {
+	list, err := os.CreateTemp("", "twinring-keys-")
+	if err != nil {
+		return fmt.Errorf("twinring: a sync needs a temporary file (see TMPDIR): %w", err)
+	}
+	defer list.Close()
+	_ = os.Remove(list.Name()) // it lasts while it is open, and no longer, however we end
+	if err := saveKeys(ctx, from, list); err != nil {
+		return err
+	}
 	var keys []string
-	for key, err := range from.node.Keys(ctx) {
-		if err != nil {
-			return err
-		}
-		if keys = append(keys, key); len(keys) == s.chunk {
+	lines := bufio.NewScanner(list)
+	for lines.Scan() {
+		if keys = append(keys, lines.Text()); len(keys) == s.chunk {
 			if err := s.syncChunk(ctx, from, keys); err != nil {
 				return err
 			}
 			keys = keys[:0]
 		}
 	}
-	return s.syncChunk(ctx, from, keys)
+	return cmp.Or(lines.Err(), s.syncChunk(ctx, from, keys))
 }
 
+// saveKeys reads the listing at full speed. Reading it at the sync's pace would
+// take the node down:
+//
+//  1. The socket fills, and memcached's crawler waits on it with an item lock held.
+//  2. Each worker thread in turn is asked for a key under that lock, and waits too.
+func saveKeys(ctx context.Context, from *member, list *os.File) error {
+	w := bufio.NewWriter(list)
+	for key, err := range from.node.Keys(ctx) {
+		if err == nil {
+			_, err = w.WriteString(key + "\n")
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := w.Flush(); err != nil {
+		return err
+	}
+	_, err := list.Seek(0, io.SeekStart)
+	return err
+}
+
+// syncChunk retries the keys that failed, so that one slow reply does not end a long sync.
 func (s *syncer) syncChunk(ctx context.Context, from *member, keys []string) error {
 	if err := s.limiter.WaitN(ctx, len(keys)); err != nil {
 		return err
 	}
-	err := s.chain.detach(context.WithoutCancel(ctx), func() {
-		s.chain.settling.awaitRoom()
-		batch.Each(len(keys), func(i int) {
-			s.chain.turns.alone(keys[i], func() {
-				counter, err := s.syncKey(from, keys[i])
-				s.mu.Lock()
-				defer s.mu.Unlock()
-				if err != nil {
-					s.err = err
-					return
-				}
-				*counter++
-			})
-		})
-	})
+	pauses := backoff.WithMaxRetries(backoff.NewConstantBackOff(s.chain.cfg.Timeout), syncPatience)
+	err := backoff.Retry(func() (err error) {
+		keys, err = s.syncKeys(ctx, from, keys)
+		return err
+	}, backoff.WithContext(pauses, ctx))
 	if s.opts.Progress != nil {
 		s.opts.Progress(s.report)
 	}
-	return errors.Join(err, s.err)
+	return err
+}
+
+func (s *syncer) syncKeys(ctx context.Context, from *member, keys []string) (failed []string, err error) {
+	counters, errs := make([]*int, len(keys)), make([]error, len(keys))
+	err = s.chain.detach(context.WithoutCancel(ctx), func() {
+		s.chain.settling.awaitRoom()
+		batch.Each(len(keys), func(i int) {
+			s.chain.turns.alone(keys[i], func() { counters[i], errs[i] = s.syncKey(from, keys[i]) })
+		})
+	})
+	if err != nil {
+		return nil, backoff.Permanent(err)
+	}
+	for i, key := range keys {
+		if errs[i] != nil {
+			failed, err = append(failed, key), errs[i]
+		} else {
+			*counters[i]++
+		}
+	}
+	return failed, err
 }
 
 // syncKey returns the counter that its outcome belongs to.
@@ -129,9 +174,10 @@ func (s *syncer) syncKey(from *member, key string) (*int, error) {
 	if err != nil || target.digest != absent && (to.node != nil || target.Expiration != expiry.Past) {
 		return &s.report.Present, err
 	}
-	source, clean := c.inspectSource(from, key)
-	if !clean || !source.isValue() || source.copyable() == nil {
-		return &s.report.Skipped, from.spell().Err
+	// Not inspectSource, which would pass a failed read off as a skipped key.
+	source, err := c.inspect(from, key)
+	if err != nil || !source.isValue() || source.copyable() == nil || !from.book.Clean(key) {
+		return &s.report.Skipped, err
 	}
 	if !s.opts.DryRun {
 		err = c.copy(&rt, from, to, source, target)
