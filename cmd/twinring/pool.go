@@ -1,0 +1,172 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/twinring/twinring/client"
+	"github.com/twinring/twinring/internal/batch"
+	"github.com/twinring/twinring/internal/redistier"
+)
+
+// A pool is the servers that the TWINRING_ variables name.
+type pool struct {
+	*client.Client
+	admin   client.Admin
+	cfg     client.Config
+	ignored []string              // variables
+	redis   redis.UniversalClient // for questions about Redis itself; nil without one
+}
+
+type role bool
+
+const (
+	observer role = true // neither repairs servers nor announces itself
+	member   role = false
+)
+
+func open(as role, logger *slog.Logger) (*pool, error) {
+	cfg, err := client.ConfigFromEnv()
+	if err != nil {
+		return nil, usageError{err}
+	}
+	cfg.Observer, cfg.Logger = as == observer, logger
+	c, err := client.New(cfg)
+	if err != nil {
+		return nil, usageError{err}
+	}
+	p := &pool{Client: c, admin: c.Admin()}
+	if p.cfg, p.ignored = p.admin.Settings(); p.cfg.RedisURL != "" {
+		if p.redis, err = redistier.Open(p.cfg.RedisURL, redistier.Options{Timeout: p.cfg.Timeout, TLS: p.cfg.RedisTLS}); err != nil {
+			_ = c.Close()
+			return nil, usageError{err}
+		}
+	}
+	return p, nil
+}
+
+// openQuietly is for the commands that report the servers' states themselves.
+func openQuietly(as role) (*pool, error) {
+	p, err := open(as, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range p.ignored {
+		warn("ignoring the unknown variable %s", name)
+	}
+	return p, nil
+}
+
+func (p *pool) close() {
+	_ = p.Close()
+	if p.redis != nil {
+		_ = p.redis.Close()
+	}
+}
+
+// facts are what a server says of itself, by name.
+type facts map[string]string
+
+func (f facts) number(name string) uint64 {
+	n, _ := strconv.ParseUint(f[name], 10, 64)
+	return n
+}
+
+// A server is a memcached node, or Redis, at one moment.
+type server struct {
+	nodeReport
+	stats, settings facts            // of memcached
+	primaries       map[string]facts // Redis's INFO, by address in a Cluster
+	err             error            // why those are missing
+}
+
+func (s server) uptime() time.Duration { return time.Duration(s.stats.number("uptime")) * time.Second }
+
+// survey asks all the servers about themselves at once.
+func (p *pool) survey(ctx context.Context) []server {
+	_ = p.Ping(ctx) // a client learns of a fault only by making a call
+	nodes := p.nodes()
+	servers := make([]server, len(nodes))
+	batch.Each(len(nodes), func(i int) {
+		s := &servers[i]
+		if s.nodeReport = nodes[i]; s.Tier == client.Redis {
+			s.primaries, s.err = p.redisInfo(ctx)
+		} else if s.State != client.Down {
+			s.stats, s.settings, s.err = p.admin.ServerStats(ctx, s.Name)
+		}
+	})
+	return servers
+}
+
+// redisInfo uses INFO, since hosted Redis often withholds CONFIG.
+func (p *pool) redisInfo(ctx context.Context) (map[string]facts, error) {
+	ctx, cancel := context.WithTimeout(ctx, 3*p.cfg.Timeout)
+	defer cancel()
+	var mu sync.Mutex
+	primaries := make(map[string]facts)
+	ask := func(name string, server redis.Cmdable) error {
+		text, err := server.Info(ctx).Result()
+		if err != nil {
+			return err
+		}
+		info := make(facts)
+		for line := range strings.Lines(text) {
+			name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
+			info[name] = value
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		primaries[name] = info
+		return nil
+	}
+	if cluster, ok := p.redis.(*redis.ClusterClient); ok {
+		return primaries, cluster.ForEachMaster(ctx, func(_ context.Context, c *redis.Client) error { return ask("redis "+c.Options().Addr, c) })
+	}
+	return primaries, ask("redis", p.redis)
+}
+
+// A nodeReport is a server's status, less the counts that are only this process's.
+// It never holds Redis's URL, which may have a password.
+type nodeReport struct {
+	Name    string        `json:"name"`
+	Addr    string        `json:"addr,omitempty"`
+	Tier    client.Source `json:"tier"`
+	State   client.State  `json:"state"`
+	Cause   string        `json:"cause"`
+	Pending int           `json:"pending"`
+}
+
+func reportOn(node client.NodeStatus) nodeReport {
+	r := nodeReport{Name: node.Name, Addr: node.Addr, Tier: node.Tier, State: node.State, Pending: node.Pending}
+	r.Cause = r.shorten(node.Cause)
+	return r
+}
+
+func (p *pool) nodes() (nodes []nodeReport) {
+	for _, node := range p.Stats().Nodes {
+		nodes = append(nodes, reportOn(node))
+	}
+	return nodes
+}
+
+func (r nodeReport) label() string {
+	if r.Addr == "" {
+		return r.Name
+	}
+	return fmt.Sprintf("%s (%s)", r.Name, r.Addr)
+}
+
+// shorten drops what comes before the cause in one of this server's errors.
+func (r nodeReport) shorten(failure string) string {
+	if _, cause, found := strings.Cut(failure, r.label()+": "); found {
+		return cause
+	}
+	return failure
+}

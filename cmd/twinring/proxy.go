@@ -1,0 +1,107 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/twinring/twinring/client"
+	"github.com/twinring/twinring/internal/tier"
+)
+
+type proxyCmd struct {
+	Listen             string     `default:"127.0.0.1:11211" placeholder:"ADDR" help:"Where to serve: a port, a host:port or a unix socket's path (default: ${default})."`
+	AllowRemote        bool       `help:"Let --listen be other than loopback. Whoever reaches it can read, change and flush the cache."`
+	SocketMode         socketMode `default:"660" placeholder:"MODE" help:"Permissions of a unix socket (default: ${default})."`
+	Metrics            string     `placeholder:"ADDR" help:"Where to serve /metrics and /healthz over HTTP, as in 127.0.0.1:9151 (default: nowhere)."`
+	AllowRemoteMetrics bool       `help:"Let --metrics be other than loopback."`
+	MaxValue           valueSize  `default:"1MiB" placeholder:"SIZE" help:"Largest value to accept; match memcached's -I (default: ${default})."`
+	MaxConns           int        `default:"1024" placeholder:"N" help:"Most connections at once (default: ${default})."`
+}
+
+func (proxyCmd) Help() string {
+	return `Point any memcached client that speaks the classic text protocol at it, as its only server. Binary and meta clients are refused.
+
+SIGTERM or Ctrl-C answers the requests under way, for up to 10 seconds, and exits. Logs go to standard error.`
+}
+
+func (cmd proxyCmd) Run(ctx context.Context, out output) error {
+	if cmd.MaxConns < 1 {
+		return usagef("--max-conns must be at least 1")
+	}
+	addr, err := listenAddress("--listen", cmd.Listen, cmd.AllowRemote, "--allow-remote")
+	if err != nil {
+		return err
+	}
+	var metricsAddr net.Addr
+	if cmd.Metrics != "" {
+		if metricsAddr, err = listenAddress("--metrics", cmd.Metrics, cmd.AllowRemoteMetrics, "--allow-remote-metrics"); err != nil {
+			return err
+		}
+	}
+	logger := slog.New(slog.NewTextHandler(os.Stderr, nil))
+	if out.json {
+		logger = slog.New(slog.NewJSONHandler(os.Stderr, nil))
+	}
+	p, err := open(member, logger)
+	if err != nil {
+		return err
+	}
+	defer p.close()
+	for _, node := range p.nodes() {
+		if isAt(node.Addr, addr) {
+			return usagef("--listen %s is the address of %s, so the sidecar would call itself; choose another port", addr, node.Name)
+		}
+	}
+
+	if metricsAddr != nil {
+		l, err := listen(metricsAddr, fs.FileMode(cmd.SocketMode))
+		if err != nil {
+			return fmt.Errorf("--metrics: %w", err)
+		}
+		defer startMonitor(ctx, p.Client, l, logger).Close()
+		logger.Info("twinring: serving /metrics and /healthz", "metrics", l.Addr().String())
+	}
+	l, err := listen(addr, fs.FileMode(cmd.SocketMode))
+	if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	go func() { // a client learns of a fault only by making a call, and a sidecar may be idle
+		for tier.Sleep(ctx, time.Second) {
+			_ = p.Ping(ctx)
+		}
+	}()
+	logger.Info("twinring: serving memcached's protocol", "listen", l.Addr().String(), "version", version())
+	err = p.Serve(ctx, l, client.ServeOptions{MaxValueBytes: int(cmd.MaxValue), MaxConns: cmd.MaxConns, Version: version()})
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		return errors.New("stopped with requests still under way")
+	case err == nil:
+		logger.Info("twinring: drained")
+	}
+	return err
+}
+
+type valueSize int
+
+// UnmarshalText reads 2m as memcached's -I does: as 2 MiB.
+func (s *valueSize) UnmarshalText(text []byte) error {
+	size := strings.ToLower(strings.TrimSpace(string(text)))
+	if strings.HasSuffix(size, "k") || strings.HasSuffix(size, "m") || strings.HasSuffix(size, "g") {
+		size += "ib"
+	}
+	n, err := humanize.ParseBytes(size)
+	if err != nil || n < 1 || n > 1<<30 {
+		return fmt.Errorf("%q is not a size between 1 byte and 1GiB", text)
+	}
+	*s = valueSize(n)
+	return nil
+}

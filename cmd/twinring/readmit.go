@@ -1,0 +1,103 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/twinring/twinring/client"
+)
+
+type readmitCmd struct {
+	Node string `arg:"" help:"The node's name, such as master-0, or its address."`
+	Yes  bool   `short:"y" help:"Do not ask first."`
+}
+
+func (readmitCmd) Help() string {
+	return `A node that missed more keys than the journal holds may have old values for any key, so clients stop reading it. This flushes all its items, other programs' too, and tells the clients through Redis. Restarting the node does the same, and needs no Redis.
+
+A node that has not overflowed is left alone.`
+}
+
+func (cmd readmitCmd) Run(ctx context.Context, out output) error {
+	p, err := openQuietly(observer)
+	if err != nil {
+		return err
+	}
+	defer p.close()
+	node, err := cmd.find(p)
+	if err == nil && node.State == client.Overflowed && !cmd.Yes {
+		if err = confirm(ctx, fmt.Sprintf("Delete every item on %s? [y/N] ", node.label())); err == nil {
+			node, err = cmd.find(p) // someone else may have seen to it meanwhile
+		}
+	}
+	if err != nil {
+		return err
+	}
+	r := readmission{Node: node.Name, Flushed: node.State == client.Overflowed, tier: node.Tier}
+	if r.Flushed {
+		if err := p.admin.Readmit(ctx, node.Name); err != nil {
+			return fmt.Errorf("flushing %s: %w", node.label(), err)
+		}
+	}
+	return out.print(r)
+}
+
+// find returns the node, if its state can be known.
+func (cmd readmitCmd) find(p *pool) (node nodeReport, err error) {
+	nodes, name := p.nodes(), strings.TrimSpace(cmd.Node)
+	i := slices.IndexFunc(nodes, func(n nodeReport) bool {
+		return name != "" && (strings.EqualFold(n.Name, name) || strings.EqualFold(n.Addr, name))
+	})
+	if i < 0 {
+		var known []string
+		for _, n := range nodes {
+			known = append(known, n.label())
+		}
+		return node, usagef("no server is named %q; there are %s", name, strings.Join(known, ", "))
+	}
+	switch last := nodes[len(nodes)-1]; {
+	case nodes[i].State == client.Down:
+		return node, fmt.Errorf("%s is down: %s", nodes[i].label(), nodes[i].Cause)
+	case last.Tier != client.Redis || last.State == client.Down:
+		return node, fmt.Errorf("without Redis, clients would not learn of a flush; restart %s instead", nodes[i].label())
+	}
+	return nodes[i], nil
+}
+
+func confirm(ctx context.Context, question string) error {
+	fmt.Fprint(os.Stderr, printable(question))
+	answers := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(io.LimitReader(os.Stdin, 1024)).ReadString('\n')
+		answers <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case answer := <-answers:
+		if answer == "y" || answer == "yes" {
+			return nil
+		}
+	case <-ctx.Done():
+	}
+	fmt.Fprintln(os.Stderr)
+	return errors.New("nothing was flushed; answer y, or pass --yes")
+}
+
+type readmission struct {
+	Node    string `json:"node"`
+	Flushed bool   `json:"flushed"`
+	tier    client.Source
+}
+
+func (r readmission) writeText(w io.Writer) {
+	if r.Flushed {
+		linef(w, "Emptied %s, and clients read it again. To refill it, run `%s`.", r.Node, syncCommandFor(r.tier))
+	} else {
+		linef(w, "%s has not overflowed, so it was left alone.", r.Node)
+	}
+}
