@@ -66,6 +66,8 @@ func (c *Client) rebuild(ctx context.Context, job cas.Job, w cas.Want, load func
 // and that no one else is loading: once for each policy among them, and again
 // only if another caller's load fails. load leaves out the keys that have no row,
 // and so does the result. With an error, the result has the keys that did succeed.
+//
+// Past about 10,000 missing keys, leases may run out and leave some uncached.
 func (c *Client) FetchMulti(ctx context.Context, keys []string, ttl time.Duration,
 	load func(ctx context.Context, keys []string) (map[string][]byte, error),
 ) (map[string]Result, error) {
