@@ -41,6 +41,9 @@ func ConfigFromEnv() (Config, error) {
 		} else {
 			cfg.unknown = append(cfg.unknown, name)
 		}
+		if err != nil && strings.Contains(value, " #") {
+			err = fmt.Errorf("%w; a # comment needs a line of its own", err)
+		}
 		if err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", name, err))
 		}

@@ -116,7 +116,7 @@ func TestABadVariableIsNamedAndExplained(t *testing.T) {
 		"MAX_STALE=-1s":                           "duration",
 		"TIMEOUT=200m":                            "between 1ms and 1m",
 		"TIMEOUT=0,2s":                            "duration",
-		"TIMEOUT=200ms # short":                   "duration",
+		"TIMEOUT=200ms # short":                   "comment",
 		"WARM_FOR=5 minutes":                      "15m",
 		"JOURNAL_LIMIT=1.000":                     "whole number",
 		"JOURNAL_LIMIT=0":                         "whole number",
@@ -230,7 +230,7 @@ func TestPolicyOptionsAsPeopleTypeThem(t *testing.T) {
 		{
 			[]string{
 				"prefix=User: shared local_ttl=1s", "Prefix = User: , SHARED=yes; local-ttl = 1 s;", "\nprefix='User:'\r\n\tshared\nlocal_ttl=\"1s\"",
-				"prefix=“User:”,shared,local_ttl=1S",
+				"prefix=“User:”,shared,local_ttl=1S", "prefix=User:\u00a0shared\u200b local_ttl=1\u202fs",
 			},
 			Policy{Prefix: "User:", Shared: true, LocalTTL: time.Second},
 		},

@@ -11,15 +11,18 @@ import (
 	"strings"
 )
 
+// spaces include the no-break and zero-width ones in text pasted from a page.
+const spaces = `\s\pZ\x{200B}`
+
 // optionPattern matches a name, its equals sign and its value. A value runs to the
 // next separator, unless it is one of the forms that may hold one.
-const optionPattern = `(?i)^([a-z][\w-]*)(?:(\s*=\s*)(` +
+const optionPattern = `(?i)^([a-z][\w-]*)(?:([` + spaces + `]*=[` + spaces + `]*)(` +
 	`"[^"]*"|'[^']*'|“[^”]*”|‘[^’]*’|` +
 	`(?:(?:master|backup|redis)[\s,+]+)*(?:master|backup|redis)|` +
 	`\d{1,3}(?:,\d{3})+(?:/s)?|` +
-	`[\d.]+ (?:%|ms|[smhdw])|` +
-	`[^\s,;"'“‘][^\s,;]*` +
-	`))?(?:[\s,;]+|$)`
+	`[\d.]+\pZ(?:%|ms|[smhdw])|` +
+	`[^,;"'“‘` + spaces + `][^,;` + spaces + `]*` +
+	`))?(?:[,;` + spaces + `]+|$)`
 
 // parsePolicy reads options such as `prefix=user: jitter=25% default='{}' shared`.
 func parsePolicy(name, text string) (Policy, error) {
