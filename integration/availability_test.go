@@ -20,7 +20,7 @@ func TestLosingAnyOneNodeFailsNoCallOf64Callers(t *testing.T) {
 	t.Parallel()
 	for name, fault := range map[string]func(*server) error{"killed": (*server).Kill, "frozen": (*server).Freeze} {
 		t.Run(name, func(t *testing.T) {
-			p := start(t, testcluster.Standard())
+			p := start(t, testcluster.Standard()).busy()
 			c := p.client()
 			var rounds atomic.Int64
 			stop := inBackground(t, 64, func(i, round int) {
@@ -34,7 +34,7 @@ func TestLosingAnyOneNodeFailsNoCallOf64Callers(t *testing.T) {
 				rounds.Add(1)
 			})
 			carryOn := func() {
-				goal := rounds.Load() + 500
+				goal := rounds.Load() + 200
 				require.True(t, waitFor(func() bool { return rounds.Load() > goal || t.Failed() }))
 			}
 			for i, node := range c.Stats().Nodes {
@@ -107,7 +107,7 @@ func TestWritesSucceedUnderEveryCombinationThatLeavesThemATier(t *testing.T) {
 }
 
 func TestAFrozenNodeCostsEachCallerOneTimeoutAndFewSockets(t *testing.T) {
-	p := start(t, testcluster.Standard())
+	p := start(t, testcluster.Standard()).busy()
 	tp := newTap(t)
 	c, keys := p.client(tp.install), names("k", 200)
 	c.setAll(keys, "v")

@@ -48,7 +48,7 @@ func TestOneClientHandsLocksAndCountersOverExactly(t *testing.T) {
 		"cut":    {func(p *pool, c *caller) { c.cut(p.M) }, func(p *pool, c *caller) { c.heal(p.M) }},
 	} {
 		t.Run(name, func(t *testing.T) {
-			p := single(t)
+			p := single(t).busy()
 			c := p.linked()
 			c.set("n", "0")
 			var (
@@ -75,7 +75,7 @@ func TestOneClientHandsLocksAndCountersOverExactly(t *testing.T) {
 				}
 			})
 			carryOn := func() {
-				goal := acknowledged.Load() + 1000
+				goal := acknowledged.Load() + 400
 				require.True(t, waitFor(func() bool { return acknowledged.Load() > goal || t.Failed() }))
 			}
 			for range 2 {

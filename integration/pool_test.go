@@ -24,12 +24,10 @@ import (
 )
 
 const (
-	// timeout is long enough that a busy machine does not look like a fault.
-	timeout = 500 * time.Millisecond
 	// bound is the "1 s" of the promises, at this timeout.
 	bound = 5 * timeout
 	// patience is how long a test waits for what must happen in the end.
-	patience = 30 * time.Second
+	patience = 60 * timeout
 
 	miss = "miss"
 
@@ -69,6 +67,16 @@ func start(t *testing.T, opts testcluster.Options) *pool {
 	for _, s := range slices.Concat(p.Master, p.Backup) {
 		p.runs[s] = p.run(s)
 	}
+	return p
+}
+
+var cores = make(chan struct{}, 2)
+
+// busy waits for a share of the CPU, for a test that keeps it busy. Many of those
+// at once would starve the links, which to a client is a real fault.
+func (p *pool) busy() *pool {
+	cores <- struct{}{}
+	p.t.Cleanup(func() { <-cores })
 	return p
 }
 

@@ -63,6 +63,7 @@ func TestAReplayDoesNotUndoAWriteThatIsStillOnItsWayToTheSource(t *testing.T) {
 	a, z := p.linked(tapA.install), p.client(tapZ.install)
 	a.lose(p.M, "master-0")
 	a.set("k", "missed")
+	awaitEqual(t, 0, func() int { return a.Stats().Unsettled }) // settling would hide the fault
 
 	tapZ.before(p.B, "set k", func() { time.Sleep(timeout / 2) })
 	written := make(chan struct{})
@@ -149,7 +150,7 @@ func TestSyncFillsATierUnderLiveSetsAndDeletes(t *testing.T) {
 	t.Parallel()
 	for _, to := range []client.Source{client.Backup, client.Redis} {
 		t.Run(to.String(), func(t *testing.T) {
-			p := single(t)
+			p := single(t).busy()
 			keys := names("k", 1500)
 			seeder := p.client(func(cfg *client.Config) { cfg.Backup, cfg.RedisURL = nil, "" })
 			forEach(keys, func(key string) { seeder.setFor(key, "old", 600) })

@@ -11,7 +11,7 @@ import (
 )
 
 func TestARestartedMasterCausesNoMissAndIsRefilledUnderWrites(t *testing.T) {
-	p := single(t)
+	p := single(t).busy()
 	a, z, keys := p.client(), p.client(), names("k", 10_000)
 	a.setAll(keys, "old")
 	a.awaitCalm()

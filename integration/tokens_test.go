@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/twinring/twinring/client"
-	"github.com/twinring/twinring/failover"
 	"github.com/twinring/twinring/internal/testcluster"
 )
 
@@ -88,8 +87,8 @@ func TestDisabledCASIsAConfigurationErrorNotAConflict(t *testing.T) {
 	p := start(t, testcluster.Options{Masters: 1, Backups: 1, Redis: true, MemcachedArgs: []string{"-C"}})
 	c := p.linked()
 	c.set("k", "old")
-	require.ErrorIs(t, c.swap("k", "new", c.get("k").CasID), failover.ErrCASDisabled)
-	require.ErrorIs(t, errorOf(c.Update(t.Context(), "k", 0, replaceWith("new"))), failover.ErrCASDisabled)
+	require.ErrorIs(t, c.swap("k", "new", c.get("k").CasID), client.ErrCASDisabled)
+	require.ErrorIs(t, errorOf(c.Update(t.Context(), "k", 0, replaceWith("new"))), client.ErrCASDisabled)
 
 	c.lose(p.M, "master-0")
 	c.set("k", "new")
