@@ -14,14 +14,14 @@ import (
 )
 
 // FlushAll empties every server. One that misses it makes the call fail, and is
-// emptied before it is believed again.
+// emptied before it is believed again. One that refuses only makes the call fail.
 func (c *Chain) FlushAll(ctx context.Context) error {
 	errs := make([]error, len(c.members))
 	err := c.detach(ctx, func() {
 		defer c.local.clear()
 		batch.Each(len(c.members), func(i int) {
 			m := c.members[i]
-			if errs[i] = c.flush(context.WithoutCancel(ctx), m, m.book.Debts()); errs[i] != nil {
+			if errs[i] = c.flush(context.WithoutCancel(ctx), m, m.book.Debts()); tier.Failed(errs[i]) {
 				m.missedWrites.Add(1)
 				m.book.Record(journal.Flush, false).Wait()
 			}
@@ -45,6 +45,15 @@ func (c *Chain) Readmit(ctx context.Context, name string) error {
 	return c.flush(ctx, m, m.book.Debts())
 }
 
+// Trust is Readmit for a server that cannot be flushed, and has been emptied some other way.
+func (c *Chain) Trust(name string) error {
+	m, err := c.named(name)
+	if err == nil {
+		m.forgive(m.book.Debts())
+	}
+	return err
+}
+
 // named finds a server by its name or its address.
 func (c *Chain) named(name string) (*member, error) {
 	i := slices.IndexFunc(c.members, func(m *member) bool { return m.name == name || m.node != nil && m.node.Addr() == name })
@@ -61,12 +70,15 @@ func (c *Chain) flush(ctx context.Context, m *member, debts []journal.Entry) (er
 	} else {
 		err = m.node.Do(ring.Command{Verb: ring.Flush}).Err
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		m.forgive(debts)
 	}
+	return err
+}
+
+func (m *member) forgive(debts []journal.Entry) {
 	for _, e := range debts {
 		m.emptied.Store(time.Now().UnixNano())
 		m.book.Clear(e)
 	}
-	return nil
 }

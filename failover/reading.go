@@ -99,12 +99,10 @@ func (r *reading) hearRedis(rec *redistier.Record) {
 // isValue takes note of a marker, which every operation treats as absent.
 func (r *reading) isValue(flags uint32, value []byte) bool {
 	kind, id := marker.Parse(flags, value)
-	switch kind {
-	case marker.Lease:
+	if kind == marker.Lease {
 		r.Lease = cmp.Or(r.Lease, id)
-	case marker.NoRow:
-		r.NoRow = true
 	}
+	r.NoRow = r.NoRow || kind == marker.NoRow
 	return kind == marker.None
 }
 

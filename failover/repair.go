@@ -13,6 +13,7 @@ import (
 	"github.com/twinring/twinring/internal/expiry"
 	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/tier"
+	"github.com/twinring/twinring/ring"
 )
 
 const (
@@ -29,6 +30,9 @@ func (c *Chain) keepRepairing(ctx context.Context, m *member) {
 		case <-ctx.Done():
 			return
 		case <-m.surveyedAgain:
+			if m.node != nil && len(m.book.Debts()) > 0 {
+				m.node.Do(ring.Command{Verb: ring.Ping}) // no read goes there, so nothing else may show a restart
+			}
 			c.replayOwn(ctx, m)
 			c.replayShared(ctx, m)
 		}
@@ -38,7 +42,8 @@ func (c *Chain) keepRepairing(ctx context.Context, m *member) {
 // replayOwn shares what it can, and replays what no other process would.
 func (c *Chain) replayOwn(ctx context.Context, m *member) {
 	m.book.Share(ctx)
-	for m.spell().Err == nil && c.replay(ctx, m, m.book.Own(replayChunk, func(e journal.Entry) bool { return c.ripe(m, e) })) {
+	for more := true; more && m.spell().Err == nil; {
+		more = c.replay(ctx, m, m.book.Own(replayChunk, func(e journal.Entry) bool { return c.ripe(m, e) }))
 	}
 }
 
@@ -49,7 +54,9 @@ func (c *Chain) replayShared(ctx context.Context, m *member) {
 		return
 	}
 	defer m.book.Lock(context.WithoutCancel(ctx), 0)
-	for c.replay(ctx, m, m.book.Pull(ctx, replayChunk, func(e journal.Entry) bool { return c.ripe(m, e) })) && m.book.Lock(ctx, life) {
+	for more := true; more; {
+		pulled := m.book.Pull(ctx, replayChunk, func(e journal.Entry) bool { return c.ripe(m, e) })
+		more = c.replay(ctx, m, pulled) && m.book.Lock(ctx, life)
 	}
 }
 
@@ -86,7 +93,7 @@ func restartedSince(m *member, e journal.Entry) bool {
 //  3. Our swap succeeds, and m goes back in time.
 func (c *Chain) replay(ctx context.Context, m *member, entries []journal.Entry) (progressed bool) {
 	if debts := slices.DeleteFunc(slices.Clone(entries), func(e journal.Entry) bool { return !e.IsDebt() }); len(debts) > 0 {
-		return c.payDebts(ctx, m, debts) == nil
+		return c.payDebts(ctx, m, debts)
 	}
 	targets, errs := make([]holding, len(entries)), make([]error, len(entries))
 	batch.Each(len(entries), func(i int) {
@@ -151,16 +158,18 @@ func sameExpiry(source, target int32) bool {
 	return source != 0 && target != 0 && max(source, target)-min(source, target) <= 2
 }
 
-// payDebts empties m, unless a restart certainly has. One that came within seconds
-// of an overflow may have come before it.
-func (c *Chain) payDebts(ctx context.Context, m *member, debts []journal.Entry) error {
+// payDebts empties m, unless a restart certainly has: one that came within seconds
+// of an overflow may have come before it. It reports whether the debts are gone.
+func (c *Chain) payDebts(ctx context.Context, m *member, debts []journal.Entry) bool {
 	if slices.ContainsFunc(debts, func(e journal.Entry) bool {
 		return !restartedSince(m, e) || m.node.Identity().Started.Before(e.Recorded())
 	}) {
-		return c.flush(ctx, m, debts)
+		if err := c.flush(ctx, m, debts); !errors.Is(err, ring.ErrNoFlush) {
+			return err == nil
+		}
+		// It would have refused the FlushAll that it missed, too.
+		debts = slices.DeleteFunc(debts, func(e journal.Entry) bool { return e.Key != journal.Flush && !restartedSince(m, e) })
 	}
-	for _, e := range debts {
-		m.book.Clear(e)
-	}
-	return nil
+	m.forgive(debts)
+	return len(debts) > 0
 }

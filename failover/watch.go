@@ -40,13 +40,7 @@ func (c *Chain) watch(ctx context.Context, changes <-chan struct{}) {
 }
 
 func (c *Chain) logChange(ctx context.Context, was State, now NodeStatus) {
-	level := slog.LevelInfo
-	switch now.State {
-	case Down:
-		level = slog.LevelWarn
-	case Overflowed:
-		level = slog.LevelError
-	}
+	level := map[State]slog.Level{Down: slog.LevelWarn, Overflowed: slog.LevelError}[now.State] // otherwise Info
 	c.cfg.Logger.Log(ctx, level, "twinring: node is "+string(now.State), "node", now.Name, "addr", now.Addr, "was", string(was), "cause", now.Cause)
 }
 

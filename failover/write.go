@@ -26,12 +26,14 @@ const (
 // Write runs any command but a read, and returns its reply and the tier that
 // decided it. Once started, it goes on even if ctx ends.
 func (c *Chain) Write(ctx context.Context, cmd ring.Command) (ring.Command, Source) {
-	o := &op{Command: cmd, kind: deciding}
+	o := &op{Command: cmd}
 	switch cmd.Verb {
 	case ring.Set:
 		o.kind = setting
 	case ring.Delete:
 		o.kind = deleting
+	default:
+		o.kind = deciding
 	}
 	return c.write(ctx, o)
 }

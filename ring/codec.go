@@ -30,12 +30,14 @@ func newCodec(r *bufio.Reader, w *bufio.Writer) *codec {
 }
 
 func (c *codec) encode(cmd *Command) {
-	c.wire.muted, c.wire.script = false, "NOT_FOUND\r\n"
+	c.wire.muted = false
 	switch cmd.Verb {
 	case Flush:
 		c.wire.script = "OK\r\n"
 	case Ping:
 		c.wire.script = "VERSION\r\n"
+	default:
+		c.wire.script = "NOT_FOUND\r\n"
 	}
 	_, _ = cmd.call(c.mc)
 }

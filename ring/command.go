@@ -11,6 +11,7 @@ import (
 // Refusals by a healthy node, besides gomemcache's own.
 var (
 	ErrTooLarge   = errors.New("twinring: object too large for cache")
+	ErrNoFlush    = errors.New("twinring: the server does not allow flush_all")
 	ErrNotNumeric = errors.New("twinring: cannot increment or decrement non-numeric value")
 )
 

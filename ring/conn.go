@@ -119,6 +119,9 @@ func (c *conn) request(cmd *Command) {
 		c.requestInspect(cmd.Key)
 		return
 	}
+	if c.wouldHangUp(cmd) {
+		return
+	}
 	if cmd.Verb == Set {
 		c.noteSize(cmd.Key, len(cmd.Value))
 	}
@@ -129,6 +132,9 @@ func (c *conn) request(cmd *Command) {
 
 // reply reads the answer to cmd. Only err is a fault of the connection.
 func (c *conn) reply(cmd *Command) (answer, err error) {
+	if c.wouldHangUp(cmd) {
+		return ErrNoFlush, nil
+	}
 	line, err := c.readLine()
 	switch {
 	case err != nil:
@@ -139,10 +145,17 @@ func (c *conn) reply(cmd *Command) (answer, err error) {
 		return tier.ErrNoRoom, nil
 	case bytes.HasPrefix(line, []byte("CLIENT_ERROR cannot increment")):
 		return ErrNotNumeric, nil
+	case bytes.HasPrefix(line, []byte("CLIENT_ERROR flush_all not allowed")):
+		return ErrNoFlush, nil
 	case cmd.Verb == Inspect:
 		return c.replyToInspect(cmd, line)
 	}
 	return c.codec.decode(cmd, line)
+}
+
+// wouldHangUp spares a proxy, which refused `stats`, the flush that it would refuse likewise.
+func (c *conn) wouldHangUp(cmd *Command) bool {
+	return cmd.Verb == Flush && c.identity.Incarnation == 0
 }
 
 // mergedRead asks once for each key that the calls want. It is sent after they

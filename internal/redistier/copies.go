@@ -126,7 +126,7 @@ func (s *Store) Flush(ctx context.Context) error {
 	}
 	var err error
 	if cluster, ok := s.cfg.Client.(*redis.ClusterClient); ok {
-		err = cluster.ForEachMaster(ctx, func(ctx context.Context, c *redis.Client) error { return s.flush(ctx, c) })
+		err = eachPrimary(ctx, cluster, func(ctx context.Context, c *redis.Client) error { return s.flush(ctx, c) })
 	} else {
 		err = s.flush(ctx, s.cfg.Client)
 	}
