@@ -127,7 +127,11 @@ func (p *pool) redisInfo(ctx context.Context) (map[string]facts, error) {
 		return nil
 	}
 	if cluster, ok := p.redis.(*redis.ClusterClient); ok {
-		return primaries, cluster.ForEachMaster(ctx, func(_ context.Context, c *redis.Client) error { return ask("redis "+c.Options().Addr, c) })
+		err := cluster.ForEachMaster(ctx, func(_ context.Context, c *redis.Client) error { return ask("redis "+c.Options().Addr, c) })
+		if len(primaries) > 0 {
+			err = nil // a dead primary stays listed after it has been replaced
+		}
+		return primaries, err
 	}
 	return primaries, ask("redis", p.redis)
 }

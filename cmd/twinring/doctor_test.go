@@ -1,0 +1,120 @@
+package main
+
+import (
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/twinring/twinring/client"
+	"github.com/twinring/twinring/internal/testcluster"
+)
+
+// diagnose returns one line for each finding.
+func diagnose(t *testing.T, code int, env ...string) (lines string) {
+	t.Helper()
+	for _, f := range decode[struct{ Findings []finding }](t, twinring(t, code, env, "doctor", "--json").stdout).Findings {
+		lines += strings.Join([]string{f.Severity, f.Check, f.Subject, f.Message, f.Fix}, " ") + "\n"
+	}
+	return lines
+}
+
+func redisOf(t *testing.T, c *testcluster.Cluster) *redis.Client {
+	rdb := redis.NewClient(&redis.Options{Addr: c.Redis.Addr()})
+	t.Cleanup(func() { _ = rdb.Close() })
+	return rdb
+}
+
+func TestDoctorPassesASoundPoolAndChangesNothing(t *testing.T) {
+	t.Parallel()
+	c := testcluster.New(t, testcluster.Options{Masters: 2, Redis: true, RedisArgs: []string{"--maxmemory", "64mb", "--maxmemory-policy", "volatile-lru"}})
+	master, backup := testcluster.NewMemcachedAt(t, "127.0.0.2", 0).Addr(), testcluster.NewMemcachedAt(t, "127.0.0.2", 0).Addr()
+	env := append(c.Env(), "TWINRING_MASTER="+c.Master[0].Addr()+","+master)
+
+	rotated := append(env, "TWINRING_BACKUP="+backup+","+c.Master[1].Addr())
+	assert.Contains(t, twinring(t, exitOK, rotated, "doctor", "--strict").stdout, "0 problems, 0 warnings.")
+
+	aligned := append(env, "TWINRING_BACKUP="+c.Master[1].Addr()+","+backup)
+	assert.Regexp(t, `warning same-host host 127.0.0.2 .* about 50% of keys`, diagnose(t, exitOK, aligned...))
+	twinring(t, exitFound, aligned, "doctor", "--strict")
+	twinring(t, exitOK, aligned, "stats")
+	twinring(t, exitOK, aligned, "explain", "key")
+	assert.Equal(t, []string{}, redisOf(t, c).Keys(t.Context(), "*").Val())
+}
+
+func TestDoctorChecksSettingsAndMemcached(t *testing.T) {
+	t.Parallel()
+	assert.Regexp(t, `problem settings .*TWINRING_TIMEOUT`, diagnose(t, exitUsage, "TWINRING_TIMEOUT=soon"))
+
+	odd, usual := testcluster.NewMemcachedAt(t, "127.0.0.1", 0, "-C", "-I", "2m", "-F", "-M", "-X"), testcluster.NewMemcachedAt(t, "127.0.0.1", 0)
+	found := diagnose(t, exitFound, "TWINRING_MASTER="+odd.Addr()+","+usual.Addr(), "TWINRING_BAKUP=x")
+	for _, want := range []string{
+		"problem cas-disabled master-0", "1.0 MiB on master-1; 2.0 MiB on master-0", "no-flush master-0", "no-evictions master-0",
+		"no-listing master-0", "unknown-variable settings TWINRING_BAKUP", "warning no-backup", "warning no-redis",
+	} {
+		assert.Contains(t, found, want)
+	}
+	assert.Contains(t, diagnose(t, exitFound, "TWINRING_MASTER="+usual.Addr(), "TWINRING_BACKUP=localhost:"+strconv.Itoa(usual.Port())), "problem same-server backup-0")
+}
+
+func TestDoctorDoesNotTrustOldMemcached(t *testing.T) {
+	for version, warnings := range map[string]int{"1.5.22": 1, "1.6.18": 0, "1.10.0": 0} {
+		var d diagnosis
+		d.checkNode(server{stats: facts{"version": version}})
+		assert.Equal(t, warnings, d.Warnings, version)
+	}
+}
+
+func TestDoctorTellsFrozenFromDeadFromRestarted(t *testing.T) {
+	t.Parallel()
+	c := testcluster.New(t, testcluster.Standard())
+	tw := connect(t, c, client.Config{})
+	require.Eventually(t, func() bool {
+		_, inUse, _ := tw.Admin().Layouts(t.Context())
+		return len(inUse) > 0
+	}, patience, tick)
+	assert.Contains(t, diagnose(t, exitFound, append(c.Env(), "TWINRING_PLACEMENT=dalli")...), "problem layouts-differ")
+
+	require.NoError(t, c.Master[0].Freeze())
+	require.NoError(t, c.Master[1].Kill())
+	require.NoError(t, c.Backup[0].Restart())
+	found := diagnose(t, exitFound, c.Env()...)
+	assert.Regexp(t, `problem unreachable master-0 .* frozen`, found)
+	assert.Regexp(t, `problem unreachable master-1 .* Nothing listens`, found)
+	assert.Regexp(t, `warning restarted backup-0 .* --from master --to backup`, found)
+	assert.NotRegexp(t, `backup-1 \(|layouts-differ`, found)
+}
+
+func TestDoctorChecksRedis(t *testing.T) {
+	t.Parallel()
+	c := testcluster.New(t, testcluster.Options{Masters: 1, Redis: true, RedisArgs: []string{"--maxmemory", "0"}})
+	rdb := redisOf(t, c)
+	assert.Contains(t, diagnose(t, exitOK, c.Env()...), "warning redis-no-limit")
+	for _, step := range []struct {
+		command []any
+		want    string
+	}{
+		{[]any{"config", "set", "maxmemory", "1"}, `(?s)problem redis-refuses-writes .*Redis is full.*warning redis-no-eviction`},
+		{[]any{"config", "set", "maxmemory", "64mb", "maxmemory-policy", "allkeys-lru"}, `problem redis-evicts-journal .* volatile-lru`},
+		{[]any{"replicaof", "127.0.0.1", c.Master[0].Port()}, `problem .* This is a replica`},
+		{[]any{"config", "set", "requirepass", "right"}, `problem unreachable redis .* password`},
+	} {
+		require.NoError(t, rdb.Do(t.Context(), step.command...).Err())
+		assert.Regexp(t, step.want, diagnose(t, exitFound, c.Env()...))
+	}
+	o := twinring(t, exitFound, append(c.Env(), "TWINRING_REDIS_URL=redis://:hunter2@"+c.Redis.Addr()), "doctor")
+	assert.Contains(t, o.stdout, "WRONGPASS")
+	assert.NotContains(t, o.stdout, "hunter2")
+	assert.Empty(t, o.stderr)
+}
+
+func TestDoctorChecksEachPrimaryOfACluster(t *testing.T) {
+	t.Parallel()
+	cluster := testcluster.NewRedisCluster(t, 0, "--maxmemory-policy", "allkeys-lfu")
+	master, node := "TWINRING_MASTER="+testcluster.NewMemcachedAt(t, "127.0.0.1", 0).Addr(), cluster.Primaries[0].Addr()
+	assert.Equal(t, 3, strings.Count(diagnose(t, exitFound, master, "TWINRING_REDIS_URL=redis+cluster://"+node), "redis-evicts-journal"))
+	assert.Contains(t, diagnose(t, exitFound, master, "TWINRING_REDIS_URL=redis://"+node), "problem redis-mode")
+}
