@@ -80,6 +80,7 @@ func TestTargetIsMissedWhenSlowOrSpoilt(t *testing.T) {
 	assert.True(t, met(sample{rate: 100}))
 	assert.False(t, met(sample{rate: 99}))
 	assert.False(t, met(sample{rate: 200, tally: tally{failed: 1}}))
+	assert.False(t, met(sample{rate: 200, tally: tally{outages: 1}}))
 }
 
 func TestQuantiles(t *testing.T) {

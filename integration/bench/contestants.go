@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"time"
 
@@ -48,18 +49,19 @@ type setup struct {
 	callers        int
 	timeout        time.Duration // of plain gomemcache; twinring keeps its default
 	dir            string
-	logger         *slog.Logger
+	log            io.Writer
 }
 
 func (b *bench) setupFor(cluster *testcluster.Cluster) setup {
 	return setup{
 		master: testcluster.Addrs(cluster.Master), backup: testcluster.Addrs(cluster.Backup), redis: cluster.Redis.Addr(),
-		timeout: 5 * time.Second, dir: b.dir, logger: b.logger(),
+		timeout: 5 * time.Second, dir: b.dir, log: b.progress,
 	}
 }
 
 func (s setup) client() (*client.Client, error) {
-	return client.New(client.Config{Master: s.master, Backup: s.backup, RedisURL: "redis://" + s.redis, Logger: s.logger})
+	logger := slog.New(slog.NewTextHandler(s.log, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	return client.New(client.Config{Master: s.master, Backup: s.backup, RedisURL: "redis://" + s.redis, Logger: logger})
 }
 
 func (s setup) gomemcache(addrs ...string) *memcache.Client {

@@ -12,7 +12,6 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"log/slog"
 	"os"
 	"os/signal"
 	"runtime"
@@ -101,11 +100,6 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 func startServers(opts testcluster.Options) (*testcluster.Cluster, error) {
 	opts.MemcachedArgs = []string{"-m", "2048", "-c", "4096", "-b", "4096"}
 	return testcluster.Start(opts)
-}
-
-// logger shows when a node is taken out, which spoils a round that should be healthy.
-func (b *bench) logger() *slog.Logger {
-	return slog.New(slog.NewTextHandler(b.progress, &slog.HandlerOptions{Level: slog.LevelWarn}))
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

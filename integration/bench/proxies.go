@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -66,7 +67,7 @@ func openTwemproxy(ctx context.Context, s setup) (*cache, error) {
 
 func viaProxy(ctx context.Context, s setup, cmd *exec.Cmd, addr string) (*cache, error) {
 	var log bytes.Buffer
-	cmd.Stderr = &log
+	cmd.Stderr = io.MultiWriter(&log, s.log)
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}

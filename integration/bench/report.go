@@ -26,7 +26,7 @@ func (b *bench) printMethod() {
 	fmt.Fprintf(b.out, `
 ## Throughput
 
-Two masters, two backups and Redis. Contestants take turns, for %d rounds of %s each, and figures are
+Two masters, two backups and Redis. Contestants take turns, for %d rounds each, and figures are
 medians. A round opens its contestant afresh and measures it after a lead-in under the same load, so
 twinring's read-back of earlier writes falls inside its own round. Callers cycle through keys of their own.
 
@@ -35,7 +35,7 @@ twinring's read-back of earlier writes falls inside its own round. Callers cycle
 - Allocs are for each call, in this process: a proxy's own are not counted.
 - Reads is the keys that memcached looked up for each call, read-backs included.
 - Conns is the connections that the five servers held. Callers also hold one each to a proxy.
-`, b.rounds, b.round)
+`, b.rounds)
 	b.printHeader("Contestant", "What it is")
 	for _, c := range b.entrants(b.contestants) {
 		b.printRow(c.name, c.about)
@@ -49,7 +49,7 @@ type column struct {
 }
 
 func (b *bench) printHeat(h *heat, rows []cell, all results) {
-	fmt.Fprintf(b.out, "\n### %s\n\nOver %s keys.\n", h.title, whole(len(h.data.keys)))
+	fmt.Fprintf(b.out, "\n### %s\n\nOver %s keys, in rounds of %s.\n", h.title, whole(len(h.data.keys)), h.length(b.round))
 	columns := []column{
 		{"p50 µs", 0, func(s sample) float64 { return s.p50 }},
 		{"p99 µs", 0, p99},
@@ -84,6 +84,9 @@ func (b *bench) printHeat(h *heat, rows []cell, all results) {
 		b.printRow(append(row, whole(total.failed), whole(total.missed))...)
 	}
 	for _, at := range rows {
+		if n := all.total(at).outages; n > 0 {
+			fmt.Fprintf(b.out, "\nAt %d callers, %s took an overloaded server for a dead one, and wrote fewer copies meanwhile. Times: %d.\n", at.callers, at.contestant, n)
+		}
 		if err := all.total(at).lastFailure; err != nil {
 			fmt.Fprintf(b.out, "\nThe last failure of %s at %d callers: %q\n", at.contestant, at.callers, err)
 		}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -20,6 +21,7 @@ var errWrongValue = errors.New("the value has the wrong length")
 // A tally counts how calls ended.
 type tally struct {
 	ok, missed, failed int
+	outages            int
 	lastFailure        error
 }
 
@@ -36,12 +38,22 @@ func (t *tally) count(err error) {
 
 func (t *tally) merge(other tally) {
 	t.ok, t.missed, t.failed = t.ok+other.ok, t.missed+other.missed, t.failed+other.failed
+	t.outages += other.outages
 	if other.lastFailure != nil {
 		t.lastFailure = other.lastFailure
 	}
 }
 
 func (t tally) calls() int { return t.ok + t.missed + t.failed }
+
+// An outageLog counts the servers that twinring logs as down. Writing fewer
+// copies would flatter it.
+type outageLog struct{ atomic.Int64 }
+
+func (l *outageLog) Write(lines []byte) (int, error) {
+	l.Add(int64(bytes.Count(lines, []byte("node is down"))))
+	return len(lines), nil
+}
 
 // A sample is what one round measured.
 type sample struct {
@@ -141,7 +153,8 @@ func (b *bench) play(ctx context.Context, h *heat, c contestant) (sample, error)
 	all := append(bulk, measured...)
 	heapBefore := liveHeap()
 	s := h.setup
-	s.callers = len(all)
+	var outages outageLog
+	s.callers, s.log = len(all), &outages
 	opened, err := c.open(ctx, s)
 	if err != nil {
 		return sample{}, err
@@ -160,7 +173,7 @@ func (b *bench) play(ctx context.Context, h *heat, c contestant) (sample, error)
 	var w window
 	err = errors.Join(sleep(ctx, leadIn), await(ctx, "the callers to start", time.Minute, func() bool { return int(steer.warm.Load()) == len(all) }))
 	if err == nil {
-		w, err = h.measure(ctx, &steer, b.round)
+		w, err = h.measure(ctx, &steer, h.length(b.round))
 	}
 	var result sample
 	if h.keyFactor > 0 {
@@ -172,6 +185,7 @@ func (b *bench) play(ctx context.Context, h *heat, c contestant) (sample, error)
 		return sample{}, err
 	}
 	result.summarize(w, measured, bulk)
+	result.outages = int(outages.Load())
 	return result, nil
 }
 

@@ -45,8 +45,8 @@ func (b *bench) judgeThroughput(all results) {
 			v := t.judge(fmt.Sprintf("%s, callers: %d", t.what, callers), target, median(ratios))
 			both := all.total(at)
 			both.merge(all.total(cell{t.workload, callers, t.against}))
-			if both.ok < both.calls() {
-				v.measured, v.met = v.measured+", spoilt by failures or misses", false
+			if both.ok < both.calls() || both.outages > 0 {
+				v.measured, v.met = v.measured+", spoilt by failures, misses or outages", false
 			}
 			b.verdicts = append(b.verdicts, v)
 		}

@@ -59,6 +59,14 @@ var (
 	}
 )
 
+// length triples a round of large values, which would otherwise hold few calls.
+func (w workload) length(round time.Duration) time.Duration {
+	if w.size == large {
+		return 3 * round
+	}
+	return round
+}
+
 // A dataSet is keys that all have the same value.
 type dataSet struct {
 	keys  []string
