@@ -40,10 +40,14 @@ func run(ctx context.Context, out io.Writer) error {
 	prefix := "example:" + rand.Text() // so that each run starts cold
 
 	var queries atomic.Int64
-	loadUser := func(context.Context) ([]byte, error) {
+	loadUser := func(ctx context.Context) ([]byte, error) {
 		queries.Add(1)
-		time.Sleep(50 * time.Millisecond) // a slow database
-		return []byte("user seven"), nil
+		select {
+		case <-time.After(50 * time.Millisecond): // a slow database
+			return []byte("user seven"), nil
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
 	}
 	err = together(func() error {
 		_, err := c.Fetch(ctx, prefix+":user:7", time.Minute, loadUser)
