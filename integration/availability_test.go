@@ -89,11 +89,12 @@ func TestWritesSucceedUnderEveryCombinationThatLeavesThemATier(t *testing.T) {
 			}
 		}
 		_ = c.Ping(ctx)
-		unless := func(impossible bool, err error) bool {
+		unless := func(impossible bool, err error) {
 			if impossible {
-				return assert.ErrorIs(t, err, client.ErrUnavailable, "down: %03b", down)
+				assert.ErrorIs(t, err, client.ErrUnavailable, "down: %03b", down)
+				return
 			}
-			return assert.NoError(t, err, "down: %03b", down)
+			assert.NoError(t, err, "down: %03b", down)
 		}
 		unless(down == 7, c.Set(ctx, item(key, "new", 0)))
 		for i, node := range c.Stats().Nodes {
@@ -109,7 +110,7 @@ func TestWritesSucceedUnderEveryCombinationThatLeavesThemATier(t *testing.T) {
 func TestAFrozenNodeCostsEachCallerOneTimeoutAndFewSockets(t *testing.T) {
 	p := start(t, testcluster.Standard()).busy()
 	tp := newTap(t)
-	c, keys := p.client(tp.install), names("k", 200)
+	c, keys := p.client(tp.install), names(200)
 	c.setAll(keys, "v")
 	onFrozen := p.inspect(p.M, keys...)
 	p.freeze(p.M)
@@ -142,7 +143,7 @@ func TestDeadIdleConnectionsCauseNoErrorAndNoFailover(t *testing.T) {
 	p := single(t)
 	var log logbook
 	c := p.linked(log.install)
-	c.setAll(names("k", 500), "1") // opens several connections
+	c.setAll(names(500), "1") // opens several connections
 	for verb, write := range c.writes() {
 		if verb != "add" {
 			c.set(verb, "1")
@@ -166,7 +167,7 @@ func TestDeadIdleConnectionsCauseNoErrorAndNoFailover(t *testing.T) {
 
 func TestGetMultiFallsThroughInBatchesForTheUnansweredKeysOnly(t *testing.T) {
 	p := start(t, testcluster.Options{Masters: 2, Backups: 1, Redis: true})
-	keys := names("k", 200)
+	keys := names(200)
 	writer := p.client()
 	writer.setAll(keys, "v")
 	require.NoError(t, writer.Close())

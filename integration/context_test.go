@@ -12,8 +12,8 @@ import (
 	"github.com/twinring/twinring/client"
 )
 
-func within(t *testing.T, d time.Duration) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), d)
+func hurried(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -44,12 +44,12 @@ func TestADeadlineEndsTheWaitButNotTheWriteAndBlamesNoNode(t *testing.T) {
 	c.set("gone", "v")
 	p.freeze(p.M)
 	it := item("k", "v", 0)
-	for _, err := range []error{c.Set(within(t, timeout/10), it), c.Delete(within(t, timeout/10), "gone")} {
+	for _, err := range []error{c.Set(hurried(t), it), c.Delete(hurried(t), "gone")} {
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 		require.ErrorIs(t, err, client.ErrOutcomeUnknown)
 	}
 	it.Value[0] = '!' // the caller has its bytes back
-	require.ErrorIs(t, errorOf(c.Get(within(t, timeout/10), "k")), context.DeadlineExceeded)
+	require.ErrorIs(t, errorOf(c.Get(hurried(t), "k")), context.DeadlineExceeded)
 	p.thaw(p.M)
 	p.awaitEverywhere("k", "v")
 	p.awaitEverywhere("gone", miss)
@@ -64,8 +64,8 @@ func TestAFrozenRedisBehindADefaultGoRedisClientKeepsDeadlines(t *testing.T) {
 	p.kill(p.M) // so that a miss goes on to Redis
 	p.freeze(p.Redis)
 	assert.Less(t, took(func() {
-		require.ErrorIs(t, c.Set(within(t, 50*time.Millisecond), item("k", "v", 0)), context.DeadlineExceeded)
-		require.ErrorIs(t, errorOf(c.Get(within(t, 50*time.Millisecond), "absent")), context.DeadlineExceeded)
+		require.ErrorIs(t, c.Set(hurried(t), item("k", "v", 0)), context.DeadlineExceeded)
+		require.ErrorIs(t, errorOf(c.Get(hurried(t), "absent")), context.DeadlineExceeded)
 	}), 3*timeout)
 
 	c.await("redis", client.Down)

@@ -119,7 +119,7 @@ func TestTheDropInAgreesWithPlainGomemcacheOnRandomCalls(t *testing.T) {
 	reference := rig.New(t, testcluster.Options{Masters: 2})
 	c := p.client(func(cfg *client.Config) { cfg.Timeout = 4 * timeout })
 	seed, _ := strconv.ParseUint(os.Getenv("DIFFERENTIAL_SEED"), 10, 64)
-	keys := append(names("k", 20), "ключ", "{tag}", "noreply", strings.Repeat("k", 250))
+	keys := append(names(20), "ключ", "{tag}", "noreply", strings.Repeat("k", 250))
 	future := int32(time.Now().Unix()) + 2*thirtyDays
 	newPlayer := func(mc *memcache.Client) *player {
 		return &player{mc, rand.New(rand.NewPCG(seed, 0)), keys, future, make(map[string]uint64)}
@@ -133,7 +133,7 @@ func TestTheDropInAgreesWithPlainGomemcacheOnRandomCalls(t *testing.T) {
 		where := fmt.Sprintf("seed %d, call %d: %s", seed, i, call)
 		require.Equal(t, fmt.Sprint(wantErr), fmt.Sprint(err), where)
 		for _, value := range []error{memcache.ErrCacheMiss, memcache.ErrNotStored, memcache.ErrCASConflict, memcache.ErrMalformedKey} {
-			require.Equal(t, wantErr == value, err == value, where) //nolint:errorlint // legacy code compares with ==
+			require.Equal(t, wantErr == value, err == value, where) // legacy code compares with ==
 		}
 		if want != got {
 			t.Fatalf("%s\nplain:   %.200q\ndrop-in: %.200q", where, want, got)

@@ -12,7 +12,7 @@ import (
 
 func TestFlushAllEmptiesBothRingsAndOnlyItsOwnNamespace(t *testing.T) {
 	p := start(t, testcluster.Standard())
-	c, keys, ctx := p.client(), names("k", 1500), t.Context()
+	c, keys, ctx := p.client(), names(1500), t.Context()
 	foreign := []string{"unrelated", "twinring2:v:k0", "twinring:other:v:k0"}
 	for _, key := range foreign {
 		require.NoError(t, p.rdb.Set(ctx, key, "v", 0).Err())

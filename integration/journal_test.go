@@ -14,7 +14,7 @@ func smallJournal(cfg *client.Config) { cfg.JournalLimit = 20 }
 
 // overflow has the named server miss more deletes than a small journal holds.
 func (p *pool) overflow(a *caller, name string) (deleted []string) {
-	deleted = names("k", 100)
+	deleted = names(100)
 	a.setAll(deleted, "old")
 	a.set("kept", "v")
 	a.awaitCalm()
@@ -88,7 +88,7 @@ func TestAnOverflowedBackupIsNotReadEvenWhenTheMasterDies(t *testing.T) {
 
 func TestAnOverflowIsNotExcusedByAnEarlierRestart(t *testing.T) {
 	p := single(t)
-	a, keys := p.linked(smallJournal), names("k", 100)
+	a, keys := p.linked(smallJournal), names(100)
 	a.lose(p.M, "master-0")
 	p.restart(p.M)
 	z := p.client()

@@ -15,7 +15,7 @@ import (
 func TestEachChangeOfStateIsLoggedOnceHoweverManyCallsSeeIt(t *testing.T) {
 	p := single(t)
 	var log logbook
-	c, keys := p.linked(log.install), names("k", 500)
+	c, keys := p.linked(log.install), names(500)
 	c.cut(p.M)
 	c.setAll(keys, "v")
 	throughout(2*timeout, func() { c.read("k0") }) // several probes fail meanwhile

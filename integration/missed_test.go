@@ -160,7 +160,7 @@ func TestOneSidedCutsMoveNoKeyAndNoReaderGoesBack(t *testing.T) {
 func TestWritesThatRunWhenAServerThawsDoNotReplaceLaterOnes(t *testing.T) {
 	eachTier(t, func(t *testing.T, name string) {
 		p := single(t)
-		c, s, keys := p.client(), p.named(name), names("k", 8)
+		c, s, keys := p.client(), p.named(name), names(8)
 		c.setAll(keys, "old")
 		p.freeze(s)
 		c.setAll(keys, "late")
@@ -269,7 +269,7 @@ func TestTwoClientsCutFromDifferentRingsLeaveNoOldValue(t *testing.T) {
 
 func TestRepairWorkDoesNotMultiplyWithClients(t *testing.T) {
 	p := single(t).busy()
-	a, keys := p.linked(), names("k", 1000)
+	a, keys := p.linked(), names(1000)
 	clients := make([]*caller, 8)
 	for i := range clients {
 		clients[i] = p.linked()
@@ -294,7 +294,7 @@ func TestRepairWorkDoesNotMultiplyWithClients(t *testing.T) {
 
 func TestABacklogTooLongToListKeepsTheWholeNodeOutUntilItIsRepaired(t *testing.T) {
 	p := single(t).busy()
-	a, keys := p.linked(), names("k", 5000)
+	a, keys := p.linked(), names(5000)
 	a.setAll(keys, "old")
 	a.lose(p.M, "master-0")
 	a.setAll(keys, "new")

@@ -41,7 +41,7 @@ func (c oldConn) Write(p []byte) (int, error) {
 func requireBasics(t *testing.T, p *pool, c *caller, cut, heal func()) {
 	ctx := t.Context()
 	c.set("k", "1")
-	require.NoError(t, c.swap("k", "2", c.get("k").CasID))
+	require.NoError(t, c.swap("2", c.get("k").CasID))
 	require.ErrorIs(t, c.add("k", "3", 0), memcache.ErrNotStored)
 	assert.Equal(t, []string{"2", "2", "2"}, p.copies("k"))
 	require.NoError(t, errorOf(c.GetAndTouch(ctx, "k", 600)))

@@ -251,8 +251,9 @@ func (c *caller) add(key, value string, expiration int32) error {
 	return c.Add(c.t.Context(), item(key, value, expiration))
 }
 
-func (c *caller) swap(key, value string, token uint64) error {
-	return c.CompareAndSwap(c.t.Context(), &memcache.Item{Key: key, Value: []byte(value), CasID: token})
+// swap is CompareAndSwap on the key "k".
+func (c *caller) swap(value string, token uint64) error {
+	return c.CompareAndSwap(c.t.Context(), &memcache.Item{Key: "k", Value: []byte(value), CasID: token})
 }
 
 func (c *caller) get(key string) client.Result {
@@ -380,10 +381,10 @@ func took(work func()) time.Duration {
 	return time.Since(began)
 }
 
-func names(prefix string, n int) []string {
+func names(n int) []string {
 	keys := make([]string, n)
 	for i := range keys {
-		keys[i] = prefix + strconv.Itoa(i)
+		keys[i] = "k" + strconv.Itoa(i)
 	}
 	return keys
 }

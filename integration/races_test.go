@@ -29,7 +29,7 @@ func TestARefillNeverReplacesANewerWrite(t *testing.T) {
 	tapA.before(p.M, "add k", func() { z.set("k", "new") })
 	r := a.get("k")
 	assert.Equal(t, []string{"new", "new", "new"}, p.copies("k"))
-	require.Error(t, a.swap("k", "blind", r.CasID), "the reader saw only the old value")
+	require.Error(t, a.swap("blind", r.CasID), "the reader saw only the old value")
 }
 
 // The race on Chain.copy.
@@ -107,7 +107,7 @@ func TestWritesThatCrossOnTheirWayLeaveEveryTierWithTheMasters(t *testing.T) {
 
 func TestRacingWritersOnUnevenLinksLeaveOneResultOnEveryPath(t *testing.T) {
 	p := single(t)
-	clients, keys := []*caller{p.linked(), p.linked(), p.linked()}, names("k", 40)
+	clients, keys := []*caller{p.linked(), p.linked(), p.linked()}, names(40)
 	for i, c := range clients {
 		for j, s := range p.Servers() {
 			c.links[s].SetDelay(time.Duration((i+j)%3) * 8 * time.Millisecond)
@@ -151,7 +151,7 @@ func TestSyncFillsATierUnderLiveSetsAndDeletes(t *testing.T) {
 	for _, to := range []client.Source{client.Backup, client.Redis} {
 		t.Run(to.String(), func(t *testing.T) {
 			p := single(t).busy()
-			keys := names("k", 1500)
+			keys := names(1500)
 			seeder := p.client(func(cfg *client.Config) { cfg.Backup, cfg.RedisURL = nil, "" })
 			forEach(keys, func(key string) { seeder.setFor(key, "old", 600) })
 			admin, z := p.client().Admin(), p.client()

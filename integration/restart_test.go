@@ -12,7 +12,7 @@ import (
 
 func TestARestartedMasterCausesNoMissAndIsRefilledUnderWrites(t *testing.T) {
 	p := single(t).busy()
-	a, z, keys := p.client(), p.client(), names("k", 10_000)
+	a, z, keys := p.client(), p.client(), names(10_000)
 	a.setAll(keys, "old")
 	a.awaitCalm()
 	p.restart(p.M)

@@ -51,10 +51,10 @@ func TestATokenNeverMatchesTheSameNumberOnAnotherNodeOrRun(t *testing.T) {
 				p.rewriteUntil(p.M, "k", 5)
 			}
 			for _, holder := range []*caller{c, p.client()} {
-				require.ErrorIs(t, holder.swap("k", "blind", token), memcache.ErrCASConflict)
+				require.ErrorIs(t, holder.swap("blind", token), memcache.ErrCASConflict)
 				assert.Equal(t, "unseen", holder.value("k"))
 			}
-			require.NoError(t, c.swap("k", "seen", c.get("k").CasID))
+			require.NoError(t, c.swap("seen", c.get("k").CasID))
 		})
 	}
 }
@@ -64,14 +64,14 @@ func TestATokenWorksOnceInAnyClientAndItsSwapReachesEveryTier(t *testing.T) {
 	a, z := p.client(), p.linked()
 	a.set("k", "old")
 	token := a.get("k").CasID
-	require.NoError(t, z.swap("k", "swapped", token))
-	require.ErrorIs(t, a.swap("k", "again", token), memcache.ErrCASConflict)
+	require.NoError(t, z.swap("swapped", token))
+	require.ErrorIs(t, a.swap("again", token), memcache.ErrCASConflict)
 	p.kill(p.M)
 	assert.Equal(t, "swapped from backup", a.read("k"))
 	p.kill(p.B)
 	assert.Equal(t, "swapped from redis", a.read("k"))
 	assert.Zero(t, a.get("k").CasID)
-	require.ErrorIs(t, a.swap("k", "again", token), client.ErrUnavailable)
+	require.ErrorIs(t, a.swap("again", token), client.ErrUnavailable)
 }
 
 func TestATokenReadFromAWarmingMasterCanBeUsed(t *testing.T) {
@@ -79,7 +79,7 @@ func TestATokenReadFromAWarmingMasterCanBeUsed(t *testing.T) {
 	c := p.client()
 	c.set("k", "old")
 	p.restart(p.M)
-	require.NoError(t, c.swap("k", "new", c.get("k").CasID))
+	require.NoError(t, c.swap("new", c.get("k").CasID))
 	assert.Equal(t, []string{"new", "new", "new"}, p.copies("k"))
 }
 
@@ -87,7 +87,7 @@ func TestDisabledCASIsAConfigurationErrorNotAConflict(t *testing.T) {
 	p := start(t, testcluster.Options{Masters: 1, Backups: 1, Redis: true, MemcachedArgs: []string{"-C"}})
 	c := p.linked()
 	c.set("k", "old")
-	require.ErrorIs(t, c.swap("k", "new", c.get("k").CasID), client.ErrCASDisabled)
+	require.ErrorIs(t, c.swap("new", c.get("k").CasID), client.ErrCASDisabled)
 	require.ErrorIs(t, errorOf(c.Update(t.Context(), "k", 0, replaceWith("new"))), client.ErrCASDisabled)
 
 	c.lose(p.M, "master-0")
