@@ -49,3 +49,18 @@ services:
     healthcheck:
       <<: *health
       test: redis-cli ping | grep PONG
+
+  # docker compose --profile sidecar up -d
+  sidecar:
+    profiles: [sidecar]
+    build:
+      context: .
+      args: [GO_IMAGE, RUNTIME_IMAGE]
+    command: [proxy, "--listen=:11211", --allow-remote, "--metrics=:9151", --allow-remote-metrics]
+    environment:
+      TWINRING_MASTER: master-1:11211,master-2:11211
+      TWINRING_BACKUP: backup-1:11211,backup-2:11211
+      TWINRING_REDIS_URL: redis://redis:6379
+    ports: ["127.0.0.1:${SIDECAR_PORT:-11241}:11211", "127.0.0.1:${SIDECAR_METRICS_PORT:-9151}:9151"]
+    depends_on: [master-1, master-2, backup-1, backup-2, redis]
+    stop_grace_period: 20s

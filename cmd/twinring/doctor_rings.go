@@ -113,7 +113,7 @@ func (d *diagnosis) checkHosts(ctx context.Context, p *pool, nodes []server) {
 	}
 	for _, host := range slices.SortedFunc(maps.Keys(both), netip.Addr.Compare) {
 		d.warning("same-host", "host "+host.String(), fmt.Sprintf("It holds both the master and the backup copy of about %.0f%% of keys.", 100*float64(both[host])/sampleKeys),
-			"Move its backup nodes to other hosts. With modulo placement and rings of one size, rotating the backup list by one also works.")
+			"Move its backup nodes to other hosts. If both rings span the same hosts with modulo placement, rotating the backup list by one also works.")
 	}
 }
 

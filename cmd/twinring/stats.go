@@ -176,7 +176,7 @@ func (r statsReport) writeText(w io.Writer) {
 			linef(w, "! %s is %s: %s", s.Name, s.State, s.Cause)
 		}
 		if s.LowHitRate {
-			linef(w, "! %s has a low hit rate: look for a restart, evictions, short TTLs or keys that never exist", s.Name)
+			linef(w, "! %s has a low hit rate: look for a restart or a sync into it, evictions, short TTLs, or keys that never exist", s.Name)
 		}
 	}
 	if r.watching {
