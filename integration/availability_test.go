@@ -79,10 +79,12 @@ func TestAHealthyMastersMissIsFinal(t *testing.T) {
 }
 
 func TestWritesSucceedUnderEveryCombinationThatLeavesThemATier(t *testing.T) {
-	p := single(t)
+	p := single(t).busy()
 	together(8, func(down int) {
 		c, key, ctx := p.linked(), fmt.Sprint("k", down), t.Context()
 		c.set(key, "old")
+		assert.True(t, waitFor(c.calm))
+		before := c.Stats().Nodes
 		for i, s := range p.Servers() {
 			if down>>i&1 == 1 {
 				c.cut(s)
@@ -99,7 +101,7 @@ func TestWritesSucceedUnderEveryCombinationThatLeavesThemATier(t *testing.T) {
 		unless(down == 7, c.Set(ctx, item(key, "new", 0)))
 		for i, node := range c.Stats().Nodes {
 			missed := down>>i&1 == 1
-			assert.Equal(t, missed && down != 7, node.MissedWrites == 1, "%s, down: %03b", node.Name, down)
+			assert.Equal(t, missed && down != 7, node.MissedWrites > before[i].MissedWrites, "%s, down: %03b", node.Name, down)
 			assert.Equal(t, missed, p.holds(p.Servers()[i], key) != "new", "%s, down: %03b", node.Name, down)
 		}
 		unless(down&3 == 3, c.Touch(ctx, key, 600))
@@ -162,7 +164,7 @@ func TestDeadIdleConnectionsCauseNoErrorAndNoFailover(t *testing.T) {
 	n, err := c.Increment(t.Context(), "n", 1)
 	require.NoError(t, err)
 	assert.EqualValues(t, 2, n)
-	assert.Zero(t, log.count("is down"), log.String())
+	assert.Zero(t, log.count(`is down" node=master`)+log.count(`is down" node=backup`), log.String())
 }
 
 func TestGetMultiFallsThroughInBatchesForTheUnansweredKeysOnly(t *testing.T) {

@@ -59,7 +59,7 @@ func requireBasics(t *testing.T, p *pool, c *caller, cut, heal func()) {
 	require.ErrorIs(t, c.add("lock", "thief", 0), memcache.ErrNotStored)
 	heal()
 	c.readsOnly("set", "new", miss)
-	assert.Equal(t, miss, p.holds(p.M, "set"), "a repair removes what it cannot copy")
+	assert.Equal(t, miss, p.holds(p.M, "created"), "an item whose time left is unknown is not copied")
 	assert.Equal(t, miss, c.read("deleted"))
 	assert.Equal(t, "old from master", c.read("kept"))
 }

@@ -106,7 +106,7 @@ func TestWritesThatCrossOnTheirWayLeaveEveryTierWithTheMasters(t *testing.T) {
 }
 
 func TestRacingWritersOnUnevenLinksLeaveOneResultOnEveryPath(t *testing.T) {
-	p := single(t)
+	p := single(t).busy()
 	clients, keys := []*caller{p.linked(), p.linked(), p.linked()}, names(40)
 	for i, c := range clients {
 		for j, s := range p.Servers() {

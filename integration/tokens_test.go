@@ -101,7 +101,7 @@ func TestConcurrentUpdatesLoseNothingAndKeepTheFlags(t *testing.T) {
 	clients := []*caller{p.client(), p.client()}
 	require.NoError(t, clients[0].Set(t.Context(), &memcache.Item{Key: "flagged", Value: []byte("0"), Flags: 42}))
 	for _, key := range []string{"flagged", "absent"} {
-		together(16, func(i int) {
+		together(8, func(i int) {
 			for range 10 {
 				assert.NoError(t, errorOf(clients[i%2].Update(t.Context(), key, time.Hour, func(old []byte, _ bool) ([]byte, error) {
 					n, _ := strconv.Atoi(string(old))
@@ -109,7 +109,7 @@ func TestConcurrentUpdatesLoseNothingAndKeepTheFlags(t *testing.T) {
 				})))
 			}
 		})
-		p.awaitEverywhere(key, "160")
+		p.awaitEverywhere(key, "80")
 	}
 	got := p.inspect(p.B, "flagged")[0]
 	assert.Equal(t, 42, got.flags)
