@@ -46,8 +46,8 @@ for name; do
 		mutant salt P3 ring/dial.go 'c.salt = ' '_ = '
 		;;
 	settling)
-		mutant settling P5 failover/settlequeue.go \
-			'q.entries[settleKey{key, w.source}] = w' ''
+		add='func (q *settleQueue) add(key string, w written) {'
+		mutant settling P5 failover/settlequeue.go "$add" "$add return;"
 		;;
 	*) fail "no mutant is called \"$name\": choose from journal, salt and settling" ;;
 	esac
