@@ -114,8 +114,13 @@ func (r *run) collide() {
 	if alike && r.peek(master, key).CasID == id {
 		r.collisions++
 	}
-	r.call(holder, call{Op: opGet, Key: key})
+	fresh := r.call(holder, call{Op: opGet, Key: key})
 	r.call(holder, swap)
+
+	// The new item's own token works, and only once.
+	swap.Token = fresh.Token
+	r.call(holder, swap)
+	r.call(writer, swap)
 }
 
 // spendIDs writes to n until it has issued the cas id upTo, and returns the last that it issued.
