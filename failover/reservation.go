@@ -182,7 +182,7 @@ func (r *Reservation) Release() {
 		case m.node == nil:
 			r.chain.store.Release(rt.key, r.id)
 		case r.owns(*held):
-			if r.chain.swap(rt, m, *held, nil) == nil && m != r.decider {
+			if r.chain.swap(rt, m, *held, nil) == nil && m != r.decider && !r.DecidedByRedis() {
 				// Our marker may have replaced a write that was on its way to the decider.
 				r.chain.settling.add(rt.key, r.chain.newWritten(r.decider, nil))
 			}

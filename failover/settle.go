@@ -56,22 +56,28 @@ func (c *Chain) keepSettling(ctx context.Context) {
 		now := time.Now()
 		c.settleAll(func(w written) bool {
 			spell := w.source.spell()
-			return now.After(w.due) && (!w.doubted || spell.Err == nil && now.Sub(spell.Since) > c.lateLanding)
+			if spell.Err != nil || w.source.surveyed.Load() != spell {
+				return false // it may come back with its items
+			}
+			return now.After(w.due) && (!w.doubted || now.Sub(spell.Since) > c.lateLanding)
 		})
 	}
 }
 
-// drainSettling settles what is queued now, waiting until it is due.
+// drainSettling settles what is queued now, waiting until it is due, but not for
+// a source that is down.
 func (c *Chain) drainSettling(ctx context.Context) {
-	for round := 0; round < 2 && c.settling.size.Load() > 0; round++ { // a round can queue re-checks
-		for end := time.Now().Add(c.inFlight); c.settling.size.Load() > 0 && ctx.Err() == nil; {
-			now := time.Now()
-			c.settleAll(func(w written) bool { return now.After(w.due) || w.source.spell().Err != nil })
-			if now.After(end) {
-				break
-			}
-			tier.Sleep(ctx, c.cfg.Timeout/16)
+	for end := time.Now().Add(3 * c.inFlight); ctx.Err() == nil; { // long enough for the re-checks that this queues
+		now, waiting := time.Now(), false
+		c.settleAll(func(w written) bool {
+			up := w.source.spell().Err == nil
+			waiting = waiting || up
+			return up && now.After(w.due)
+		})
+		if !waiting || now.After(end) {
+			return
 		}
+		tier.Sleep(ctx, c.cfg.Timeout/16)
 	}
 }
 
@@ -99,8 +105,12 @@ func (c *Chain) settleBatch(writes []unsettled) {
 	var suspects []*unsettled
 	for i, reply := range source.node.Start(context.Background(), commands...).Replies() {
 		w := &writes[i]
-		if tier.Failed(reply.Err) || w.incarnation != source.incarnation() {
+		if w.incarnation != source.incarnation() {
 			continue // the mirrors are all that is left
+		}
+		if tier.Failed(reply.Err) {
+			c.settling.postpone(w, w.due)
+			continue
 		}
 		differs := holdingOf(&reply).content() != w.digest
 		if differs && w.digest == absent && !w.suspect {
@@ -141,24 +151,32 @@ func (c *Chain) settle(rt *route, w *unsettled) {
 		}
 	}
 	for _, m := range rt.tiers() {
-		if m == from {
-			continue
-		}
-		target, err := c.inspect(m, rt.key)
-		if err != nil || target.digest != w.digest {
-			continue
-		}
-		source, clean := c.inspectSource(from, rt.key)
-		if !clean || source.content() == w.digest || from == w.source && from.incarnation() != w.incarnation {
-			return
-		}
-		// memcached's clock is up to two seconds ahead. An expired Redis copy is worth keeping.
-		if source.content() == absent && !w.expires.IsZero() && time.Until(w.expires) < 2*time.Second {
-			return
-		}
-		// The target may have been given the same bytes by a newer write, so the copy is settled in turn.
-		if c.copy(rt, from, m, source, target) == nil && target.digest != absent && source.copyable() != nil {
-			c.settling.add(rt.key, c.newWritten(from, source.copyable()))
+		if m != from && tier.Failed(c.settleMirror(rt, w, from, m)) {
+			m.book.Record(rt.key, false).Wait()
 		}
 	}
+}
+
+// settleMirror replaces w in m, if it is still there, with what from holds. An error is m's.
+func (c *Chain) settleMirror(rt *route, w *unsettled, from, m *member) error {
+	target, err := c.inspect(m, rt.key)
+	if err != nil || target.digest != w.digest {
+		return err
+	}
+	source, clean := c.inspectSource(from, rt.key)
+	switch {
+	case !clean && from == w.source:
+		w.suspect = true
+		c.settling.postpone(w, time.Now())
+		return nil
+	case !clean, source.content() == w.digest, from == w.source && from.incarnation() != w.incarnation:
+		return nil
+	case source.content() == absent && !w.expires.IsZero() && time.Until(w.expires) < 2*time.Second:
+		return nil // it has expired, by memcached's clock, and an expired Redis copy is worth keeping
+	}
+	if err = c.copy(rt, from, m, source, target); err == nil && target.digest != absent && source.copyable() != nil {
+		// A newer write may have given m the same bytes as ours, so the copy is settled in turn.
+		c.settling.add(rt.key, c.newWritten(from, source.copyable()))
+	}
+	return err
 }

@@ -58,7 +58,8 @@ func (d dialer) greet(ctx context.Context, hello func(*conn) error) (*conn, erro
 		c.close()
 		return nil, err
 	}
-	c.salt = xxhash.Sum64String(d.name + " " + strconv.FormatUint(c.identity.Incarnation, 16))
+	// Tokens keep to 63 bits, since libmemcached cannot send a longer one.
+	c.salt = xxhash.Sum64String(d.name+" "+strconv.FormatUint(c.identity.Incarnation, 16)) >> 1
 	return c, nil
 }
 
