@@ -7,11 +7,12 @@ import (
 )
 
 type (
-	// A Copy is what one of a key's homes holds.
+	// A Copy is what one of a key's homes holds. [failover.Copy] has the fields.
 	Copy = failover.Copy
-	// SyncOptions say what a sync fills, and how fast.
+	// SyncOptions say what a sync fills, and how fast: From, To, Rate, DryRun and
+	// Progress. See [failover.SyncOptions].
 	SyncOptions = failover.SyncOptions
-	// A SyncReport counts the keys that a sync has looked at.
+	// A SyncReport counts the keys that a sync has looked at: Copied, Present and Skipped.
 	SyncReport = failover.SyncReport
 )
 
@@ -26,7 +27,8 @@ type Admin struct {
 func (c *Client) Admin() Admin { return Admin{c.chain, &c.cfg} }
 
 // Settings returns the client's Config with its defaults filled in, and the names
-// of the TWINRING_ variables that were ignored as unknown.
+// of the TWINRING_ variables that were ignored as unknown. The Config has the
+// Redis URL as it was given, so do not log it.
 func (a Admin) Settings() (cfg Config, ignored []string) { return *a.cfg, a.cfg.unknown }
 
 // Homes names the servers that key belongs on, without contacting them.
@@ -45,6 +47,10 @@ func (a Admin) Sync(ctx context.Context, opts SyncOptions) (SyncReport, error) {
 // Readmit empties a node, which lets every client read it again after an overflow.
 // Other clients learn of that through Redis; without it, restart the node instead.
 func (a Admin) Readmit(ctx context.Context, node string) error { return a.chain.Readmit(ctx, node) }
+
+// Trust is Readmit for a node that refuses to be flushed, as behind twemproxy. Call
+// it only once the node has been emptied some other way.
+func (a Admin) Trust(node string) error { return a.chain.Trust(node) }
 
 // ServerStats returns a memcached node's own `stats` and `stats settings`.
 func (a Admin) ServerStats(ctx context.Context, node string) (stats, settings map[string]string, err error) {

@@ -43,12 +43,14 @@ var (
 	ErrNotNumeric = ring.ErrNotNumeric
 	// ErrNotFound is how a loader reports a missing row, and what Fetch then returns.
 	ErrNotFound = cas.ErrNotFound
-	// ErrRebuilding is the Cause of what a waiter got instead of waiting.
+	// ErrRebuilding is the Cause of what a waiter got instead of waiting, and the
+	// error of one that waited in vain.
 	ErrRebuilding = cas.ErrRebuilding
 )
 
 type (
-	// A Result is a value, with the tier that gave it and whether it is stale.
+	// A Result is a Value with its Flags and CasID, the Source that gave it, whether it
+	// is Stale and for what Cause, and a copy's Age. See [failover.Result].
 	Result = failover.Result
 	// A Source is where a value came from.
 	Source = failover.Source

@@ -48,7 +48,7 @@ type Config struct {
 	// own. The default is "twinring".
 	Namespace string
 	// RedisTTL is how long Redis keeps a copy, unless the item's own TTL is longer.
-	// The default is 8 hours.
+	// Locks, counters and repaired copies last only their own TTL. The default is 8 hours.
 	RedisTTL time.Duration
 	// MaxStale is how long past its expiry a Redis copy may be served in an outage.
 	// The default is no cap. Use [Never] for sessions and the like.

@@ -17,7 +17,8 @@ const drainFor = 10 * time.Second
 
 // Memcache returns a real gomemcache client whose calls go through c, in memory.
 // Legacy code keeps its type, its calls and its errors. It is always the same
-// client, and closing it does not close c.
+// client. Closing it does not close c, and its Timeout and MaxIdleConns fields
+// do not affect the servers: [Config.Timeout] does.
 func (c *Client) Memcache() *memcache.Client { return c.dropIn() }
 
 // ServeOptions limit what [Client.Serve] accepts.

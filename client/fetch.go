@@ -17,7 +17,7 @@ import (
 // never replaces a write or delete that came after the load began.
 //
 // load reports a missing row with [ErrNotFound]. Its context keeps ctx's values,
-// but ends only with the policy's LoadTimeout, since others may be waiting. If it
+// but ends only with the policy's LoadTimeout or Close, since others may be waiting. If it
 // fails, panics or is refused, Fetch returns the old copy or the policy's
 // fallback, marked Stale, or else the error. load must not reuse the bytes it returns.
 func (c *Client) Fetch(ctx context.Context, key string, ttl time.Duration, load func(ctx context.Context) ([]byte, error)) (Result, error) {

@@ -131,7 +131,7 @@ func (c *Client) Decrement(ctx context.Context, key string, delta uint64) (uint6
 func (c *Client) Ping(ctx context.Context) error { return c.chain.Ping(ctx) }
 
 // FlushAll empties both rings, and this pool's namespace in Redis. It fails if a
-// server missed it; that one is emptied before it is read again.
+// server refused it or missed it. One that missed it is emptied before it is read again.
 func (c *Client) FlushAll(ctx context.Context) error { return c.chain.FlushAll(ctx) }
 
 // DeleteAll is FlushAll. gomemcache's empties only one server.

@@ -11,7 +11,8 @@ import (
 )
 
 type (
-	// NodeStatus is one server as this client sees it.
+	// NodeStatus is one server as this client sees it: its Name, State, Cause and
+	// more. See [failover.NodeStatus].
 	NodeStatus = failover.NodeStatus
 	// A State is how far a server is relied on.
 	State = failover.State

@@ -69,6 +69,7 @@ type Chain struct {
 
 	closing    sync.RWMutex // held for reading by each write
 	closed     bool
+	detached   *batch.Workers
 	stop       context.CancelFunc
 	background sync.WaitGroup
 }
@@ -86,6 +87,7 @@ func New(cfg Config) *Chain {
 		inFlight:    cfg.Timeout * 3 / 2,
 		lateLanding: cfg.Timeout * 5,
 		local:       newLocal(cfg.LocalBytes),
+		detached:    batch.NewWorkers(),
 		turns:       newTurns(),
 		settling:    newSettleQueue(),
 	}
@@ -142,16 +144,18 @@ func (c *Chain) Close() (err error) {
 	if wasClosed {
 		return nil
 	}
+	c.detached.Close()
 	c.stop()
 	c.background.Wait()
 
 	ctx, cancel := context.WithTimeout(context.Background(), 25*c.cfg.Timeout)
 	defer cancel()
-	if !c.cfg.Observer {
-		c.survey(ctx)
-		batch.Each(len(c.members), func(i int) { c.handOver(ctx, c.members[i]) })
-	}
+	c.survey(ctx)
 	c.drainSettling(ctx)
+	if !c.cfg.Observer {
+		batch.Each(len(c.members), func(i int) { c.handOver(ctx, c.members[i]) })
+		c.drainSettling(ctx) // the copies that a replay adds have a re-check to come
+	}
 
 	c.local.clear()
 	c.journal.Close()
@@ -181,11 +185,15 @@ func (c *Chain) detach(ctx context.Context, work func()) error {
 		return nil
 	}
 	done := make(chan struct{})
-	go func() {
+	err := c.detached.Go(ctx, func() {
 		defer c.closing.RUnlock()
 		work()
 		close(done)
-	}()
+	})
+	if err != nil {
+		c.closing.RUnlock()
+		return tier.Unavailable(err)
+	}
 	if err := tier.Await(ctx, done); err != nil {
 		return tier.OutcomeUnknown(err)
 	}

@@ -52,11 +52,11 @@ func (c *Chain) tryDecide(rt *route, group []*op) (again bool, err error) {
 	for i, o := range group {
 		commands[i] = o.Command
 	}
-	if len(group) > 1 || !group[0].storesWholeItem() && group[0].Verb != ring.Touch {
+	if group[0].kind != touching && (len(group) > 1 || !group[0].storesWholeItem()) {
 		commands = append(commands, ring.On(ring.Inspect, rt.key))
 	}
 	d := c.newDelivery(rt, r.decider)
-	replies := r.decider.node.Send(context.Background(), commands...).Replies()
+	replies := r.decider.node.DoAll(nil, commands...)
 	if err := replies[len(replies)-1].Err; tier.Failed(err) {
 		if errors.Is(err, tier.ErrUnavailable) {
 			return true, err
@@ -134,22 +134,30 @@ func (c *Chain) prepare(r *reading) error {
 	if err != nil || held.isValue() {
 		return err
 	}
-	var item *memcache.Item
-	if now := time.Now(); r.Source == Redis {
-		item = &memcache.Item{Key: r.key, Value: r.Value, Flags: r.Flags}
-		if !r.expires.IsZero() {
-			item.Expiration = expiry.After(now, max(r.expires.Sub(now), 1))
-		}
+	if r.Source != Redis {
+		return c.swap(&r.route, r.decider, held, nil)
 	}
-	return c.swap(&r.route, r.decider, held, item)
+	item := &memcache.Item{Key: r.key, Value: r.Value, Flags: r.Flags}
+	if now := time.Now(); !r.expires.IsZero() {
+		item.Expiration = expiry.After(now, max(r.expires.Sub(now), 1))
+	}
+	if err := c.swap(&r.route, r.decider, held, item); err != nil {
+		return err
+	}
+	// As in copy, a delete may have passed the decider since the read.
+	seeded := digestOf(r.Flags, r.Value)
+	if now, err := c.inspect(r.redis, r.key); err == nil && now.digest != seeded {
+		c.withdraw(&r.route, r.decider, seeded)
+		return memcache.ErrCASConflict
+	}
+	return nil
 }
 
 // mirror brings the other tiers to where changes left the decider. readBack is
 // the decider's last reply, which is that state unless the last change says it.
 func (c *Chain) mirror(d *delivery, changes []*op, readBack *ring.Command) error {
 	rt, last := d.route, changes[len(changes)-1]
-	gone := expiry.IsPast(d.began, last.Expiration)
-	if !gone && !slices.ContainsFunc(changes, func(o *op) bool { return o.Verb != ring.Touch }) {
+	if last.Verb == ring.Touch && !expiry.IsPast(d.began, last.Expiration) {
 		// Copying the value could bring it back where a delete has just been.
 		d.send(func() error { return c.store.Touch(rt.key, expiry.Time(d.began, last.Expiration), rt.rule.RedisTTL) },
 			ring.Command{Verb: ring.Touch, Item: memcache.Item{Key: rt.key, Expiration: last.Expiration}})

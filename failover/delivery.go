@@ -2,7 +2,6 @@ package failover
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"time"
 
@@ -39,20 +38,21 @@ func (c *Chain) newDelivery(rt *route, decider *member) delivery {
 // send writes to all tiers at once, and waits for each that is up. A ring's
 // outcome is that of the last command.
 func (d *delivery) send(toRedis func() error, commands ...ring.Command) {
-	var calls [2]*ring.Call
-	for i, m := range d.route.rings() {
-		if m != d.decider {
-			calls[i] = m.node.Start(context.Background(), commands...)
+	d.sendFrom(0, toRedis, commands)
+}
+
+// sendFrom writes to one tier and, while that is on its way, to those after it.
+func (d *delivery) sendFrom(i int, toRedis func() error, commands []ring.Command) {
+	switch rt := d.route; {
+	case i == rt.nRings:
+		if rt.redis != nil {
+			d.errs[i] = toRedis()
 		}
-	}
-	if d.route.redis != nil {
-		d.errs[d.route.nRings] = toRedis()
-	}
-	for i, call := range calls {
-		if call != nil {
-			d.replies[i] = call.Replies()
-			d.errs[i] = d.replies[i][len(commands)-1].Err
-		}
+	case rt.members[i] == d.decider:
+		d.sendFrom(i+1, toRedis, commands)
+	default:
+		d.replies[i] = rt.members[i].node.DoAll(func() { d.sendFrom(i+1, toRedis, commands) }, commands...)
+		d.errs[i] = d.replies[i][len(commands)-1].Err
 	}
 }
 
@@ -64,7 +64,7 @@ func (d *delivery) finish(item *memcache.Item) error {
 	}
 	source := d.decider
 	for i, m := range d.route.tiers() {
-		if tier.Failed(d.errs[i]) {
+		if d.missed(i) {
 			continue
 		}
 		if d.earlier[i].Key != "" {
@@ -93,7 +93,7 @@ func (d *delivery) journalMisses() error {
 		switch {
 		case errors.Is(err, tier.ErrOutcomeUnknown):
 			failure = tier.OutcomeUnknown(cmp.Or(failure, err))
-		case tier.Failed(err):
+		case d.missed(i):
 			failure = cmp.Or(failure, err)
 		default:
 			taken = taken || ignoreMiss(err) == nil
@@ -104,7 +104,7 @@ func (d *delivery) journalMisses() error {
 	}
 	var records [3]*journal.Request
 	for i, m := range d.route.tiers() {
-		if unanswered := errors.Is(d.errs[i], tier.ErrOutcomeUnknown); unanswered || taken && tier.Failed(d.errs[i]) {
+		if unanswered := errors.Is(d.errs[i], tier.ErrOutcomeUnknown); unanswered || taken && d.missed(i) {
 			m.missedWrites.Add(1)
 			records[i] = m.book.Record(d.route.key, unanswered)
 		}
@@ -116,6 +116,12 @@ func (d *delivery) journalMisses() error {
 		return nil
 	}
 	return cmp.Or(failure, d.errs[0])
+}
+
+// missed reports whether a tier may still hold what the write replaced. A full
+// memcached keeps the old value when it runs out of room in mid-write.
+func (d *delivery) missed(i int) bool {
+	return tier.Failed(d.errs[i]) || i < d.route.nRings && errors.Is(d.errs[i], tier.ErrNoRoom)
 }
 
 // refusal returns the error of the first ring that answered, if it would not take the value.

@@ -2,11 +2,8 @@ package failover
 
 import (
 	"context"
-	"time"
 
 	"github.com/twinring/twinring/internal/batch"
-	"github.com/twinring/twinring/internal/marker"
-	"github.com/twinring/twinring/internal/redistier"
 	"github.com/twinring/twinring/ring"
 )
 
@@ -54,11 +51,11 @@ func (c *Chain) fallThrough(ctx context.Context, r *reading) error {
 	}
 	for _, m := range r.rings() {
 		if r.wants(m) {
-			replies, err := m.node.Send(ctx, ring.On(ring.Get, r.key)).Wait(ctx)
+			reply, err := m.node.Get(ctx, r.key)
 			if err != nil {
 				return err
 			}
-			r.hearRing(m, &replies[0])
+			r.hearRing(m, reply)
 		}
 	}
 	if r.redis != nil && r.wants(r.redis) {
@@ -176,33 +173,4 @@ func (c *Chain) refillAll(ctx context.Context, readings []*reading) error {
 		}
 	}
 	return nil
-}
-
-// OldCopy returns what Redis or the local tier still holds of a key that the
-// rings lack, if the key's rule allows serving it.
-func (c *Chain) OldCopy(ctx context.Context, key string) (Result, bool) {
-	rt, err := c.route(key)
-	if err != nil {
-		return Result{}, false
-	}
-	rec := c.redisRecord(ctx, &rt)
-	now := time.Now()
-	if rec == nil || rec.Expired(now) && !rt.rule.servesStale(rec, now) {
-		return c.local.old(&rt)
-	}
-	if kind, _ := marker.Parse(rec.Flags, rec.Value); kind != marker.None {
-		return Result{}, false
-	}
-	return Result{Value: rec.Value, Flags: rec.Flags, Source: Redis, Stale: true, Age: max(now.Sub(rec.Written), 0)}, true
-}
-
-func (c *Chain) redisRecord(ctx context.Context, rt *route) *redistier.Record {
-	if rt.redis == nil || rt.redis.distrust(rt.key) != nil {
-		return nil
-	}
-	copies, err := c.store.Get(ctx, rt.key)
-	if err != nil {
-		return nil
-	}
-	return copies[0].Record
 }

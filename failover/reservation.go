@@ -1,7 +1,6 @@
 package failover
 
 import (
-	"context"
 	"errors"
 	"time"
 
@@ -116,7 +115,7 @@ func (r *Reservation) contend() (holder uint64, err error) {
 func (r *Reservation) mark(m *member, held holding) (holding, error) {
 	key := r.route.key
 	item := &memcache.Item{Key: key, Flags: marker.Flags, Value: marker.New(marker.Lease, r.id), Expiration: int32(ReservationLife / time.Second)}
-	replies := m.node.Send(context.Background(), swapCommand(key, held, item), ring.On(ring.Inspect, key)).Replies()
+	replies := m.node.DoAll(nil, swapCommand(key, held, item), ring.On(ring.Inspect, key))
 	if errors.Is(replies[0].Err, tier.ErrNoRoom) {
 		return holding{}, replies[0].Err
 	}
@@ -189,19 +188,4 @@ func (r *Reservation) Release() {
 		}
 		r.holds[i] = nil
 	}
-}
-
-// NoRow reports whether Redis remembers that the origin has no row for a shared
-// key. The rings, which other clients read, cannot.
-func (c *Chain) NoRow(ctx context.Context, key string) bool {
-	rt, err := c.route(key)
-	if err != nil || !rt.rule.Shared {
-		return false
-	}
-	rec := c.redisRecord(ctx, &rt)
-	if rec == nil || rec.Expired(time.Now()) {
-		return false
-	}
-	kind, _ := marker.Parse(rec.Flags, rec.Value)
-	return kind == marker.NoRow
 }

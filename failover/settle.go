@@ -30,6 +30,9 @@ const (
 	readBackBytes = 4 << 20
 )
 
+// settlePatience, in timeouts, is how long a write waits for its source to return.
+const settlePatience = 150
+
 func (c *Chain) newWritten(source *member, item *memcache.Item) written {
 	now := time.Now()
 	w := written{source: source, incarnation: source.incarnation(), due: now.Add(c.inFlight)}
@@ -54,25 +57,31 @@ func (c *Chain) settleDoubt(before *reading) {
 func (c *Chain) keepSettling(ctx context.Context) {
 	for tier.Sleep(ctx, c.cfg.Timeout/4) {
 		now := time.Now()
-		c.settleAll(func(w written) bool {
-			spell := w.source.spell()
-			if spell.Err != nil || w.source.surveyed.Load() != spell {
-				return false // it may come back with its items
-			}
-			return now.After(w.due) && (!w.doubted || now.Sub(spell.Since) > c.lateLanding)
-		})
+		c.settleAll(func(w written) bool { return c.reachable(w, now) && now.After(w.due) || c.outwaited(w, now) })
 	}
 }
 
-// drainSettling settles what is queued now, waiting until it is due, but not for
-// a source that is down.
+// reachable reports whether w's source can be read, and no late write can still change it.
+func (c *Chain) reachable(w written, now time.Time) bool {
+	spell := w.source.spell()
+	return spell.Err == nil && w.source.surveyed.Load() == spell && (!w.doubted || now.Sub(spell.Since) > c.lateLanding)
+}
+
+// outwaited reports whether to give up on a source that is down. It may come back
+// with its items, but waiting must not fill the queue.
+func (c *Chain) outwaited(w written, now time.Time) bool {
+	spell := w.source.spell()
+	return spell.Err != nil && !w.doubted && (now.Sub(spell.Since) > settlePatience*c.cfg.Timeout || c.settling.size.Load() > maxUnsettled/2)
+}
+
+// drainSettling settles what is queued now, waiting until it is due, but not for a source.
 func (c *Chain) drainSettling(ctx context.Context) {
 	for end := time.Now().Add(3 * c.inFlight); ctx.Err() == nil; { // long enough for the re-checks that this queues
 		now, waiting := time.Now(), false
 		c.settleAll(func(w written) bool {
-			up := w.source.spell().Err == nil
-			waiting = waiting || up
-			return up && now.After(w.due)
+			reachable := c.reachable(w, now)
+			waiting = waiting || reachable
+			return reachable && now.After(w.due)
 		})
 		if !waiting || now.After(end) {
 			return
@@ -109,7 +118,9 @@ func (c *Chain) settleBatch(writes []unsettled) {
 			continue // the mirrors are all that is left
 		}
 		if tier.Failed(reply.Err) {
-			c.settling.postpone(w, w.due)
+			if !c.outwaited(w.written, time.Now()) {
+				c.settling.postpone(w, w.due)
+			}
 			continue
 		}
 		differs := holdingOf(&reply).content() != w.digest
@@ -146,7 +157,7 @@ func (c *Chain) settle(rt *route, w *unsettled) {
 			return
 		}
 		// The master is going to be repaired from the backup, so that is what counts.
-		if from = rt.in(Backup); from == nil {
+		if from = rt.in(Backup); from == nil || from == w.source {
 			return
 		}
 	}

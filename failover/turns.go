@@ -2,7 +2,6 @@ package failover
 
 import (
 	"hash/maphash"
-	"slices"
 	"sync"
 
 	"github.com/twinring/twinring/ring"
@@ -18,6 +17,7 @@ const (
 	solitary kind = iota
 	setting
 	deleting
+	touching
 	deciding
 )
 
@@ -34,7 +34,7 @@ type op struct {
 }
 
 // turns lets one write to a key run at a time in this process, so that every
-// tier sees them in the same order. Writes of one kind that wait together are
+// tier sees them in the order they came. Neighbours of one kind in the queue are
 // served together, or a hot key would be limited to one write per round trip.
 type turns struct {
 	seed   maphash.Seed
@@ -72,14 +72,11 @@ func (t *turns) take(key string, o *op, serve func(group []*op)) {
 			return
 		}
 		shard.Lock()
-		// Waiting writes are concurrent, so they may be served in any order.
-		shard.waiting[key] = slices.DeleteFunc(shard.waiting[key], func(other *op) bool {
-			joins := o.kind != solitary && other.kind == o.kind && len(group) < maxGroup
-			if joins {
-				group = append(group, other)
-			}
-			return joins
-		})
+		waiting = shard.waiting[key]
+		for len(waiting) > 0 && o.kind != solitary && waiting[0].kind == o.kind && len(group) < maxGroup {
+			group, waiting[0], waiting = append(group, waiting[0]), nil, waiting[1:]
+		}
+		shard.waiting[key] = waiting
 	} else {
 		shard.waiting[key] = nil
 	}

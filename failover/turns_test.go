@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-func TestWritesOfOneKindThatWaitTogetherShareATurn(t *testing.T) {
+func TestWritesKeepTheirOrderAndNeighboursOfOneKindShareATurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		turns, release := newTurns(), make(chan struct{})
 		go turns.alone("k", func() { <-release })
@@ -15,7 +15,7 @@ func TestWritesOfOneKindThatWaitTogetherShareATurn(t *testing.T) {
 
 		var groups [][]kind
 		returned := make(chan struct{}, 6)
-		for _, k := range []kind{setting, deciding, solitary, setting, solitary, deciding} {
+		for _, k := range []kind{setting, setting, deciding, solitary, solitary, setting} {
 			go func() {
 				turns.take("k", &op{kind: k}, func(group []*op) {
 					var kinds []kind
@@ -33,7 +33,7 @@ func TestWritesOfOneKindThatWaitTogetherShareATurn(t *testing.T) {
 
 		close(release)
 		synctest.Wait()
-		assert.Equal(t, [][]kind{{setting, setting}, {deciding, deciding}, {solitary}, {solitary}}, groups)
+		assert.Equal(t, [][]kind{{setting, setting}, {deciding}, {solitary}, {solitary}, {setting}}, groups)
 		assert.Len(t, returned, 6)
 		for i := range turns.shards {
 			assert.Empty(t, turns.shards[i].waiting)

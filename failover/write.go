@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
@@ -32,6 +33,8 @@ func (c *Chain) Write(ctx context.Context, cmd ring.Command) (ring.Command, Sour
 		o.kind = setting
 	case ring.Delete:
 		o.kind = deleting
+	case ring.Touch:
+		o.kind = touching
 	default:
 		o.kind = deciding
 	}
@@ -84,11 +87,11 @@ func (c *Chain) serve(rt *route, group []*op) {
 	}
 }
 
-// setAll stores one of the concurrent sets, which overwrites the others at once.
+// setAll stores the last of the sets, which would overwrite the others at once.
 func (c *Chain) setAll(rt *route, group []*op) {
-	for i, o := range group {
+	for i, o := range slices.Backward(group) {
 		if o.Err = c.set(rt, &o.Item); o.Err == nil || tier.Failed(o.Err) {
-			for _, overwritten := range group[i+1:] {
+			for _, overwritten := range group[:i] {
 				overwritten.Err = o.Err
 			}
 			return

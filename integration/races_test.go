@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/bradfitz/gomemcache/memcache"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -43,6 +44,7 @@ func TestARefillThatRacesADeleteIsWithdrawnAtOnce(t *testing.T) {
 // The same race, with the delete still on its way to the backup at the first re-check.
 func TestARefillIsWithdrawnWhenTheDeleteReachesItsSourceLate(t *testing.T) {
 	p, a, z, tapA, tapZ := refilling(t)
+	z.read("another") // or its delete would find the connection to the master dead, and go there last
 	tapZ.before(p.B, "delete k", func() {
 		assert.True(t, waitFor(func() bool { return p.stats(p.M)["delete_misses"] > 0 }))
 		assert.Equal(t, "old from backup", a.read("k"))
@@ -186,4 +188,31 @@ func TestSyncFillsATierUnderLiveSetsAndDeletes(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestACounterSeededFromRedisLosesToADelete(t *testing.T) {
+	p := start(t, testcluster.Options{Masters: 1, Redis: true})
+	tapA := newTap(t)
+	a, z := p.client(tapA.install), p.client()
+	a.set("k", "41")
+	a.awaitCalm()
+	p.restart(p.M)
+	tapA.before(p.M, "add k", func() { z.remove("k") })
+	_, err := a.Increment(t.Context(), "k", 1)
+	require.ErrorIs(t, err, memcache.ErrCacheMiss)
+	assert.Equal(t, []string{miss, miss}, p.copies("k"))
+}
+
+func TestASetWinsOverOneThatItsCallerGaveUpOn(t *testing.T) {
+	p, tapA := single(t), newTap(t)
+	a := p.client(tapA.install, longTimeout)
+	acknowledged := make(chan error, 1)
+	tapA.before(p.B, "delete k", func() { // the key's turn is taken, so both sets wait
+		assert.ErrorIs(t, a.Set(hurried(t), item("k", "abandoned", 0)), client.ErrOutcomeUnknown)
+		go func() { acknowledged <- a.Set(t.Context(), item("k", "acknowledged", 0)) }()
+		time.Sleep(timeout / 4)
+	})
+	require.ErrorIs(t, a.Delete(t.Context(), "k"), memcache.ErrCacheMiss)
+	require.NoError(t, <-acknowledged)
+	p.awaitEverywhere("k", "acknowledged")
 }

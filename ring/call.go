@@ -12,13 +12,17 @@ type Call struct {
 	commands []Command
 	first    [1]Command // backs commands in the usual case, to save an allocation
 	weight   int
-	answered int  // how many commands have their reply
-	sent     bool // the rest may have reached the server
-	done     chan struct{}
+	answered int           // how many commands have their reply
+	sent     bool          // the rest may have reached the server
+	done     chan struct{} // nil if the call never joined a queue
+
+	// These are set only for a call that runs on its caller's goroutine.
+	owner     context.Context //nolint:containedctx // it ends the call
+	meanwhile func()
 }
 
 func newCall(commands []Command) *Call {
-	c := &Call{done: make(chan struct{})}
+	c := &Call{}
 	c.commands = append(c.first[:0], commands...)
 	return c
 }
@@ -29,15 +33,19 @@ func (c *Call) Weight() int { return c.weight }
 // Wait returns the answered commands. The only error is ctx's: the call then
 // goes on, and its values must not be changed.
 func (c *Call) Wait(ctx context.Context) ([]Command, error) {
-	if err := tier.Await(ctx, c.done); err != nil {
-		return nil, err
+	if c.done != nil {
+		if err := tier.Await(ctx, c.done); err != nil {
+			return nil, err
+		}
 	}
 	return c.commands, nil
 }
 
 // Replies is Wait for a caller that cannot be cancelled.
 func (c *Call) Replies() []Command {
-	<-c.done
+	if c.done != nil {
+		<-c.done
+	}
 	return c.commands
 }
 
@@ -47,7 +55,7 @@ func (c *Call) next() *Command { return &c.commands[c.answered] }
 // answer moves on from the next command, and wakes the caller after the last.
 func (c *Call) answer(err error) {
 	c.next().Err = err
-	if c.answered++; c.finished() {
+	if c.answered++; c.finished() && c.done != nil {
 		close(c.done)
 	}
 }

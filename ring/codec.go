@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"net"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
@@ -69,10 +71,13 @@ func (c *codec) read(keys []string) (items map[string]*memcache.Item, err error)
 	} else if !errors.Is(getErr, memcache.ErrCacheMiss) {
 		err = getErr
 	}
-	if err != nil {
-		return nil, cmp.Or(c.wire.err, errGarbled) // gomemcache's own text may quote a value
+	if err == nil {
+		return items, nil
 	}
-	return items, nil
+	// gomemcache's error quotes the line it did not expect, which may be part of a value.
+	_, quoted, _ := strings.Cut(err.Error(), "response: ")
+	line, _ := strconv.Unquote(quoted)
+	return nil, cmp.Or(c.wire.err, unexpected([]byte(line)))
 }
 
 // A wire is the server, the address and the connection that gomemcache sees.

@@ -101,6 +101,11 @@ func (c *conn) pipeline(calls []*Call) error {
 	if err := c.w.Flush(); err != nil {
 		return err
 	}
+	if meanwhile := calls[0].meanwhile; meanwhile != nil {
+		calls[0].meanwhile = nil
+		meanwhile()
+		c.socket.allow(c.socket.timeout / 4) // the time that took is not the server's
+	}
 	for _, call := range calls {
 		for range c.leading(call, false) {
 			answer, err := c.reply(call.next())
@@ -141,7 +146,7 @@ func (c *conn) reply(cmd *Command) (answer, err error) {
 		return nil, err
 	case bytes.HasPrefix(line, []byte("SERVER_ERROR object too large")):
 		return ErrTooLarge, nil
-	case bytes.HasPrefix(line, []byte("SERVER_ERROR out of memory")):
+	case bytes.HasPrefix(line, []byte("SERVER_ERROR out of memory")), bytes.HasPrefix(line, []byte("SERVER_ERROR Out of memory")):
 		return tier.ErrNoRoom, nil
 	case bytes.HasPrefix(line, []byte("CLIENT_ERROR cannot increment")):
 		return ErrNotNumeric, nil

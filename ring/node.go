@@ -6,6 +6,7 @@ import (
 	"hash/maphash"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/tier"
@@ -64,29 +65,56 @@ func (n *Node) Identity() *Identity { return n.pool.identity.Load() }
 // Start sends one or more commands without waiting for the replies. ctx bounds
 // only the wait for room in a full queue.
 func (n *Node) Start(ctx context.Context, commands ...Command) *Call {
-	return n.submit(ctx, commands, (*batch.Queue[*Call]).Add)
+	call := newCall(commands)
+	n.enqueue(ctx, n.queueFor(call), call)
+	return call
 }
 
-// Send is Start for a caller that will wait at once. It may block until the replies are in.
-func (n *Node) Send(ctx context.Context, commands ...Command) *Call {
-	return n.submit(ctx, commands, (*batch.Queue[*Call]).AddOrRun)
+// Get reads one key. The only error is ctx's.
+func (n *Node) Get(ctx context.Context, key string) (*Command, error) {
+	call := newCall([]Command{On(Get, key)})
+	queue := n.queueFor(call)
+	if call.owner = ctx; queue.RunAlone(call) {
+		return &call.commands[0], ctx.Err()
+	}
+	call.owner = nil
+	n.enqueue(ctx, queue, call)
+	replies, err := call.Wait(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &replies[0], nil
 }
 
 // Do runs one command and returns its reply.
-func (n *Node) Do(command Command) Command {
-	return n.Send(context.Background(), command).Replies()[0]
+func (n *Node) Do(command Command) Command { return n.DoAll(nil, command)[0] }
+
+// DoAll runs commands and returns their replies. While they are on their way it
+// calls meanwhile, if that is not nil, so one goroutine can keep several servers busy.
+func (n *Node) DoAll(meanwhile func(), commands ...Command) []Command {
+	call := newCall(commands)
+	queue := n.queueFor(call)
+	if call.meanwhile = meanwhile; queue == n.bulk || !queue.RunAlone(call) { // a bulky write could block
+		call.meanwhile = nil
+		n.enqueue(context.Background(), queue, call)
+	} else {
+		meanwhile = call.meanwhile // nil if it has been called
+	}
+	if meanwhile != nil {
+		meanwhile()
+	}
+	return call.Replies()
 }
 
-func (n *Node) submit(ctx context.Context, commands []Command, add func(*batch.Queue[*Call], context.Context, *Call) error) *Call {
-	call := newCall(commands)
+func (n *Node) enqueue(ctx context.Context, queue *batch.Queue[*Call], call *Call) {
 	err := n.Spell().Err
 	if err == nil {
-		err = add(n.queueFor(call), ctx, call)
+		call.done = make(chan struct{})
+		err = queue.Add(ctx, call)
 	}
 	if err != nil {
 		call.fail(err)
 	}
-	return call
 }
 
 func (n *Node) queueFor(call *Call) *batch.Queue[*Call] {
@@ -122,14 +150,24 @@ func (n *Node) noteSize(key string, size int) {
 
 // run carries a batch to the server, and judges the node by how that goes.
 func (n *Node) run(calls []*Call) {
-	spell := n.Spell()
+	ctx, spell := context.Background(), n.Spell()
+	if calls[0].owner != nil {
+		ctx = calls[0].owner
+	}
 	err := spell.Err
 	if err == nil {
-		if err = n.attempt(calls); err == nil {
+		if err = n.attempt(ctx, calls); err == nil {
 			return
 		}
 		err = fmt.Errorf("%s (%s): %w", n.name, n.Addr(), err)
-		n.health.Fail(spell, err)
+		if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= 0 {
+			<-ctx.Done() // a dial can notice the deadline before the context does
+		}
+		if ctx.Err() == nil {
+			n.health.Fail(spell, err)
+		} else {
+			n.Start(ctx, Command{Verb: Ping}) // or a frozen node would never be found out by impatient callers
+		}
 	}
 	for _, call := range calls {
 		call.fail(err)
@@ -138,10 +176,10 @@ func (n *Node) run(calls []*Call) {
 
 // attempt tries a pooled connection and then a new one, since an idle
 // connection may have died through no fault of the node's.
-func (n *Node) attempt(calls []*Call) error {
+func (n *Node) attempt(ctx context.Context, calls []*Call) error {
 	if c := n.pool.take(); c != nil {
-		err := n.pool.use(c, calls)
-		if err == nil || tier.IsTimeout(err) {
+		err := n.pool.use(ctx, c, calls)
+		if err == nil || tier.IsTimeout(err) || ctx.Err() != nil {
 			return err
 		}
 		for _, call := range calls {
@@ -151,11 +189,11 @@ func (n *Node) attempt(calls []*Call) error {
 		}
 		calls = slices.DeleteFunc(slices.Clone(calls), (*Call).finished)
 	}
-	c, err := n.pool.open(context.Background())
+	c, err := n.pool.open(ctx)
 	if err != nil {
 		return err
 	}
-	return n.pool.use(c, calls)
+	return n.pool.use(ctx, c, calls)
 }
 
 func (n *Node) close() {

@@ -1,6 +1,7 @@
 package ring
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -131,4 +132,40 @@ func TestCheckKey(t *testing.T) {
 		assert.Equal(t, memcache.ErrMalformedKey, CheckKey(key), "%q", key)
 	}
 	assert.NoError(t, CheckKey("ключ}"+strings.Repeat("k", 241)))
+}
+
+func TestImpatientLoneCallersStillFindOutAFrozenNode(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, accept := scripted(t)
+		go func() {
+			accept().greet("1").expect("gets k\r\n")
+			accept().greet("1").expect("version\r\n")
+		}()
+		ctx, cancel := context.WithTimeout(t.Context(), timeout/4)
+		defer cancel()
+		start := time.Now()
+		_, err := n.Get(ctx, "k")
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.Equal(t, timeout/4, time.Since(start))
+		require.NoError(t, n.Spell().Err, "a caller's deadline is not the node's fault")
+		time.Sleep(timeout * 11 / 10)
+		assert.Error(t, n.Spell().Err)
+	})
+}
+
+func TestTimeSpentOnOtherServersIsNotTheNodesFault(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, accept := scripted(t)
+		sent := make(chan struct{})
+		go func() {
+			p := accept().greet("1").expect("delete k\r\n")
+			close(sent)
+			p.reply("DELETED")
+		}()
+		replies := n.DoAll(func() {
+			<-sent
+			time.Sleep(timeout)
+		}, On(Delete, "k"))
+		require.NoError(t, replies[0].Err)
+	})
 }

@@ -85,15 +85,23 @@ func (p *pool) take() *conn {
 	return c
 }
 
-// use runs calls on c. What broke one connection has probably broken them all.
-func (p *pool) use(c *conn, calls []*Call) error {
-	if err := c.exchange(calls); err != nil {
+// use runs calls on c, and hangs up if ctx ends. What broke one connection has
+// probably broken them all.
+func (p *pool) use(ctx context.Context, c *conn, calls []*Call) error {
+	stillOpen := func() bool { return true }
+	if ctx.Done() != nil {
+		stillOpen = context.AfterFunc(ctx, c.close)
+	}
+	err := c.exchange(calls)
+	switch {
+	case !stillOpen():
+	case err != nil:
 		c.close()
 		p.drop()
-		return err
+	default:
+		p.put(c)
 	}
-	p.put(c)
-	return nil
+	return err
 }
 
 func (p *pool) put(c *conn) {

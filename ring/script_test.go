@@ -87,6 +87,7 @@ func callsOf(commands ...Command) []*Call {
 	calls := make([]*Call, len(commands))
 	for i, cmd := range commands {
 		calls[i] = newCall([]Command{cmd})
+		calls[i].done = make(chan struct{})
 	}
 	return calls
 }

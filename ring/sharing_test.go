@@ -31,13 +31,14 @@ func TestWaitingReadsMergeAndEachCallerOwnsItsBytes(t *testing.T) {
 func TestARefusalInAPipelineIsOnlyItsOwnCallers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n, accept := scripted(t)
-		replies := together(n, store(Set, "a", "1"), store(Set, "b", "2"), On(Increment, "c"), store(Add, "d", "4"), On(Decrement, "e"))
+		replies := together(n, store(Set, "a", "1"), store(Set, "b", "2"), On(Increment, "c"), store(Add, "d", "4"), On(Decrement, "e"), store(Set, "f", "6"))
 		accept().greet("1").
-			expect("set a 0 0 1\r\n1\r\nset b 0 0 1\r\n2\r\nincr c 0\r\nadd d 0 0 1\r\n4\r\ndecr e 0\r\n").
-			reply("SERVER_ERROR object too large for cache", "STORED", "CLIENT_ERROR cannot increment or decrement non-numeric value", "NOT_STORED", "41")
+			expect("set a 0 0 1\r\n1\r\nset b 0 0 1\r\n2\r\nincr c 0\r\nadd d 0 0 1\r\n4\r\ndecr e 0\r\nset f 0 0 1\r\n6\r\n").
+			reply("SERVER_ERROR object too large for cache", "STORED", "CLIENT_ERROR cannot increment or decrement non-numeric value", "NOT_STORED", "41",
+				"SERVER_ERROR Out of memory during read")
 
 		got := replies()
-		for i, want := range []error{ErrTooLarge, nil, ErrNotNumeric, memcache.ErrNotStored, nil} {
+		for i, want := range []error{ErrTooLarge, nil, ErrNotNumeric, memcache.ErrNotStored, nil, tier.ErrNoRoom} {
 			assert.Equal(t, want, got[i].Err, i)
 		}
 		assert.EqualValues(t, 41, got[4].Number)

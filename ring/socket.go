@@ -25,6 +25,13 @@ func (s *socket) startAttempt(start time.Time) {
 	s.setDeadline(start.Add(s.timeout))
 }
 
+// allow moves the deadline to d from now, unless it is later already.
+func (s *socket) allow(d time.Duration) {
+	if time.Until(s.deadline) < d {
+		s.setDeadline(time.Now().Add(d))
+	}
+}
+
 func (s *socket) setDeadline(deadline time.Time) {
 	s.deadline = deadline
 	_ = s.SetDeadline(deadline) // it fails only on a closed socket, as will the next use
@@ -59,7 +66,7 @@ func (s *socket) move(io func([]byte) (int, error), p []byte) (int, error) {
 		case tier.Overslept(s.deadline, s.timeout) && looks < 5:
 			s.startAttempt(time.Now())
 		case looks == 1:
-			s.setDeadline(time.Now().Add(s.timeout / 40))
+			s.allow(s.timeout / 40)
 		default:
 			return 0, err
 		}

@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 rm -rf dist
 for os in linux darwin; do
 	for arch in amd64 arm64; do
-		CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build -trimpath -ldflags='-s -w' -o dist/twinring-$os-$arch ./cmd/twinring
+		CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build -buildvcs=auto -trimpath -ldflags='-s -w' -o dist/twinring-$os-$arch ./cmd/twinring
 	done
 done
 

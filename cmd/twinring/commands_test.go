@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/twinring/twinring/client"
+	"github.com/twinring/twinring/internal/testcluster"
 )
 
 func TestStatsWatchesTheHitRate(t *testing.T) {
@@ -195,4 +196,20 @@ func TestReadmitAsksFirst(t *testing.T) {
 	require.ErrorIs(t, err, memcache.ErrCacheMiss)
 	assert.NotContains(t, twinring(t, exitOK, c.Env(), "stats").stdout, "overflowed")
 	assert.Contains(t, twinring(t, exitFailed, append(c.Env(), "TWINRING_REDIS_URL="), "readmit", "master-0", "-y").stderr, "restart master-0")
+}
+
+func TestReadmitCanTrustANodeThatRefusesAFlush(t *testing.T) {
+	t.Parallel()
+	c := testcluster.New(t, testcluster.Options{Masters: 1, Redis: true, MemcachedArgs: []string{"-F"}})
+	link, err := c.Master[0].Link()
+	require.NoError(t, err)
+	writer, err := client.New(client.Config{Master: []string{link.Addr()}, RedisURL: c.Redis.Addr(), JournalLimit: 5, Timeout: timeout})
+	require.NoError(t, err)
+	link.Cut()
+	fill(t, writer.Memcache(), 8)
+	require.NoError(t, writer.Close())
+
+	assert.Contains(t, twinring(t, exitFailed, c.Env(), "readmit", "master-0", "-y").stderr, "does not allow flush_all")
+	assert.Contains(t, twinring(t, exitOK, c.Env(), "readmit", "master-0", "-y", "--already-empty").stdout, "Clients read master-0 again")
+	assert.NotContains(t, twinring(t, exitOK, c.Env(), "stats").stdout, "overflowed")
 }

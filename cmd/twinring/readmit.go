@@ -14,8 +14,9 @@ import (
 )
 
 type readmitCmd struct {
-	Node string `arg:"" help:"The node's name, such as master-0, or its address."`
-	Yes  bool   `short:"y" help:"Do not ask first."`
+	Node         string `arg:"" help:"The node's name, such as master-0, or its address."`
+	Yes          bool   `short:"y" help:"Do not ask first."`
+	AlreadyEmpty bool   `help:"Send no flush: you have emptied a node that refuses one, as behind twemproxy."`
 }
 
 func (readmitCmd) Help() string {
@@ -32,18 +33,25 @@ func (cmd readmitCmd) Run(ctx context.Context, out output) error {
 	defer p.close()
 	node, err := cmd.find(p)
 	if err == nil && node.State == client.Overflowed && !cmd.Yes {
-		if err = confirm(ctx, fmt.Sprintf("Delete every item on %s? [y/N] ", node.label())); err == nil {
+		question := "Delete every item on %s? [y/N] "
+		if cmd.AlreadyEmpty {
+			question = "Clients will serve whatever %s holds. Have you emptied it? [y/N] "
+		}
+		if err = confirm(ctx, fmt.Sprintf(question, node.label())); err == nil {
 			node, err = cmd.find(p) // someone else may have seen to it meanwhile
 		}
 	}
 	if err != nil {
 		return err
 	}
-	r := readmission{Node: node.Name, Flushed: node.State == client.Overflowed, tier: node.Tier}
-	if r.Flushed {
-		if err := p.admin.Readmit(ctx, node.Name); err != nil {
-			return fmt.Errorf("flushing %s: %w", node.label(), err)
-		}
+	r := readmission{Node: node.Name, Readmitted: node.State == client.Overflowed, tier: node.Tier}
+	if r.Flushed = r.Readmitted && !cmd.AlreadyEmpty; r.Flushed {
+		err = p.admin.Readmit(ctx, node.Name)
+	} else if r.Readmitted {
+		err = p.admin.Trust(node.Name)
+	}
+	if err != nil {
+		return fmt.Errorf("readmitting %s: %w", node.label(), err)
 	}
 	return out.print(r)
 }
@@ -89,15 +97,19 @@ func confirm(ctx context.Context, question string) error {
 }
 
 type readmission struct {
-	Node    string `json:"node"`
-	Flushed bool   `json:"flushed"`
-	tier    client.Source
+	Node       string `json:"node"`
+	Readmitted bool   `json:"readmitted"`
+	Flushed    bool   `json:"flushed"`
+	tier       client.Source
 }
 
 func (r readmission) writeText(w io.Writer) {
-	if r.Flushed {
+	switch {
+	case r.Flushed:
 		linef(w, "Emptied %s, and clients read it again. To refill it, run `%s`.", r.Node, syncCommandFor(r.tier))
-	} else {
+	case r.Readmitted:
+		linef(w, "Clients read %s again.", r.Node)
+	default:
 		linef(w, "%s has not overflowed, so it was left alone.", r.Node)
 	}
 }

@@ -26,6 +26,7 @@ type Queue[T Item] struct {
 	maxWeight int
 
 	items      chan T
+	lone       [1]T // the batch of RunAlone
 	unfinished atomic.Int32
 	crowded    atomic.Bool
 	gathering  chan struct{} // a lock: one lane fills at a time, or each would get a sliver
@@ -67,20 +68,22 @@ func (q *Queue[T]) Add(ctx context.Context, item T) error {
 	}
 }
 
-// AddOrRun is Add for a caller that has nothing to do but wait. If it is alone
-// and cannot be cancelled, it runs its own batch and saves two goroutine switches.
-func (q *Queue[T]) AddOrRun(ctx context.Context, item T) error {
-	if ctx.Done() != nil || q.crowded.Load() || !q.unfinished.CompareAndSwap(0, 1) {
-		return q.Add(ctx, item)
+// RunAlone runs item on the caller's goroutine if no one else is about, which
+// saves two goroutine switches. It reports whether it did.
+func (q *Queue[T]) RunAlone(item T) bool {
+	if q.crowded.Load() || !q.unfinished.CompareAndSwap(0, 1) {
+		return false
 	}
 	defer q.unfinished.Add(-1)
 	q.closing.RLock()
 	defer q.closing.RUnlock()
 	if q.closed {
-		return ErrClosed
+		return false
 	}
-	q.run([]T{item})
-	return nil
+	q.lone[0] = item
+	q.run(q.lone[:])
+	clear(q.lone[:])
+	return true
 }
 
 // Close runs what is queued, then stops the lanes.

@@ -57,16 +57,16 @@ func TestAFullQueuePushesBack(t *testing.T) {
 	assert.Len(t, slices.Concat(release()...), capacity)
 }
 
-func TestALoneCallerRunsItsOwnBatch(t *testing.T) {
+func TestOnlyALoneCallerRunsItsOwnBatch(t *testing.T) {
 	ran := 0
 	q := New(0, 1, func([]weight) { ran++ }) // with no lane, nobody else can
-	require.NoError(t, q.AddOrRun(context.Background(), 1))
+	assert.True(t, q.RunAlone(1))
+	require.NoError(t, q.Add(t.Context(), 1))
+	assert.False(t, q.RunAlone(1))
 	assert.Equal(t, 1, ran)
-	require.NoError(t, q.AddOrRun(t.Context(), 1))
-	assert.Equal(t, 1, ran, "a caller that can be cancelled must not be stuck in the batch")
 
 	q.Close()
-	require.ErrorIs(t, q.AddOrRun(context.Background(), 1), ErrClosed)
+	require.ErrorIs(t, q.Add(t.Context(), 1), ErrClosed)
 }
 
 func TestEachVisitsEveryIndexOnce(t *testing.T) {
@@ -77,4 +77,22 @@ func TestEachVisitsEveryIndexOnce(t *testing.T) {
 			require.EqualValues(t, 1, visits[i].Load())
 		}
 	}
+}
+
+func TestWorkersAreBounded(t *testing.T) {
+	w, release := NewWorkers(), make(chan struct{})
+	var finished atomic.Int32
+	job := func() {
+		<-release
+		finished.Add(1)
+	}
+	for range maxBusy {
+		require.NoError(t, w.Go(t.Context(), job))
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+	defer cancel()
+	require.ErrorIs(t, w.Go(ctx, job), context.DeadlineExceeded)
+	close(release)
+	w.Close()
+	assert.EqualValues(t, maxBusy, finished.Load())
 }

@@ -85,7 +85,7 @@ func (s *Store) Delete(key string) (*Record, error) {
 }
 
 const swapScript = `
-if redis.call('getrange', KEYS[1], 0, 21) ~= ARGV[1] then return 0 end
+if redis.call('getrange', KEYS[1], 0, 13) ~= ARGV[1] then return 0 end
 if ARGV[2] == '' then redis.call('del', KEYS[1]) else redis.call('set', KEYS[1], ARGV[2], 'px', ARGV[3]) end
 return 1`
 

@@ -61,7 +61,9 @@ func TestSwapLosesToALaterWrite(t *testing.T) {
 	before := copyIn(t, s, "k")
 	require.NoError(t, s.Put("k", record("a"), time.Hour))
 	require.ErrorIs(t, s.Swap("k", before.Stamp, nil, time.Hour), memcache.ErrCASConflict)
-	require.NoError(t, s.Swap("k", copyIn(t, s, "k").Stamp, nil, time.Hour))
+	before = copyIn(t, s, "k")
+	require.NoError(t, s.Touch("k", time.Now().Add(time.Minute), time.Hour))
+	require.NoError(t, s.Swap("k", before.Stamp, nil, time.Hour), "a touch must not shield an old value from its repair")
 	assert.Zero(t, copyIn(t, s, "k"))
 }
 

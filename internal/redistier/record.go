@@ -20,7 +20,7 @@ import (
 const (
 	version    = 1
 	headerSize = 38
-	stampSize  = 22
+	stampSize  = 14 // up to the expiry: a touch is not a write
 
 	bitValue  = 1
 	bitStrict = 2

@@ -38,7 +38,7 @@ type Store struct {
 	cfg    Config
 	prefix string
 	health *tier.Health
-	queue  *batch.Queue[*Call]
+	queue  *batch.Queue[*call]
 }
 
 // New returns a store without contacting Redis. Whenever Redis goes down or comes
@@ -66,8 +66,8 @@ func (s *Store) Close() error {
 	return s.cfg.Client.Close()
 }
 
-// A Call is one caller's commands, sent in order.
-type Call struct {
+// A call is one caller's commands, sent in order.
+type call struct {
 	commands []*redis.Cmd
 	weight   int
 	err      error
@@ -75,56 +75,44 @@ type Call struct {
 }
 
 // Weight is roughly how many bytes the call moves.
-func (c *Call) Weight() int { return c.weight }
+func (c *call) Weight() int { return c.weight }
 
-// Wait returns once the commands have their replies, or cannot have them. After
-// an error the commands must not be looked at.
-func (c *Call) Wait(ctx context.Context) error {
+func (c *call) finish(err error) {
+	c.err = err
+	close(c.done)
+}
+
+// Do sends commands that carry size bytes, and returns once they have their
+// replies or cannot have them. After an error they must not be looked at.
+func (s *Store) Do(ctx context.Context, size int, commands ...*redis.Cmd) error {
+	if err := s.Spell().Err; err != nil {
+		return err
+	}
+	c := &call{commands: commands, weight: size + len(commands)*commandWeight, done: make(chan struct{})}
+	// go-redis cannot be interrupted, so a caller that can be cancelled must not run it.
+	if ctx.Done() != nil || !s.queue.RunAlone(c) {
+		if err := s.queue.Add(ctx, c); err != nil {
+			return tier.Unavailable(err)
+		}
+	}
 	if err := tier.Await(ctx, c.done); err != nil {
 		return err
 	}
 	return c.err
 }
 
-func (c *Call) finish(err error) {
-	c.err = err
-	close(c.done)
-}
-
-// Start sends commands that carry size bytes, without waiting for the replies.
-func (s *Store) Start(ctx context.Context, size int, commands ...*redis.Cmd) *Call {
-	return s.submit(ctx, size, commands, (*batch.Queue[*Call]).Add)
-}
-
-// Do sends commands that carry size bytes, and waits for the replies.
-func (s *Store) Do(ctx context.Context, size int, commands ...*redis.Cmd) error {
-	return s.submit(ctx, size, commands, (*batch.Queue[*Call]).AddOrRun).Wait(ctx)
-}
-
-func (s *Store) submit(ctx context.Context, size int, commands []*redis.Cmd, add func(*batch.Queue[*Call], context.Context, *Call) error) *Call {
-	call := &Call{commands: commands, weight: size + len(commands)*commandWeight, done: make(chan struct{})}
-	err := s.Spell().Err
-	if err == nil {
-		err = add(s.queue, ctx, call)
-	}
-	if err != nil {
-		call.finish(tier.Unavailable(err))
-	}
-	return call
-}
-
-func (s *Store) run(calls []*Call) {
+func (s *Store) run(calls []*call) {
 	spell := s.Spell()
 	if spell.Err != nil {
-		for _, call := range calls {
-			call.finish(spell.Err)
+		for _, c := range calls {
+			c.finish(spell.Err)
 		}
 		return
 	}
 	pipe, weight := s.cfg.Client.Pipeline(), 0
-	for _, call := range calls {
-		weight += call.weight
-		for _, cmd := range call.commands {
+	for _, c := range calls {
+		weight += c.weight
+		for _, cmd := range c.commands {
 			_ = pipe.Process(context.Background(), cmd)
 		}
 	}
@@ -137,10 +125,10 @@ func (s *Store) run(calls []*Call) {
 		}
 		return err
 	})
-	for _, call := range calls {
+	for _, c := range calls {
 		err := lost
-		for i := 0; err == nil && i < len(call.commands); i++ {
-			err = verdict(call.commands[i].Err())
+		for i := 0; err == nil && i < len(c.commands); i++ {
+			err = verdict(c.commands[i].Err())
 		}
 		if err != nil && !errors.Is(err, tier.ErrNoRoom) {
 			err = fmt.Errorf("redis: %w", err)
@@ -149,7 +137,7 @@ func (s *Store) run(calls []*Call) {
 			}
 			err = tier.OutcomeUnknown(err)
 		}
-		call.finish(err)
+		c.finish(err)
 	}
 }
 
@@ -224,5 +212,5 @@ func eachPrimary(ctx context.Context, cluster *redis.ClusterClient, visit func(c
 	return visits.Wait()
 }
 
-// Command builds a command for Start or Do.
+// Command builds a command for Do.
 func Command(args ...any) *redis.Cmd { return redis.NewCmd(context.Background(), args...) }

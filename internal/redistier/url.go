@@ -23,6 +23,10 @@ import (
 // second after this many failures, which would delay a return.
 const poolSize = 1024
 
+// maxIdle retires a connection before a server is likely to. go-redis cannot tell
+// that a TLS connection has been closed.
+const maxIdle = 30 * time.Second
+
 // Options are the settings that do not fit in a URL.
 type Options struct {
 	Timeout time.Duration
@@ -45,6 +49,7 @@ func Open(rawURL string, opts Options) (redis.UniversalClient, error) {
 	if err != nil {
 		return nil, err
 	}
+	backstop := max(5*time.Second, 2*opts.Timeout) // for go-redis's own calls, which have no deadline
 	quiet := &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	switch mode {
 	case "sentinel":
@@ -60,7 +65,7 @@ func Open(rawURL string, opts Options) (redis.UniversalClient, error) {
 		}
 		o.MaxRetries, o.DialerRetries, o.ContextTimeoutEnabled, o.PoolSize = -1, 1, true, poolSize
 		o.Dialer = opts.dialer(o.TLSConfig)
-		o.DialTimeout = opts.Timeout
+		o.DialTimeout, o.ReadTimeout, o.ConnMaxIdleTime, o.PipelinePoolSize = opts.Timeout, backstop, maxIdle, -1
 		return redis.NewFailoverClient(o), nil
 	case "cluster":
 		o, err := redis.ParseClusterURL(u.String())
@@ -72,7 +77,7 @@ func Open(rawURL string, opts Options) (redis.UniversalClient, error) {
 		}
 		o.MaxRetries, o.DialerRetries, o.ContextTimeoutEnabled, o.PoolSize = -1, 1, true, poolSize
 		o.Dialer, o.MaintNotificationsConfig = opts.dialer(o.TLSConfig), quiet
-		o.DialTimeout = opts.Timeout
+		o.DialTimeout, o.ReadTimeout, o.ConnMaxIdleTime, o.PipelinePoolSize = opts.Timeout, backstop, maxIdle, -1
 		return redis.NewClusterClient(o), nil
 	}
 	o, err := redis.ParseURL(u.String())
@@ -81,7 +86,7 @@ func Open(rawURL string, opts Options) (redis.UniversalClient, error) {
 	}
 	o.MaxRetries, o.DialerRetries, o.ContextTimeoutEnabled, o.PoolSize = -1, 1, true, poolSize
 	o.Dialer, o.MaintNotificationsConfig = opts.dialer(o.TLSConfig), quiet
-	o.DialTimeout = opts.Timeout
+	o.DialTimeout, o.ReadTimeout, o.ConnMaxIdleTime, o.PipelinePoolSize = opts.Timeout, backstop, maxIdle, -1
 	return redis.NewClient(o), nil
 }
 
