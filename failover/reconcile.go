@@ -171,12 +171,27 @@ func (c *Chain) inspectSource(m *member, key string) (source holding, clean bool
 }
 
 // refill copies the backup's item to a master that lacks it, and returns what
-// the master holds afterwards.
+// the master holds afterwards. It copies nothing while the journal may be
+// incomplete, or an old value would outlast the backup's repair:
+//
+//  1. Z deletes the key from the master, but reaches neither the backup nor Redis.
+//  2. We refill the master with the backup's old value.
+//  3. Z repairs the backup from the master.
 func (c *Chain) refill(rt *route) holding {
 	master, backup := rt.master(), rt.in(Backup)
-	if source, clean := c.inspectSource(backup, rt.key); clean {
+	if source, clean := c.inspectSource(backup, rt.key); clean && c.journalIsWhole() {
 		_ = c.copy(rt, backup, master, source, holding{}) // if someone was quicker, all the better
 	}
 	held, _ := c.inspect(master, rt.key)
 	return held
+}
+
+// journalIsWhole is false from when Redis goes until writers have had time to
+// tell it what was missed meanwhile.
+func (c *Chain) journalIsWhole() bool {
+	if c.store == nil {
+		return true
+	}
+	spell := c.store.Spell()
+	return spell.Err == nil && (!spell.Returned || time.Since(spell.Since) > c.lateLanding)
 }

@@ -216,3 +216,20 @@ func TestASetWinsOverOneThatItsCallerGaveUpOn(t *testing.T) {
 	require.NoError(t, <-acknowledged)
 	p.awaitEverywhere("k", "acknowledged")
 }
+
+// The race on Chain.refill.
+func TestNothingIsRefilledWhileRedisCannotSayWhatTheBackupMissed(t *testing.T) {
+	p := single(t)
+	a, z := p.client(), p.linked()
+	a.set("k", "old")
+	a.awaitCalm()
+	p.restart(p.M)
+	p.freeze(p.Redis)
+	z.lose(p.B, "backup-0")
+	z.remove("k")
+	assert.Equal(t, "old from backup", a.read("k"), "only z knows better")
+
+	z.heal(p.B)
+	p.thaw(p.Redis)
+	p.awaitEverywhere("k", miss)
+}

@@ -247,12 +247,21 @@ func (k *checker) stalenessLimit(r, w *call) limit {
 		}
 	}
 	if w.Op != opDelete || r.When.From > w.When.To+bound {
-		return noLimit
+		return when(k.copiedUnseen(r, w), unseenSource)
 	}
 	// Only a node that was emptied or left behind is given a copy.
 	return when(slices.ContainsFunc(k.servers(r), func(n node) bool {
 		return k.behind(n, w.When.From) || k.emptied(n, span{0, w.When.To})
 	}), racingRefill)
+}
+
+// copiedUnseen reports whether the master, which had w, got r's value back from a
+// backup that missed w without Redis knowing.
+func (k *checker) copiedUnseen(r, w *call) bool {
+	return k.mayHaveMissed(k.backup(), w) && !k.shared(w, r.When) && !k.mayHaveMissed(k.master(), w) &&
+		slices.ContainsFunc(k.calls, func(c *call) bool {
+			return c.Source == client.Master && c.Value == r.Value && c.When.From > w.When.To
+		})
 }
 
 func (k *checker) missedWriteLimit(r, w *call, n node) limit {

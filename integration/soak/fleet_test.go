@@ -139,7 +139,7 @@ func (p *process) stop(grace time.Duration) error {
 		_ = p.input.Close()
 	}
 	defer time.AfterFunc(grace, func() { _ = p.cmd.Process.Kill() }).Stop()
-	for range p.reports { //nolint:revive // Wait would close the pipe before it is read to its end
+	for range p.reports { // Wait would close the pipe before it is read to its end
 	}
 	return p.cmd.Wait()
 }

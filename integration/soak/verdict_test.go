@@ -46,6 +46,7 @@ const (
 	withinBound   limit = "another client, within 1 s of the write or the return"
 	withoutRedis  limit = "no Redis, and the writer has yet to reach the node"
 	forgotten     limit = "both the writer and Redis lost the missed write"
+	unseenSource  limit = "the master was copied from a backup whose miss only the writer knew of"
 	racingRefill  limit = "a refill raced a delete, within 1 s"
 	awaitsRepair  limit = "the tiers that answer may have missed a write"
 	noCleanSource limit = "with no clean source, repair deletes"
@@ -113,7 +114,7 @@ func (v *verdict) String() string {
 		fmt.Fprintf(&b, "%9d %9d %8d  %s\n%s", t.held, t.covered, excused, r, reasons)
 	}
 	b.WriteString("longest staleness that another client saw, from the write's acknowledgement:")
-	for _, l := range []limit{withinBound, racingRefill, withoutRedis, forgotten} {
+	for _, l := range []limit{withinBound, racingRefill, withoutRedis, forgotten, unseenSource} {
 		fmt.Fprintf(&b, "\n%9v  %s", v.staleness[l].Round(time.Millisecond), l)
 	}
 	return b.String()

@@ -14,6 +14,8 @@ type Spell struct {
 	// Err is nil while the server is up, and an [ErrUnavailable] while it is not.
 	Err   error
 	Since time.Time
+	// Returned means that the server is up after having been down.
+	Returned bool
 }
 
 // Health takes a server out at its first fault and probes until it answers.
@@ -71,7 +73,7 @@ func (h *Health) awaitReturn(ctx context.Context, probe func(context.Context) er
 	)
 	for Sleep(ctx, pauses.NextBackOff()) {
 		if probe(ctx) == nil {
-			h.spell.Store(&Spell{Since: time.Now()})
+			h.spell.Store(&Spell{Since: time.Now(), Returned: true})
 			Signal(h.changes)
 			return
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -118,10 +119,8 @@ func AwaitState(t testing.TB, c *client.Client, node string, states ...client.St
 				last = status
 			}
 		}
-		for _, state := range states {
-			if last.State == state {
-				return
-			}
+		if slices.Contains(states, last.State) {
+			return
 		}
 	}
 	t.Fatalf("%s never became %v: %+v", node, states, last)
