@@ -92,6 +92,7 @@ func (c *Chain) drainSettling(ctx context.Context) {
 
 func (c *Chain) settleAll(ready func(written) bool) {
 	bySource := slices.Collect(maps.Values(c.settling.take(ready)))
+	defer c.settling.done()
 	batch.Each(len(bySource), func(i int) {
 		for rest := bySource[i]; len(rest) > 0; {
 			n := 0

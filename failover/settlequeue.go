@@ -44,6 +44,7 @@ type settleQueue struct {
 	mu      sync.Mutex
 	room    sync.Cond
 	entries map[settleKey]written
+	inHand  int // taken, and being settled now
 }
 
 func newSettleQueue() *settleQueue {
@@ -93,6 +94,20 @@ func (q *settleQueue) awaitRoom() {
 	}
 }
 
+// pending counts the writes that are queued or being settled.
+func (q *settleQueue) pending() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.entries) + q.inHand
+}
+
+// done says that what was taken has been settled or put back.
+func (q *settleQueue) done() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.inHand = 0
+}
+
 // take removes the entries that are ready, and returns them by source.
 func (q *settleQueue) take(ready func(written) bool) map[*member][]unsettled {
 	q.mu.Lock()
@@ -105,6 +120,7 @@ func (q *settleQueue) take(ready func(written) bool) map[*member][]unsettled {
 		if ready(w) {
 			taken[k.source] = append(taken[k.source], unsettled{k.key, w})
 			delete(q.entries, k)
+			q.inHand++
 		}
 	}
 	if len(q.entries) == 0 {

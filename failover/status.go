@@ -46,7 +46,7 @@ func (c *Chain) Nodes() []NodeStatus {
 }
 
 // Unsettled is the number of recent writes whose copies have yet to be compared.
-func (c *Chain) Unsettled() int { return int(c.settling.size.Load()) }
+func (c *Chain) Unsettled() int { return c.settling.pending() }
 
 func (m *member) status() NodeStatus {
 	s := NodeStatus{Name: m.name, Tier: m.tier, Pending: m.book.Depth(), MissedWrites: m.missedWrites.Load(), Overflows: m.book.Overflows()}

@@ -233,3 +233,13 @@ func TestNothingIsRefilledWhileRedisCannotSayWhatTheBackupMissed(t *testing.T) {
 	p.thaw(p.Redis)
 	p.awaitEverywhere("k", miss)
 }
+
+func TestAWriteCountsAsUnsettledUntilItHasBeenReadBack(t *testing.T) {
+	p, tap := single(t), newTap(t)
+	c := p.client(tap.install)
+	duringReadBack := make(chan int, 1)
+	tap.before(p.M, "gets k", func() { duringReadBack <- c.Stats().Unsettled })
+	c.set("k", "v")
+	assert.Equal(t, 1, <-duringReadBack)
+	c.awaitCalm()
+}
