@@ -3,9 +3,6 @@
 #
 #   cp .env.example .env    # optional: change ports and images there
 #   docker compose up -d    # or: docker-compose up -d
-#
-# A further service, such as a sidecar, belongs under a profile so that it stays
-# optional. It reaches these as master-1:11211, ..., redis:6379.
 
 x-health: &health
   interval: 5s

@@ -57,3 +57,23 @@ func ExampleTyped() {
 	})
 	fmt.Println(user.Name, r.Source, err)
 }
+
+// Warm fills the cache before the peak, at a rate that the database can bear.
+func ExampleClient_Warm() {
+	c, err := client.FromEnv()
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer c.Close()
+
+	keys := func(yield func(string, error) bool) {
+		for id := range 1000 {
+			if !yield(fmt.Sprint("motto:", id), nil) {
+				return
+			}
+		}
+	}
+	load := func(_ context.Context, key string) ([]byte, error) { return []byte("The " + key), nil }
+	report, err := c.Warm(context.Background(), keys, 8*time.Hour, load, client.WarmOptions{Rate: 500})
+	fmt.Println(report.Loaded, "loaded,", report.Skipped, "skipped;", err)
+}
