@@ -9,7 +9,6 @@ import (
 	"github.com/bradfitz/gomemcache/memcache"
 
 	"github.com/twinring/twinring/internal/textserver"
-	"github.com/twinring/twinring/internal/tier"
 )
 
 // drainFor is how long Serve waits for the requests under way.
@@ -50,79 +49,4 @@ func (c *Client) Serve(ctx context.Context, l net.Listener, opts ServeOptions) e
 	err := server.Serve(l)
 	stop()
 	return errors.Join(err, <-drained)
-}
-
-// backend presents a Client to the text protocol's server.
-type backend struct{ *Client }
-
-func (b backend) Get(ctx context.Context, key string) (memcache.Item, error) {
-	result, err := b.Client.Get(ctx, key)
-	return itemOf(key, &result), err
-}
-
-func (b backend) GetAndTouch(ctx context.Context, key string, seconds int32) (memcache.Item, error) {
-	result, err := b.Client.GetAndTouch(ctx, key, seconds)
-	return itemOf(key, &result), err
-}
-
-func (b backend) GetMulti(ctx context.Context, keys []string) (map[string]*memcache.Item, error) {
-	results, err := b.Client.GetMulti(ctx, keys)
-	items := make(map[string]*memcache.Item, len(results))
-	for key, result := range results {
-		items[key] = new(itemOf(key, &result))
-	}
-	return items, err
-}
-
-func (b backend) Set(ctx context.Context, item *memcache.Item) error {
-	return asReply(b.Client.Set(ctx, item))
-}
-
-func (b backend) Add(ctx context.Context, item *memcache.Item) error {
-	return asReply(b.Client.Add(ctx, item))
-}
-
-func (b backend) Replace(ctx context.Context, item *memcache.Item) error {
-	return asReply(b.Client.Replace(ctx, item))
-}
-
-func (b backend) Append(ctx context.Context, item *memcache.Item) error {
-	return asReply(b.Client.Append(ctx, item))
-}
-
-func (b backend) Prepend(ctx context.Context, item *memcache.Item) error {
-	return asReply(b.Client.Prepend(ctx, item))
-}
-
-func (b backend) CompareAndSwap(ctx context.Context, item *memcache.Item) error {
-	return asReply(b.Client.CompareAndSwap(ctx, item))
-}
-
-func (b backend) Increment(ctx context.Context, key string, delta uint64) (uint64, error) {
-	n, err := b.Client.Increment(ctx, key, delta)
-	return n, asReply(err)
-}
-
-func (b backend) Decrement(ctx context.Context, key string, delta uint64) (uint64, error) {
-	n, err := b.Client.Decrement(ctx, key, delta)
-	return n, asReply(err)
-}
-
-func itemOf(key string, r *Result) memcache.Item {
-	return memcache.Item{Key: key, Value: r.Value, Flags: r.Flags, CasID: r.CasID}
-}
-
-// asReply words a refusal as memcached does, since legacy code matches the text.
-func asReply(err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, ErrTooLarge):
-		return textserver.ReplyError("SERVER_ERROR object too large for cache")
-	case errors.Is(err, tier.ErrNoRoom):
-		return textserver.ReplyError("SERVER_ERROR out of memory storing object")
-	case errors.Is(err, ErrNotNumeric):
-		return textserver.ReplyError("CLIENT_ERROR cannot increment or decrement non-numeric value")
-	}
-	return err
 }

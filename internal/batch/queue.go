@@ -13,6 +13,9 @@ import (
 // capacity is how many items may wait. Past it, callers wait outside the queue.
 const capacity = 2048
 
+// lull is how many lone items in a row show that a crowd has gone.
+const lull = 8
+
 // ErrClosed means that the queue takes no more items.
 var ErrClosed = errors.New("the client is closed")
 
@@ -28,7 +31,7 @@ type Queue[T Item] struct {
 	items      chan T
 	lone       [1]T // the batch of RunAlone
 	unfinished atomic.Int32
-	crowded    atomic.Bool
+	crowded    atomic.Int32  // counts down the lone batches until callers may run their own again
 	gathering  chan struct{} // a lock: one lane fills at a time, or each would get a sliver
 
 	closing sync.RWMutex
@@ -71,7 +74,7 @@ func (q *Queue[T]) Add(ctx context.Context, item T) error {
 // RunAlone runs item on the caller's goroutine if no one else is about, which
 // saves two goroutine switches. It reports whether it did.
 func (q *Queue[T]) RunAlone(item T) bool {
-	if q.crowded.Load() || !q.unfinished.CompareAndSwap(0, 1) {
+	if q.crowded.Load() > 0 || !q.unfinished.CompareAndSwap(0, 1) {
 		return false
 	}
 	defer q.unfinished.Add(-1)
@@ -115,12 +118,16 @@ func (q *Queue[T]) gather(batch []T) []T {
 	q.gathering <- struct{}{}
 	defer func() { <-q.gathering }()
 	item, open := <-q.items
-	if q.crowded.Load() {
+	if q.crowded.Load() > 0 {
 		// The scheduler runs us right after the caller that woke us. Letting
 		// the other runnable callers go first fills the batch when CPU is short.
 		runtime.Gosched()
 	}
-	q.crowded.Store(q.unfinished.Load() > 1)
+	if q.unfinished.Load() > 1 {
+		q.crowded.Store(lull)
+	} else if q.crowded.Load() > 0 {
+		q.crowded.Add(-1)
+	}
 	for weight := 0; open; {
 		batch = append(batch, item)
 		if weight += item.Weight(); weight >= q.maxWeight {

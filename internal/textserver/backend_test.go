@@ -2,7 +2,6 @@ package textserver
 
 import (
 	"bytes"
-	"context"
 	"strconv"
 	"sync"
 
@@ -15,22 +14,22 @@ type mapBackend struct {
 	items  map[string]memcache.Item
 	lastID uint64
 	// before, if set, sees each call's key first, and may fail the call.
-	before func(ctx context.Context, key string) error
+	before func(key string) error
 }
 
 func newMapBackend() *mapBackend { return &mapBackend{items: map[string]memcache.Item{}} }
 
-func (b *mapBackend) check(ctx context.Context, key string) error {
+func (b *mapBackend) check(key string) error {
 	if b.before == nil {
 		return nil
 	}
-	return b.before(ctx, key)
+	return b.before(key)
 }
 
 // change stores what edit leaves in the key's item, unless edit fails or the
 // key is absent, in which case it returns ifAbsent if that is an error.
-func (b *mapBackend) change(ctx context.Context, key string, ifAbsent error, edit func(*memcache.Item) error) error {
-	if err := b.check(ctx, key); err != nil {
+func (b *mapBackend) change(key string, ifAbsent error, edit func(*memcache.Item) error) error {
+	if err := b.check(key); err != nil {
 		return err
 	}
 	b.mu.Lock()
@@ -59,8 +58,8 @@ func (b *mapBackend) overwrite(old, item *memcache.Item) error {
 	return b.write(old, item.Value)
 }
 
-func (b *mapBackend) Get(ctx context.Context, key string) (memcache.Item, error) {
-	if err := b.check(ctx, key); err != nil {
+func (b *mapBackend) Get(key string) (memcache.Item, error) {
+	if err := b.check(key); err != nil {
 		return memcache.Item{}, err
 	}
 	b.mu.RLock()
@@ -71,10 +70,10 @@ func (b *mapBackend) Get(ctx context.Context, key string) (memcache.Item, error)
 	return memcache.Item{}, memcache.ErrCacheMiss
 }
 
-func (b *mapBackend) GetMulti(ctx context.Context, keys []string) (items map[string]*memcache.Item, lastErr error) {
+func (b *mapBackend) GetMulti(keys []string) (items map[string]*memcache.Item, lastErr error) {
 	items = make(map[string]*memcache.Item, len(keys))
 	for _, key := range keys {
-		if item, err := b.Get(ctx, key); err == nil {
+		if item, err := b.Get(key); err == nil {
 			items[key] = &item
 		} else if err != memcache.ErrCacheMiss {
 			lastErr = err
@@ -83,8 +82,8 @@ func (b *mapBackend) GetMulti(ctx context.Context, keys []string) (items map[str
 	return items, lastErr
 }
 
-func (b *mapBackend) GetAndTouch(ctx context.Context, key string, seconds int32) (item memcache.Item, err error) {
-	err = b.change(ctx, key, memcache.ErrCacheMiss, func(old *memcache.Item) error {
+func (b *mapBackend) GetAndTouch(key string, seconds int32) (item memcache.Item, err error) {
+	err = b.change(key, memcache.ErrCacheMiss, func(old *memcache.Item) error {
 		old.Expiration = seconds
 		item = *old
 		return nil
@@ -92,19 +91,19 @@ func (b *mapBackend) GetAndTouch(ctx context.Context, key string, seconds int32)
 	return item, err
 }
 
-func (b *mapBackend) Touch(ctx context.Context, key string, seconds int32) error {
-	_, err := b.GetAndTouch(ctx, key, seconds)
+func (b *mapBackend) Touch(key string, seconds int32) error {
+	_, err := b.GetAndTouch(key, seconds)
 	return err
 }
 
-func (b *mapBackend) Delete(ctx context.Context, key string) error { return b.Touch(ctx, key, -1) }
+func (b *mapBackend) Delete(key string) error { return b.Touch(key, -1) }
 
-func (b *mapBackend) Set(ctx context.Context, item *memcache.Item) error {
-	return b.change(ctx, item.Key, nil, func(old *memcache.Item) error { return b.overwrite(old, item) })
+func (b *mapBackend) Set(item *memcache.Item) error {
+	return b.change(item.Key, nil, func(old *memcache.Item) error { return b.overwrite(old, item) })
 }
 
-func (b *mapBackend) Add(ctx context.Context, item *memcache.Item) error {
-	return b.change(ctx, item.Key, nil, func(old *memcache.Item) error {
+func (b *mapBackend) Add(item *memcache.Item) error {
+	return b.change(item.Key, nil, func(old *memcache.Item) error {
 		if old.CasID != 0 {
 			return memcache.ErrNotStored
 		}
@@ -112,20 +111,20 @@ func (b *mapBackend) Add(ctx context.Context, item *memcache.Item) error {
 	})
 }
 
-func (b *mapBackend) Replace(ctx context.Context, item *memcache.Item) error {
-	return b.change(ctx, item.Key, memcache.ErrNotStored, func(old *memcache.Item) error { return b.overwrite(old, item) })
+func (b *mapBackend) Replace(item *memcache.Item) error {
+	return b.change(item.Key, memcache.ErrNotStored, func(old *memcache.Item) error { return b.overwrite(old, item) })
 }
 
-func (b *mapBackend) Append(ctx context.Context, item *memcache.Item) error {
-	return b.change(ctx, item.Key, memcache.ErrNotStored, func(old *memcache.Item) error { return b.write(old, old.Value, item.Value) })
+func (b *mapBackend) Append(item *memcache.Item) error {
+	return b.change(item.Key, memcache.ErrNotStored, func(old *memcache.Item) error { return b.write(old, old.Value, item.Value) })
 }
 
-func (b *mapBackend) Prepend(ctx context.Context, item *memcache.Item) error {
-	return b.change(ctx, item.Key, memcache.ErrNotStored, func(old *memcache.Item) error { return b.write(old, item.Value, old.Value) })
+func (b *mapBackend) Prepend(item *memcache.Item) error {
+	return b.change(item.Key, memcache.ErrNotStored, func(old *memcache.Item) error { return b.write(old, item.Value, old.Value) })
 }
 
-func (b *mapBackend) CompareAndSwap(ctx context.Context, item *memcache.Item) error {
-	return b.change(ctx, item.Key, memcache.ErrCacheMiss, func(old *memcache.Item) error {
+func (b *mapBackend) CompareAndSwap(item *memcache.Item) error {
+	return b.change(item.Key, memcache.ErrCacheMiss, func(old *memcache.Item) error {
 		if old.CasID != item.CasID {
 			return memcache.ErrCASConflict
 		}
@@ -133,8 +132,8 @@ func (b *mapBackend) CompareAndSwap(ctx context.Context, item *memcache.Item) er
 	})
 }
 
-func (b *mapBackend) count(ctx context.Context, key string, step func(uint64) uint64) (n uint64, err error) {
-	err = b.change(ctx, key, memcache.ErrCacheMiss, func(old *memcache.Item) error {
+func (b *mapBackend) count(key string, step func(uint64) uint64) (n uint64, err error) {
+	err = b.change(key, memcache.ErrCacheMiss, func(old *memcache.Item) error {
 		before, err := strconv.ParseUint(string(bytes.TrimSpace(old.Value)), 10, 64)
 		if err != nil {
 			return ReplyError("CLIENT_ERROR cannot increment or decrement non-numeric value")
@@ -146,19 +145,19 @@ func (b *mapBackend) count(ctx context.Context, key string, step func(uint64) ui
 	return n, err
 }
 
-func (b *mapBackend) Increment(ctx context.Context, key string, delta uint64) (uint64, error) {
-	return b.count(ctx, key, func(n uint64) uint64 { return n + delta })
+func (b *mapBackend) Increment(key string, delta uint64) (uint64, error) {
+	return b.count(key, func(n uint64) uint64 { return n + delta })
 }
 
-func (b *mapBackend) Decrement(ctx context.Context, key string, delta uint64) (uint64, error) {
-	return b.count(ctx, key, func(n uint64) uint64 { return n - min(n, delta) })
+func (b *mapBackend) Decrement(key string, delta uint64) (uint64, error) {
+	return b.count(key, func(n uint64) uint64 { return n - min(n, delta) })
 }
 
-func (b *mapBackend) FlushAll(ctx context.Context) error {
+func (b *mapBackend) FlushAll() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	clear(b.items)
-	return b.check(ctx, "")
+	return b.check("")
 }
 
-func (b *mapBackend) Ping(ctx context.Context) error { return b.check(ctx, "") }
+func (b *mapBackend) Ping() error { return b.check("") }

@@ -24,7 +24,7 @@ func NewClient(b Backend, timeout time.Duration) *memcache.Client {
 	client.Timeout, client.MaxIdleConns = timeout, maxIdleConns
 	client.DialContext = func(_ context.Context, _, address string) (net.Conn, error) {
 		c := new(memoryConn)
-		c.session = session{ctx: context.Background(), backend: b, peer: c, limits: limits{math.MaxInt, math.MaxInt, math.MaxInt}}
+		c.session = session{backend: b, peer: c, limits: limits{math.MaxInt, math.MaxInt, math.MaxInt}}
 		if address == string(emptyKeyAddr) {
 			return &emptyKeyConn{memoryConn: c}, nil
 		}
@@ -107,7 +107,7 @@ func (*memoryConn) SetWriteDeadline(time.Time) error { return nil }
 func (*memoryConn) flush()      {}
 func (*memoryConn) warn(string) {}
 func (c *memoryConn) stats()    { c.reply("END") }
-func (c *memoryConn) version()  { c.finish("VERSION "+protocolVersion, c.backend.Ping(c.ctx)) }
+func (c *memoryConn) version()  { c.finish("VERSION "+protocolVersion, c.backend.Ping()) }
 
 func (c *memoryConn) failed(err error) {
 	if c.err = err; errors.Is(err, memcache.ErrMalformedKey) {

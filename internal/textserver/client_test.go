@@ -2,7 +2,6 @@ package textserver
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -46,7 +45,7 @@ func keyedCalls() []call {
 // failingOn returns a backend that fails every call on the key.
 func failingOn(key string, err error) *mapBackend {
 	b := newMapBackend()
-	b.before = func(_ context.Context, k string) error {
+	b.before = func(k string) error {
 		if k == key {
 			return err
 		}
@@ -147,7 +146,7 @@ func TestBackendPanicGivesNoOneAWrongReply(t *testing.T) {
 	b := newMapBackend()
 	c := NewClient(b, time.Second)
 	require.NoError(t, c.Set(&memcache.Item{Key: "a"}))
-	b.before = func(context.Context, string) error { panic("bug") }
+	b.before = func(string) error { panic("bug") }
 	require.Panics(t, func() { _, _ = c.Get("a") })
 	b.before = nil
 	_, err := c.Get("b")

@@ -2,7 +2,6 @@ package textserver
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"math"
 	"strconv"
@@ -159,7 +158,7 @@ func (s *session) beginStore(store storeFunc, verb string, args [][]byte) {
 func (s *session) refuseValue(verb, key string) {
 	s.peer.warn("refused a value over the size limit")
 	if verb == "set" {
-		if err := s.backend.Delete(s.ctx, key); err != nil && !errors.Is(err, memcache.ErrCacheMiss) {
+		if err := s.backend.Delete(key); err != nil && !errors.Is(err, memcache.ErrCacheMiss) {
 			s.fail(err)
 			return
 		}
@@ -173,7 +172,7 @@ func (s *session) delete(args [][]byte) {
 	case len(args) == 2 && string(args[1]) != "0": // old clients send a hold time of 0
 		s.reply(badFormat + ".  Usage: delete <key> [noreply]")
 	default:
-		s.finish("DELETED", s.backend.Delete(s.ctx, string(args[0])))
+		s.finish("DELETED", s.backend.Delete(string(args[0])))
 	}
 }
 
@@ -183,19 +182,19 @@ func (s *session) touch(args [][]byte) {
 		return
 	}
 	if seconds, ok := parseExpiry(args[1]); ok {
-		s.finish("TOUCHED", s.backend.Touch(s.ctx, string(args[0]), seconds))
+		s.finish("TOUCHED", s.backend.Touch(string(args[0]), seconds))
 	} else {
 		s.reply(badExpiry)
 	}
 }
 
-func (s *session) count(change func(context.Context, string, uint64) (uint64, error), args [][]byte) {
+func (s *session) count(change func(string, uint64) (uint64, error), args [][]byte) {
 	args, ok := s.arity(args, 2, 2)
 	if !ok {
 		return
 	}
 	if delta, ok := parseUint(args[1], 64); ok {
-		n, err := change(s.ctx, string(args[0]), delta)
+		n, err := change(string(args[0]), delta)
 		s.finish(strconv.FormatUint(n, 10), err)
 	} else {
 		s.reply("CLIENT_ERROR invalid numeric delta argument")
@@ -218,6 +217,6 @@ func (s *session) flushAll(args [][]byte) {
 		s.peer.warn("refused flush_all with a delay")
 		s.reply("CLIENT_ERROR flush_all with a delay is not supported")
 	default:
-		s.finish("OK", s.backend.FlushAll(s.ctx))
+		s.finish("OK", s.backend.FlushAll())
 	}
 }

@@ -2,7 +2,6 @@ package textserver
 
 import (
 	"bytes"
-	"context"
 	"slices"
 	"testing"
 
@@ -24,7 +23,7 @@ func FuzzSession(f *testing.F) {
 		small := limits{line: 600, value: 2000, keysPerBatch: 3}
 		run := func(packetSize int) (replies []byte, keys []string) {
 			b := newMapBackend()
-			b.before = func(_ context.Context, key string) error {
+			b.before = func(key string) error {
 				if len(key) > maxKeyLen || bytes.ContainsAny([]byte(key), " \n") {
 					t.Fatalf("key %q reached the backend", key)
 				}
@@ -32,7 +31,7 @@ func FuzzSession(f *testing.F) {
 				return nil
 			}
 			c := new(memoryConn)
-			c.session = session{ctx: t.Context(), backend: b, peer: c, limits: small}
+			c.session = session{backend: b, peer: c, limits: small}
 			for packet := range slices.Chunk(input, packetSize) {
 				packet = slices.Clone(packet)
 				c.feed(packet)

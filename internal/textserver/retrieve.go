@@ -13,7 +13,7 @@ func (s *session) get(keys []byte, withCAS bool) {
 	case 1:
 		word, _ := cutWord(keys)
 		key := string(word)
-		item, err := s.backend.Get(s.ctx, key)
+		item, err := s.backend.Get(key)
 		s.endGet(s.answer(key, &item, err, withCAS))
 	default:
 		var firstErr error
@@ -31,7 +31,7 @@ func (s *session) get(keys []byte, withCAS bool) {
 }
 
 func (s *session) getBatch(keys []string, withCAS bool) error {
-	items, err := s.backend.GetMulti(s.ctx, keys)
+	items, err := s.backend.GetMulti(keys)
 	for _, key := range keys {
 		if item := items[key]; item != nil {
 			s.hit(key, item, withCAS)
@@ -55,7 +55,7 @@ func (s *session) getAndTouch(args []byte, withCAS bool) {
 	var firstErr error
 	for word, keys = cutWord(keys); len(word) > 0 && !s.ended; word, keys = cutWord(keys) {
 		key := string(word)
-		item, err := s.backend.GetAndTouch(s.ctx, key, seconds)
+		item, err := s.backend.GetAndTouch(key, seconds)
 		firstErr = cmp.Or(firstErr, s.answer(key, &item, err, withCAS))
 	}
 	s.endGet(firstErr)

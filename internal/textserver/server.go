@@ -115,7 +115,7 @@ func (s *Server) admit(conn net.Conn) {
 
 // Shutdown stops accepting, answers the requests that are under way, and
 // returns when every connection has closed. If ctx ends first, it closes them,
-// cancels their backend calls, waits for those, and returns ctx's error.
+// waits for their backend calls, and returns ctx's error.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.once.Do(s.init)
 	s.mu.Lock() // so that no handler starts once Wait has begun

@@ -174,20 +174,29 @@ func TestServesAUnixSocket(t *testing.T) {
 	assert.NoError(t, c.Set(&memcache.Item{Key: "a"}))
 }
 
-// blocking returns a backend whose calls on the key "slow" wait for release or their context.
+// blocking returns a backend whose call on the key "slow" waits for release.
 func blocking() (b *mapBackend, entered, release chan struct{}) {
 	b, entered, release = newMapBackend(), make(chan struct{}), make(chan struct{})
-	b.before = func(ctx context.Context, key string) error {
+	b.before = func(key string) error {
 		if key == "slow" {
 			close(entered)
-			select {
-			case <-release:
-			case <-ctx.Done():
-			}
+			<-release
 		}
-		return ctx.Err()
+		return nil
 	}
 	return b, entered, release
+}
+
+func TestABusyClientIsHeardWhileItsLastRequestRuns(t *testing.T) {
+	b, entered, release := blocking()
+	conn := send(t, serve(t, &Server{Backend: b}), "get a\r\n")
+	expect(t, conn, "END\r\n")
+	write(t, conn, "get slow\r\n")
+	<-entered
+	write(t, conn, "delete a\r\n")
+	require.NoError(t, conn.(*net.TCPConn).CloseWrite()) // one wake-up stands for both
+	close(release)
+	assert.Equal(t, "END\r\nNOT_FOUND\r\n", readToEnd(t, conn))
 }
 
 func TestShutdownDrains(t *testing.T) {
@@ -213,13 +222,8 @@ func TestShutdownDrains(t *testing.T) {
 }
 
 func TestShutdownGivesUpWithItsContext(t *testing.T) {
-	b, entered, _ := blocking()
-	b.items = withBigValue().items
-	s := &Server{Backend: b, StallTimeout: time.Hour}
-	addr := serve(t, s)
-	stall(t, addr)
-	send(t, addr, "get slow\r\n")
-	<-entered
+	s := &Server{Backend: withBigValue(), StallTimeout: time.Hour}
+	stall(t, serve(t, s))
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
 	require.ErrorIs(t, s.Shutdown(ctx), context.DeadlineExceeded)

@@ -2,7 +2,6 @@ package textserver
 
 import (
 	"bytes"
-	"context"
 	"encoding/binary"
 	"errors"
 	"slices"
@@ -41,7 +40,6 @@ type limits struct{ line, value, keysPerBatch int }
 // A session is one connection's protocol state. Bytes are pushed into it, so
 // it needs no goroutine of its own.
 type session struct {
-	ctx     context.Context
 	backend Backend
 	peer    peer
 	limits  limits
@@ -60,13 +58,13 @@ type session struct {
 	hits, misses, stores int64
 }
 
-type storeFunc func(Backend, context.Context, *memcache.Item) error
+type storeFunc func(Backend, *memcache.Item) error
 
 func (s *session) midRequest() bool { return len(s.partial) > 0 || s.store != nil || s.skip > 0 }
 
 // feed runs every command that p completes. It does not keep p.
 func (s *session) feed(p []byte) {
-	for len(p) > 0 && !s.ended && s.ctx.Err() == nil {
+	for len(p) > 0 && !s.ended {
 		switch {
 		case s.skip > 0:
 			n := min(s.skip, len(p))
@@ -123,7 +121,7 @@ func (s *session) feedValue(p []byte) (rest []byte) {
 	if value, ok := bytes.CutSuffix(block, []byte("\r\n")); ok {
 		s.item.Value = slices.Clip(value)
 		s.stores++
-		s.finishStore(s.store(s.backend, s.ctx, &s.item))
+		s.finishStore(s.store(s.backend, &s.item))
 	} else {
 		s.refuse("CLIENT_ERROR bad data chunk")
 	}

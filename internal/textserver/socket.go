@@ -29,10 +29,11 @@ const (
 // socket is one client of a Server.
 type socket struct {
 	session
-	server *Server
-	conn   net.Conn
-	stall  time.Duration
-	broken bool // a write failed
+	server  *Server
+	conn    net.Conn
+	stall   time.Duration
+	writeBy time.Time
+	broken  bool // a write failed
 }
 
 func newSocket(s *Server, conn net.Conn) *socket {
@@ -45,14 +46,9 @@ func newSocket(s *Server, conn net.Conn) *socket {
 	return c
 }
 
-// serve answers all that one read brings with one write.
 func (c *socket) serve() {
 	defer c.conn.Close()
-	// A context of its own, so that backend calls do not contend for the server's.
-	ctx, cancel := context.WithCancel(c.server.running)
-	defer cancel()
-	c.ctx = ctx
-	defer context.AfterFunc(ctx, func() { _ = c.conn.Close() })()
+	defer context.AfterFunc(c.server.running, func() { _ = c.conn.Close() })()
 	defer context.AfterFunc(c.server.draining, func() { _ = c.conn.SetReadDeadline(time.Now()) })()
 
 	buf := make([]byte, readSize)
@@ -69,10 +65,12 @@ func (c *socket) serve() {
 			continue
 		}
 		n, err := c.conn.Read(buf)
-		c.feed(buf[:n])
-		c.flush()
+		c.answerAll(buf[:n])
 		switch {
 		case err == nil:
+			if !c.ended {
+				c.serveBurst(buf)
+			}
 		case !errors.Is(err, os.ErrDeadlineExceeded):
 			return
 		case deadline.IsZero() || time.Now().Before(deadline): // Shutdown woke us
@@ -84,6 +82,12 @@ func (c *socket) serve() {
 		}
 	}
 	c.linger()
+}
+
+// answerAll answers all that one read brought with one write.
+func (c *socket) answerAll(requests []byte) {
+	c.feed(requests)
+	c.flush()
 }
 
 // linger lets the last replies arrive. Closing with input unread would reset
@@ -98,9 +102,11 @@ func (c *socket) linger() {
 func (c *socket) flush() {
 	c.publishCounts()
 	if c.out.size() > 0 && !c.broken {
-		c.out.seal()
-		_ = c.conn.SetWriteDeadline(time.Now().Add(c.stall))
-		_, err := c.out.unsent.WriteTo(c.conn)
+		if time.Until(c.writeBy) < c.stall { // moving it for every reply would cost a timer each
+			c.writeBy = time.Now().Add(c.stall + c.stall/32)
+			_ = c.conn.SetWriteDeadline(c.writeBy)
+		}
+		err := c.out.sendTo(c.conn)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			c.warn("closed a connection that stopped reading")
 		}

@@ -1,0 +1,5 @@
+//go:build !unix
+
+package textserver
+
+func (*socket) serveBurst([]byte) {}
