@@ -194,7 +194,9 @@ func TestABusyClientIsHeardWhileItsLastRequestRuns(t *testing.T) {
 	write(t, conn, "get slow\r\n")
 	<-entered
 	write(t, conn, "delete a\r\n")
-	require.NoError(t, conn.(*net.TCPConn).CloseWrite()) // one wake-up stands for both
+	tcp, ok := conn.(*net.TCPConn)
+	require.True(t, ok)
+	require.NoError(t, tcp.CloseWrite()) // one wake-up stands for both
 	close(release)
 	assert.Equal(t, "END\r\nNOT_FOUND\r\n", readToEnd(t, conn))
 }
