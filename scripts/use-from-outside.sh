@@ -95,7 +95,7 @@ expect hello ./app hello
 for twinring in "$work/twinring-dist" "$work/bin/twinring"; do
 	expect v0.0.1 "$twinring" version
 	expect backup-0 "$twinring" stats
-	expect hello "$twinring" explain greeting --value
+	expect hello "$twinring" explain greeting
 done
 "$work/bin/twinring" proxy --listen "$work/proxy.sock" 2>/dev/null &
 pids+=($!)
