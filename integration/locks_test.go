@@ -20,6 +20,7 @@ func TestAHeldLockIsRefusedToEveryoneAfterTheMasterRestarts(t *testing.T) {
 	p := single(t)
 	a, z := p.client(), p.client()
 	require.NoError(t, a.add("lock", "holder", 600))
+	a.awaitCalm()
 	p.restart(p.M)
 	clients := []*caller{a, z, p.client()}
 	together(50, func(i int) { assert.ErrorIs(t, clients[i%3].add("lock", "thief", 0), memcache.ErrNotStored) })
@@ -32,6 +33,7 @@ func TestALockAndACounterSurviveInRedisAlone(t *testing.T) {
 	c := p.client()
 	require.NoError(t, c.add("lock", "holder", 600))
 	require.NoError(t, c.add("n", "41", 600))
+	c.awaitCalm()
 	p.restart(p.M)
 	p.restart(p.B)
 	require.ErrorIs(t, c.add("lock", "thief", 0), memcache.ErrNotStored)

@@ -122,6 +122,7 @@ func (p *pool) apply(fault func(*server) error, servers []*server) {
 
 // restart goes on until the new run can be told from the last. In a container the
 // pid is always the same, so two starts within a second look alike.
+// Call awaitCalm first: a write that is read back meanwhile takes the node out.
 func (p *pool) restart(s *server) {
 	p.t.Helper()
 	require.NoError(p.t, s.Restart())
