@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/twinring/twinring/client"
 	"github.com/twinring/twinring/internal/testcluster"
 )
 
@@ -96,6 +97,19 @@ func TestSidecarServesThroughAMasterKill(t *testing.T) {
 	require.NoError(t, c.Redis.Kill())
 	assert.Contains(t, s.page("/healthz"), "503")
 	assert.Contains(t, dial(t, s.Listen).ask("get n"), "SERVER_ERROR")
+}
+
+func TestTheLibraryCanUseASidecarAsItsServer(t *testing.T) {
+	t.Parallel()
+	s := startSidecar(t, smallCluster(t).Env())
+	c, err := client.New(client.Config{Master: []string{s.Listen}, Timeout: patience})
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, c.Close()) }()
+
+	require.NoError(t, c.Set(t.Context(), item("k", "v")))
+	got, err := c.Memcache().Get("k")
+	require.NoError(t, err)
+	assert.Equal(t, "v", string(got.Value))
 }
 
 func TestSIGTERMDrains(t *testing.T) {

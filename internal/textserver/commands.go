@@ -72,7 +72,7 @@ func (s *session) run(line []byte) {
 		} else if ok {
 			s.reply("OK")
 		}
-	case "mg", "ms", "md", "ma", "mn", "me":
+	case "mg", "ms", "md", "ma", "me": // not mn, with which clients ask whether there are meta commands
 		s.refuse("CLIENT_ERROR the meta protocol " + useText)
 	default:
 		s.runBare(bytes.Trim(line, " "))
