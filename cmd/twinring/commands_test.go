@@ -176,6 +176,7 @@ func TestReadmitAsksFirst(t *testing.T) {
 	fill(t, writer.Memcache(), 2)
 	assert.Contains(t, diagnose(t, exitFound, c.Env()...), "warning repairing master-0")
 	fill(t, writer.Memcache(), 8)
+	require.NoError(t, writer.Close()) // or it may report its own overflow after the node is readmitted
 	assert.Contains(t, diagnose(t, exitFound, c.Env()...), "problem overflowed master-0")
 
 	answer := func(text string) outcome {
