@@ -43,7 +43,7 @@ func (c *Chain) keepRepairing(ctx context.Context, m *member) {
 func (c *Chain) replayOwn(ctx context.Context, m *member) {
 	m.book.Share(ctx)
 	for more := true; more && m.spell().Err == nil; {
-		more = c.replay(ctx, m, m.book.Own(replayChunk, func(e journal.Entry) bool { return c.ripe(m, e) }))
+		more = c.replay(ctx, m, m.book.Own(replayChunk, func(e journal.Entry) bool { return c.ripe(m, e) && !c.halfKnown(e) }))
 	}
 }
 
@@ -55,7 +55,7 @@ func (c *Chain) replayShared(ctx context.Context, m *member) {
 	}
 	defer m.book.Lock(context.WithoutCancel(ctx), 0)
 	for more := true; more; {
-		pulled := m.book.Pull(ctx, replayChunk, func(e journal.Entry) bool { return c.ripe(m, e) })
+		pulled := m.book.Pull(ctx, replayChunk, func(e journal.Entry) bool { return c.ripe(m, e) && !c.halfKnown(e) })
 		more = c.replay(ctx, m, pulled) && m.book.Lock(ctx, life)
 	}
 }
@@ -75,6 +75,16 @@ func (c *Chain) ripe(m *member, e journal.Entry) bool {
 		return m.node == nil || c.cfg.FlushOnOverflow || restartedSince(m, e)
 	}
 	return !e.Unanswered() || time.Since(e.At()) > c.lateLanding && time.Since(m.spell().Since) > c.lateLanding
+}
+
+// halfKnown reports whether e's write may have missed the other ring too, without
+// this process being able to tell. Its key stays bypassed, as a repair could do this:
+//
+//  1. Z's write misses both rings. We learn of the backup's entry, and lose Redis.
+//  2. We take the master for clean, and copy its old value to the backup.
+//  3. Z, which has dealt with the backup, repairs the master from it.
+func (c *Chain) halfKnown(e journal.Entry) bool {
+	return e.Hearsay() && !e.IsDebt() && !c.journalIsWhole()
 }
 
 // restartedSince reports whether the process that overflowed its journal is gone,
@@ -112,7 +122,7 @@ func (c *Chain) replay(ctx context.Context, m *member, entries []journal.Entry) 
 			return
 		}
 		if rt, err := c.route(entries[i].Key); err == nil {
-			c.turns.alone(rt.key, func() { errs[i] = c.repair(&rt, m, targets[i]) })
+			c.turns.alone(rt.key, func() { errs[i] = c.repair(&rt, m, entries[i], targets[i]) })
 		}
 		if errs[i] == nil {
 			m.book.Clear(entries[i])
@@ -123,7 +133,7 @@ func (c *Chain) replay(ctx context.Context, m *member, entries []journal.Entry) 
 }
 
 // repair makes m hold what a clean ring holds, or nothing if there is none.
-func (c *Chain) repair(rt *route, m *member, target holding) error {
+func (c *Chain) repair(rt *route, m *member, e journal.Entry, target holding) error {
 	var (
 		from   *member
 		source holding
@@ -136,6 +146,9 @@ func (c *Chain) repair(rt *route, m *member, target holding) error {
 			from, source = other, held
 			break
 		}
+	}
+	if c.halfKnown(e) { // Redis has gone since e was chosen
+		return tier.ErrUnavailable
 	}
 	if source.digest == target.digest && sameExpiry(source.Expiration, target.Expiration) {
 		return nil

@@ -267,6 +267,38 @@ func TestTwoClientsCutFromDifferentRingsLeaveNoOldValue(t *testing.T) {
 	assert.Subset(t, []string{"z", miss}, p.copies("k"))
 }
 
+func TestAClientWithoutRedisLeavesOthersMissedWritesAlone(t *testing.T) {
+	p := single(t)
+	a, z := p.linked(), p.linked()
+	a.set("k", "old")
+	a.awaitCalm()
+	const lock = "twinring:j1:{twinring}:lock:backup-0" // so that the entry is there for long enough
+	require.NoError(t, p.PlainRedis().Set(t.Context(), lock, "another", 0).Err())
+	z.lose(p.M, "master-0")
+	a.lose(p.M, "master-0")
+	a.lose(p.B, "backup-0")
+	a.set("k", "new")
+
+	// z learns that the backup missed the write, but not that the master did.
+	require.True(t, waitFor(func() bool { return z.node("backup-0").Pending == 1 }))
+	throughout(2*timeout, func() { require.Equal(t, "new from redis", z.read("k")) })
+	z.lose(p.B, "backup-0")
+	z.lose(p.Redis, "redis")
+	require.NoError(t, p.Plain(p.B).Delete("k")) // as a repair with no clean source does
+	z.heal(p.M)
+	z.await("master-0", client.Up, client.Repairing)
+	z.heal(p.B)
+	z.await("backup-0", client.Up, client.Repairing)
+	throughout(2*bound, func() { require.Equal(t, miss, p.holds(p.B, "k")) })
+
+	require.NoError(t, p.PlainRedis().Del(t.Context(), lock).Err())
+	z.heal(p.Redis)
+	a.heal(p.M, p.B)
+	a.readsOnly("k", "new", miss)
+	z.awaitCalm()
+	assert.Subset(t, []string{"new", miss}, p.copies("k"))
+}
+
 func TestRepairWorkDoesNotMultiplyWithClients(t *testing.T) {
 	p := single(t).busy()
 	a, keys := p.linked(), names(1000)

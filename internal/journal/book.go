@@ -33,6 +33,8 @@ type entry struct {
 	// ours means that this process made that write, so only its own connection
 	// coming back bounds when it can land.
 	ours bool
+	// hearsay means that only other processes recorded it.
+	hearsay bool
 }
 
 // At is when this process recorded or learnt of the entry.
@@ -48,6 +50,9 @@ func (e Entry) Recorded() time.Time {
 
 // Unanswered reports whether the missed write was sent, and so may still land.
 func (e Entry) Unanswered() bool { return e.unanswered }
+
+// Hearsay reports whether this process knows of the entry only through Redis.
+func (e Entry) Hearsay() bool { return e.hearsay }
 
 // IsDebt reports whether the entry is about every key of its server.
 func (e Entry) IsDebt() bool { return isDebt(e.Key) }
@@ -183,7 +188,7 @@ func (b *Book) learn(key string, version int64) Entry {
 	if known && (old.version == 0 || old.version >= version) {
 		return Entry{key, old}
 	}
-	return b.put(key, entry{version: version, unanswered: version%2 == 1 || old.ours, ours: old.ours})
+	return b.put(key, entry{version: version, unanswered: version%2 == 1 || old.ours, ours: old.ours, hearsay: !known || old.hearsay})
 }
 
 // follow notes which life of the shared journal Redis is in. A new one may have
