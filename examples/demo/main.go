@@ -29,7 +29,7 @@ func main() {
 	flag.Parse()
 	logging.Disable()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, os.Stdout, *pace)
+	err := run(ctx, os.Stdout, *pace, 0)
 	stop()
 	if errors.Is(err, context.Canceled) {
 		err = errors.New("interrupted; the servers are stopped")
@@ -49,7 +49,8 @@ type demo struct {
 	ours, plain *service
 }
 
-func run(ctx context.Context, out io.Writer, pace time.Duration) (err error) {
+// run gives twinring this timeout, or its default for zero.
+func run(ctx context.Context, out io.Writer, pace, timeout time.Duration) (err error) {
 	if pace < 50*time.Millisecond {
 		return errors.New("-pace must be at least 50ms")
 	}
@@ -65,7 +66,7 @@ func run(ctx context.Context, out io.Writer, pace time.Duration) (err error) {
 	masters := []string{d.link.Addr(), d.cluster.Master[1].Addr()}
 	c, err := client.New(client.Config{
 		Master: masters, Backup: testcluster.Addrs(d.cluster.Backup), RedisURL: "redis://" + d.cluster.Redis.Addr(),
-		Logger: slog.New(slog.DiscardHandler),
+		Timeout: timeout, Logger: slog.New(slog.DiscardHandler),
 	})
 	if err != nil {
 		return err
