@@ -170,6 +170,11 @@ func (c *Chain) settle(rt *route, w *unsettled) {
 }
 
 // settleMirror replaces w in m, if it is still there, with what from holds. An error is m's.
+// Deletes all look alike, so none is replaced while the journal may be incomplete:
+//
+//  1. We delete the key, and Z sets it to v.
+//  2. Z's delete reaches the backup, but neither the master nor Redis.
+//  3. We take that delete for ours, and replace it with the master's v.
 func (c *Chain) settleMirror(rt *route, w *unsettled, from, m *member) error {
 	target, err := c.inspect(m, rt.key)
 	if err != nil || target.digest != w.digest {
@@ -185,6 +190,8 @@ func (c *Chain) settleMirror(rt *route, w *unsettled, from, m *member) error {
 		return nil
 	case source.content() == absent && !w.expires.IsZero() && time.Until(w.expires) < 2*time.Second:
 		return nil // it has expired, by memcached's clock, and an expired Redis copy is worth keeping
+	case target.digest == absent && !c.journalIsWhole():
+		return nil
 	}
 	if err = c.copy(rt, from, m, source, target); err == nil && target.digest != absent && source.copyable() != nil {
 		// A newer write may have given m the same bytes as ours, so the copy is settled in turn.

@@ -243,3 +243,20 @@ func TestAWriteCountsAsUnsettledUntilItHasBeenReadBack(t *testing.T) {
 	assert.Equal(t, 1, <-duringReadBack)
 	c.awaitCalm()
 }
+
+func TestSettlingADeleteWithoutRedisDoesNotUndoALaterOne(t *testing.T) {
+	p := single(t)
+	a, z := p.linked(), p.linked()
+	a.set("k", "first")
+	a.awaitCalm()
+	p.kill(p.Redis)
+	z.remove("k")
+	z.lose(p.M, "master-0") // before it reads its delete back
+	a.set("k", "old")
+	a.lose(p.M, "master-0")
+	a.remove("k")
+
+	z.heal(p.M)
+	require.True(t, waitFor(func() bool { return z.Stats().Unsettled == 0 }))
+	assert.Equal(t, miss, p.holds(p.B, "k"))
+}
