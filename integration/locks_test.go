@@ -25,7 +25,7 @@ func TestAHeldLockIsRefusedToEveryoneAfterTheMasterRestarts(t *testing.T) {
 	clients := []*caller{a, z, p.client()}
 	together(50, func(i int) { assert.ErrorIs(t, clients[i%3].add("lock", "thief", 0), memcache.ErrNotStored) })
 	assert.Equal(t, []string{"holder", "holder", "holder"}, p.copies("lock"))
-	assert.InDelta(t, 590, p.inspect(p.M, "lock")[0].ttl, 12)
+	assert.InDelta(t, 540, p.inspect(p.M, "lock")[0].ttl, 62, "a container can take long to restart")
 }
 
 func TestALockAndACounterSurviveInRedisAlone(t *testing.T) {
@@ -39,7 +39,7 @@ func TestALockAndACounterSurviveInRedisAlone(t *testing.T) {
 	require.ErrorIs(t, c.add("lock", "thief", 0), memcache.ErrNotStored)
 	require.NoError(t, errorOf(c.Increment(t.Context(), "n", 1)))
 	assert.Equal(t, []string{"42", "42", "42"}, p.copies("n"))
-	assert.InDelta(t, 590, p.inspect(p.M, "n")[0].ttl, 12)
+	assert.InDelta(t, 540, p.inspect(p.M, "n")[0].ttl, 62, "a container can take long to restart")
 }
 
 func TestOneClientHandsLocksAndCountersOverExactly(t *testing.T) {

@@ -126,7 +126,8 @@ func TestAReaderThatWasIdleThroughTheOutageCatchesUpWithinTheBound(t *testing.T)
 	a.change()
 	a.cut(p.Servers()...)
 	z.heal(p.M)
-	assert.Less(t, took(func() { awaitEqual(t, "new", func() string { return z.value("set") }) }), bound)
+	// A survey can fall between the writes, so wait for the last that a read shows.
+	assert.Less(t, took(func() { awaitEqual(t, "new", func() string { return z.value("created") }) }), bound)
 	z.seesChanges()
 	p.awaitChangesEverywhere()
 }

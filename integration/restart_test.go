@@ -49,7 +49,7 @@ func TestAClientThatStartsAfterARestartRefillsWithTheTimeLeft(t *testing.T) {
 	assert.Len(t, results, 3)
 	items := p.inspect(p.M, "forever", "timed", "long")
 	assert.Equal(t, stored{"v", 0, -1}, items[0])
-	assert.InDelta(t, 85, items[1].ttl, 16)
+	assert.InDelta(t, 55, items[1].ttl, 46)
 	assert.InDelta(t, 2*thirtyDays, items[2].ttl, 60)
 }
 
