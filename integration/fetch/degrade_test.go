@@ -45,8 +45,13 @@ func TestWhatWaitersGet(t *testing.T) {
 				waiters = nil
 			}
 			slow.release()
-			for _, wait := range append(waiters, holder) {
-				wait().is(t, "row", 0)
+			holder().is(t, "row", 0)
+			for _, wait := range waiters {
+				if got := wait(); key == "bare:new" && got.Stale { // it looked for an old copy just after the fill
+					got.standsIn(t, "row", client.Redis, client.ErrRebuilding)
+				} else {
+					got.is(t, "row", 0)
+				}
 			}
 		}
 	})

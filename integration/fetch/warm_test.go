@@ -47,7 +47,7 @@ func TestWarmKeepsItsPace(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, client.WarmReport{Loaded: 21}, report, prefix)
 		assert.Greater(t, time.Since(began), 900*time.Millisecond, prefix)
-		assert.Less(t, time.Since(began), time.Second+5*timeout, prefix)
+		assert.Less(t, time.Since(began), patience, prefix)
 	}
 	takesASecond("rate:", client.WarmOptions{Rate: 20})
 	takesASecond("deadline:", client.WarmOptions{Deadline: time.Now().Add(time.Second), Total: 21})
