@@ -57,6 +57,7 @@ func TestExplainComparesTheHomesAndPrintsSafely(t *testing.T) {
 	c := smallCluster(t)
 	tw := connect(t, c, client.Config{})
 	require.NoError(t, tw.Set(t.Context(), &memcache.Item{Key: key, Value: []byte(value), Flags: 7, Expiration: 3600}))
+	require.NoError(t, tw.Close()) // or its settling may mend the differences made below
 
 	text := twinring(t, exitOK, c.Env(), "explain", key).stdout
 	assert.Contains(t, text, `Key "k\u009b\u202e\xff"`)
