@@ -36,6 +36,7 @@ func TestMain(m *testing.M) {
 func command(t *testing.T, env []string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(t.Context(), os.Args[0], args...)
 	cmd.Env = slices.Concat([]string{"RUN_AS_TWINRING=1", "GORACE=atexit_sleep_ms=0", "TWINRING_TIMEOUT=" + timeout.String()}, env)
+	cmd.Env = append(cmd.Env, "GOCOVERDIR="+os.Getenv("GOCOVERDIR")) // so that go test -cover counts the command
 	return cmd
 }
 
