@@ -43,7 +43,7 @@ func (c *Chain) keepRepairing(ctx context.Context, m *member) {
 func (c *Chain) replayOwn(ctx context.Context, m *member) {
 	m.book.Share(ctx)
 	for more := true; more && m.spell().Err == nil; {
-		more = c.replay(ctx, m, m.book.Own(replayChunk, func(e journal.Entry) bool { return c.ripe(m, e) && !c.halfKnown(e) }))
+		more = c.replay(ctx, m, m.book.Own(replayChunk, c.replayable(m)))
 	}
 }
 
@@ -55,7 +55,7 @@ func (c *Chain) replayShared(ctx context.Context, m *member) {
 	}
 	defer m.book.Lock(context.WithoutCancel(ctx), 0)
 	for more := true; more; {
-		pulled := m.book.Pull(ctx, replayChunk, func(e journal.Entry) bool { return c.ripe(m, e) && !c.halfKnown(e) })
+		pulled := m.book.Pull(ctx, replayChunk, c.replayable(m))
 		more = c.replay(ctx, m, pulled) && m.book.Lock(ctx, life)
 	}
 }
@@ -66,6 +66,11 @@ func (c *Chain) handOver(ctx context.Context, m *member) {
 	if lost := m.book.Unshared(); lost > 0 {
 		c.cfg.Logger.Warn("twinring: closing with missed writes that no other client knows of", "node", m.name, "keys", lost)
 	}
+}
+
+// replayable picks the entries of m that a replay may take now.
+func (c *Chain) replayable(m *member) func(journal.Entry) bool {
+	return func(e journal.Entry) bool { return c.ripe(m, e) && !c.halfKnown(e) }
 }
 
 // ripe reports whether e can be dealt with now. An unanswered write can land

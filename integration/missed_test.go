@@ -281,7 +281,7 @@ func TestAClientWithoutRedisLeavesOthersMissedWritesAlone(t *testing.T) {
 	a.set("k", "new")
 
 	// z learns that the backup missed the write, but not that the master did.
-	require.True(t, waitFor(func() bool { return z.node("backup-0").Pending == 1 }))
+	awaitEqual(t, 1, func() int { return z.node("backup-0").Pending })
 	throughout(2*timeout, func() { require.Equal(t, "new from redis", z.read("k")) })
 	z.lose(p.B, "backup-0")
 	z.lose(p.Redis, "redis")

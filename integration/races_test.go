@@ -257,6 +257,6 @@ func TestSettlingADeleteWithoutRedisDoesNotUndoALaterOne(t *testing.T) {
 	a.remove("k")
 
 	z.heal(p.M)
-	require.True(t, waitFor(func() bool { return z.Stats().Unsettled == 0 }))
+	awaitEqual(t, 0, func() int { return z.Stats().Unsettled })
 	assert.Equal(t, miss, p.holds(p.B, "k"))
 }
