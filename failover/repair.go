@@ -137,8 +137,16 @@ func (c *Chain) replay(ctx context.Context, m *member, entries []journal.Entry) 
 	return cleared.Load()
 }
 
-// repair makes m hold what a clean ring holds, or nothing if there is none.
+// repair makes m hold what a clean ring holds, or nothing if there is none. It
+// leaves alone a key that is no longer listed, or this would lose a write:
+//
+//  1. We pick the entry. A new write reaches m, clears it, and misses the other ring.
+//  2. We take that write's token, find no clean ring, and remove it.
+//  3. Settling finds m empty, and removes the Redis copy too.
 func (c *Chain) repair(rt *route, m *member, e journal.Entry, target holding) error {
+	if !m.book.Lists(rt.key) {
+		return nil
+	}
 	var (
 		from   *member
 		source holding

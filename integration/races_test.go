@@ -80,6 +80,23 @@ func TestAReplayDoesNotUndoAWriteThatIsStillOnItsWayToTheSource(t *testing.T) {
 	assert.Equal(t, []string{"new", "new"}, p.copies("k"))
 }
 
+// The race on Chain.repair.
+func TestARepairLeavesAloneAKeyThatAWriteHasMendedMeanwhile(t *testing.T) {
+	p, tapA := single(t), newTap(t)
+	a := p.linked(tapA.install)
+	a.lose(p.M, "master-0")
+	a.lose(p.B, "backup-0")
+	a.set("k", "missed")
+
+	written := make(chan struct{})
+	tapA.before(a.links[p.M], "mg k", func() { a.set("k", "new"); close(written) })
+	a.heal(p.M)
+	<-written
+	time.Sleep(bound)
+	require.NoError(t, a.Close())
+	assert.Equal(t, []string{"new", miss, "new"}, p.copies("k"))
+}
+
 // The race at the top of settle.go.
 func TestWritesThatCrossOnTheirWayLeaveEveryTierWithTheMasters(t *testing.T) {
 	t.Parallel()

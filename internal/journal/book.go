@@ -87,15 +87,16 @@ type Book struct {
 }
 
 // Holds reports whether, as of the last survey, the server must not be believed about key.
-func (b *Book) Holds(key string) bool { return b.Flooded() || b.lists(key) }
+func (b *Book) Holds(key string) bool { return b.Flooded() || b.Lists(key) }
 
 // Clean asks Redis, and reports whether the server has missed no write to key.
 func (b *Book) Clean(key string) bool {
 	b.Ask(key).Wait()
-	return !b.lists(key) && (b.journal.reachable() || !b.Flooded())
+	return !b.Lists(key) && (b.journal.reachable() || !b.Flooded())
 }
 
-func (b *Book) lists(key string) bool {
+// Lists reports whether this process knows of an entry or a debt that covers key.
+func (b *Book) Lists(key string) bool {
 	if b.size.Load() == 0 {
 		return false
 	}
