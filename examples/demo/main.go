@@ -44,6 +44,7 @@ type demo struct {
 	out     io.Writer
 	pace    time.Duration
 	cluster *testcluster.Cluster
+	client  *client.Client
 	// link carries both services' traffic to the first master node.
 	link        *testcluster.Link
 	ours, plain *service
@@ -64,19 +65,19 @@ func run(ctx context.Context, out io.Writer, pace, timeout time.Duration) (err e
 		return err
 	}
 	masters := []string{d.link.Addr(), d.cluster.Master[1].Addr()}
-	c, err := client.New(client.Config{
+	d.client, err = client.New(client.Config{
 		Master: masters, Backup: testcluster.Addrs(d.cluster.Backup), RedisURL: "redis://" + d.cluster.Redis.Addr(),
 		Timeout: timeout, Logger: slog.New(slog.DiscardHandler),
 	})
 	if err != nil {
 		return err
 	}
-	defer c.Close()
+	defer d.client.Close()
 	mc := memcache.New(masters...)
 	mc.MaxIdleConns = callers
 	defer mc.Close()
 
-	d.ours, d.plain = onTwinring(c), onPlain(mc)
+	d.ours, d.plain = onTwinring(d.client), onPlain(mc)
 	d.write(keys, 0)
 	err = d.perform(ctx)
 	d.printTotals()

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twinring/twinring/client"
 	"github.com/twinring/twinring/internal/testcluster"
 )
 
@@ -20,6 +21,9 @@ type scene struct {
 	begin func(*demo) error
 	// The scene is over once a row of twinring's has these outcomes, and lacks those.
 	with, without []outcome
+	// It also waits until only this many servers are out. A fault that came during
+	// a repair could leave that with no clean ring, and it would remove the key.
+	out int
 }
 
 var scenes = []scene{
@@ -31,7 +35,7 @@ var scenes = []scene{
 	{
 		story: "Killing the master ring. The backup ring takes over.",
 		begin: func(d *demo) error { return each(d.cluster.Master, (*testcluster.Server).Kill) },
-		with:  []outcome{backup}, without: []outcome{master},
+		with:  []outcome{backup}, without: []outcome{master}, out: 2,
 	},
 	{
 		story: "Killing the backup ring too. Redis answers. Some keys get a second to live,\n   and are then served marked as stale.",
@@ -40,7 +44,7 @@ var scenes = []scene{
 			d.write(expiringKeys, 1)
 			return err
 		},
-		with: []outcome{redis, stale}, without: []outcome{master, backup},
+		with: []outcome{redis, stale}, without: []outcome{master, backup}, out: 4,
 	},
 	{
 		story: "Restarting both rings, empty. Redis covers each key until it is next written.\n   The expired keys now miss, as they should.",
@@ -57,7 +61,7 @@ var scenes = []scene{
 	{
 		story: "Cutting one master node off, and changing every key. It keeps the old values.",
 		begin: func(d *demo) error { d.link.Cut(); d.write(keys, 0); return nil },
-		with:  []outcome{master, backup},
+		with:  []outcome{master, backup}, out: 1,
 	},
 	{
 		story: "The node returns with its old values. twinring repairs it before trusting it.\n   Plain gomemcache serves them.",
@@ -79,6 +83,15 @@ func (s scene) shownBy(row counts) bool {
 	return !slices.ContainsFunc(s.with, unseen) && !slices.ContainsFunc(s.without, seen)
 }
 
+func (d *demo) serversOut() (n int) {
+	for _, node := range d.client.Stats().Nodes {
+		if node.State != client.Up && node.State != client.Warming {
+			n++
+		}
+	}
+	return n
+}
+
 func (d *demo) play(ctx context.Context, s scene) error {
 	if err := s.begin(d); err != nil {
 		return err
@@ -95,7 +108,7 @@ func (d *demo) play(ctx context.Context, s scene) error {
 		switch err := d.ours.misbehaviour(); {
 		case err != nil:
 			return err
-		case rows >= rowsPerScene && s.shownBy(row):
+		case rows >= rowsPerScene && s.shownBy(row) && d.serversOut() == s.out:
 			return nil
 		case rows >= rowsPerScene && time.Since(start) > patience:
 			return errors.New("twinring did not answer from the expected tiers")
