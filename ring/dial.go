@@ -11,6 +11,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/twinring/twinring/internal/rawconn"
 	"github.com/twinring/twinring/internal/tier"
 )
 
@@ -81,7 +82,7 @@ func (d dialer) dial(ctx context.Context) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &socket{Conn: raw, timeout: d.cfg.Timeout}
+	s := &socket{Conn: rawconn.Wrap(raw), timeout: d.cfg.Timeout}
 	s.startAttempt(start)
 	if d.cfg.TLS == nil {
 		return newConn(s, s, d.noteSize), nil

@@ -51,17 +51,6 @@ func (r *replies) seal() {
 	r.unsent = r.parts
 }
 
-// sendTo writes all the replies. Nothing may be added until reset.
-func (r *replies) sendTo(conn net.Conn) (err error) {
-	if len(r.parts) == 0 { // cheaper than a writev
-		_, err = conn.Write(r.text)
-		return err
-	}
-	r.seal()
-	_, err = r.unsent.WriteTo(conn)
-	return err
-}
-
 func (r *replies) reset() {
 	clear(r.parts)
 	if cap(r.text) > maxIdleText || cap(r.parts) > maxIdleParts {

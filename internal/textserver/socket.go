@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
+
+	"github.com/twinring/twinring/internal/rawconn"
 )
 
 const (
@@ -24,6 +26,7 @@ const (
 	keysPerBatch = 128                    // bounds the values that one long get holds at once
 	drainGrace   = 100 * time.Millisecond // for requests already sent when Shutdown begins
 	lingerTime   = 250 * time.Millisecond
+	burstTime    = 250 * time.Millisecond // how late a hang-up that came with a request can be noticed
 )
 
 // socket is one client of a Server.
@@ -31,13 +34,14 @@ type socket struct {
 	session
 	server  *Server
 	conn    net.Conn
+	quick   net.Conn // conn, for all but vectored writes
 	stall   time.Duration
 	writeBy time.Time
 	broken  bool // a write failed
 }
 
 func newSocket(s *Server, conn net.Conn) *socket {
-	c := &socket{server: s, conn: conn, stall: cmp.Or(s.StallTimeout, DefaultStallTimeout)}
+	c := &socket{server: s, conn: conn, quick: rawconn.Wrap(conn), stall: cmp.Or(s.StallTimeout, DefaultStallTimeout)}
 	c.session = session{backend: s.Backend, peer: c, limits: limits{
 		line:         cmp.Or(s.MaxLineBytes, DefaultMaxLineBytes),
 		value:        cmp.Or(s.MaxValueBytes, DefaultMaxValueBytes),
@@ -64,7 +68,7 @@ func (c *socket) serve() {
 			leaveAt = time.Now().Add(drainGrace)
 			continue
 		}
-		n, err := c.conn.Read(buf)
+		n, err := c.quick.Read(buf)
 		c.answerAll(buf[:n])
 		switch {
 		case err == nil:
@@ -82,6 +86,21 @@ func (c *socket) serve() {
 		}
 	}
 	c.linger()
+}
+
+// serveBurst answers a busy client cheaply. Anything unusual is left for serve to find.
+func (c *socket) serveBurst(buf []byte) {
+	burster, ok := c.quick.(rawconn.Burster)
+	if !ok {
+		return
+	}
+	_ = c.conn.SetReadDeadline(time.Now().Add(burstTime))
+	if c.server.draining.Err() == nil { // after the deadline is set, as in serve
+		burster.ReadBurst(buf, func(requests []byte) bool {
+			c.answerAll(requests)
+			return !c.ended
+		})
+	}
 }
 
 // answerAll answers all that one read brought with one write.
@@ -106,7 +125,7 @@ func (c *socket) flush() {
 			c.writeBy = time.Now().Add(c.stall + c.stall/32)
 			_ = c.conn.SetWriteDeadline(c.writeBy)
 		}
-		err := c.out.sendTo(c.conn)
+		err := c.send()
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			c.warn("closed a connection that stopped reading")
 		}
@@ -115,6 +134,16 @@ func (c *socket) flush() {
 		}
 	}
 	c.out.reset()
+}
+
+func (c *socket) send() (err error) {
+	if len(c.out.parts) == 0 {
+		_, err = c.quick.Write(c.out.text)
+		return err
+	}
+	c.out.seal()
+	_, err = c.out.unsent.WriteTo(c.conn)
+	return err
 }
 
 func (c *socket) publishCounts() {

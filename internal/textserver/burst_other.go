@@ -1,5 +1,0 @@
-//go:build !unix
-
-package textserver
-
-func (*socket) serveBurst([]byte) {}
