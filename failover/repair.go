@@ -24,6 +24,10 @@ const (
 	replayLockLife = 20
 )
 
+// errUnlisted keeps a skipped entry from being cleared: in Redis it may stand for
+// another process's missed write too.
+var errUnlisted = errors.New("the key is no longer in the journal")
+
 func (c *Chain) keepRepairing(ctx context.Context, m *member) {
 	for {
 		select {
@@ -145,7 +149,7 @@ func (c *Chain) replay(ctx context.Context, m *member, entries []journal.Entry) 
 //  3. Settling finds m empty, and removes the Redis copy too.
 func (c *Chain) repair(rt *route, m *member, e journal.Entry, target holding) error {
 	if !m.book.Lists(rt.key) {
-		return nil
+		return errUnlisted
 	}
 	var (
 		from   *member
