@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -21,8 +22,8 @@ type scene struct {
 	begin func(*demo) error
 	// The scene is over once a row of twinring's has these outcomes, and lacks those.
 	with, without []outcome
-	// It also waits until only this many servers are out. A fault that came during
-	// a repair could leave that with no clean ring, and it would remove the key.
+	// It also waits until only this many servers are out. If the next fault came
+	// first, a repair could find no clean ring to copy from, and remove the key.
 	out int
 }
 
@@ -111,7 +112,7 @@ func (d *demo) play(ctx context.Context, s scene) error {
 		case rows >= rowsPerScene && s.shownBy(row) && d.serversOut() == s.out:
 			return nil
 		case rows >= rowsPerScene && time.Since(start) > patience:
-			return errors.New("twinring did not answer from the expected tiers")
+			return fmt.Errorf("twinring did not reach the expected state: %d servers are out, and %d should be", d.serversOut(), s.out)
 		}
 	}
 }
