@@ -1,4 +1,4 @@
-//go:build linux && !race
+//go:build linux && (amd64 || arm64) && !race
 
 package rawconn
 
@@ -9,8 +9,6 @@ import (
 	"os"
 	"syscall"
 	"unsafe"
-
-	"golang.org/x/sys/unix"
 )
 
 // maxTransfer keeps each call short, as the garbage collector has to wait for it.
@@ -29,8 +27,8 @@ func Wrap(conn net.Conn) net.Conn {
 	if c.raw == nil {
 		return conn
 	}
-	c.in = transfer{op: "read", trap: unix.SYS_RECVFROM, await: c.raw.Read}
-	c.out = transfer{op: "write", trap: unix.SYS_SENDTO, await: c.raw.Write}
+	c.in = transfer{op: "read", trap: syscall.SYS_RECVFROM, await: c.raw.Read}
+	c.out = transfer{op: "write", trap: syscall.SYS_SENDTO, await: c.raw.Write}
 	c.in.try, c.out.try = c.in.attempt, c.out.attempt
 	return c
 }
@@ -104,7 +102,7 @@ type transfer struct {
 // attempt reports false if the socket is not ready. It never sleeps, so no signal interrupts it.
 func (t *transfer) attempt(fd uintptr) bool {
 	n, _, errno := syscall.RawSyscall6(t.trap, fd, uintptr(unsafe.Pointer(unsafe.SliceData(t.p))), uintptr(len(t.p)),
-		unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
+		syscall.MSG_DONTWAIT|syscall.MSG_NOSIGNAL, 0, 0)
 	t.n, t.errno = max(int(n), 0), errno
 	return errno != syscall.EAGAIN
 }
