@@ -51,8 +51,10 @@ func (c *socket) Read(p []byte) (int, error) {
 }
 
 func (c *socket) Write(p []byte) (written int, err error) {
-	for n := 0; written < len(p) && err == nil; written += n {
+	for written < len(p) && err == nil {
+		var n int
 		n, err = c.move(&c.out, p[written:])
+		written += n
 	}
 	return written, err
 }
