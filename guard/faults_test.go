@@ -3,6 +3,7 @@ package guard_test
 import (
 	"context"
 	"net"
+	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -148,28 +149,55 @@ func TestFrozenRedisCostsOneTimeout(t *testing.T) {
 	}
 }
 
-// countCommands is a hook that counts what a client is asked to run.
-type countCommands struct{ atomic.Int64 }
+// beforeCommand is a hook that sees each command first, and may fail it.
+type beforeCommand func() error
 
-func (*countCommands) DialHook(next redis.DialHook) redis.DialHook { return next }
+func (beforeCommand) DialHook(next redis.DialHook) redis.DialHook { return next }
 
-func (*countCommands) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+func (beforeCommand) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return next
 }
 
-func (c *countCommands) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+func (before beforeCommand) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
-		c.Add(1)
+		if err := before(); err != nil {
+			return err
+		}
 		return next(ctx, cmd)
 	}
+}
+
+func countCommands(rdb *redis.Client) *atomic.Int64 {
+	var commands atomic.Int64
+	rdb.AddHook(beforeCommand(func() error { commands.Add(1); return nil }))
+	return &commands
+}
+
+// The race on link.blame.
+func TestALookupLeftOverFromAnOutageDoesNotStartAnother(t *testing.T) {
+	_, rdb := startRedis(t)
+	f := builtFilter(t, rdb)
+	var commands atomic.Int64
+	rdb.AddHook(beforeCommand(func() error {
+		switch commands.Add(1) {
+		case 1:
+			assert.False(t, f.Ready(t.Context()))
+			assert.Eventually(t, func() bool { return f.Ready(t.Context()) }, patience, ms)
+			return os.ErrDeadlineExceeded
+		case 2:
+			return os.ErrDeadlineExceeded
+		}
+		return nil
+	}))
+	assert.Equal(t, 1, passing(t, f, "made up"))
+	assertHolds(t, f, "old")
 }
 
 func TestLookupIsOneRoundTrip(t *testing.T) {
 	_, rdb := startRedis(t)
 	f := builtFilter(t, rdb)
 	require.True(t, f.Ready(t.Context())) // loads the script
-	var commands countCommands
-	rdb.AddHook(&commands)
+	commands := countCommands(rdb)
 	assert.Zero(t, passing(t, f, ids("user:", 500)...))
 	assert.EqualValues(t, 1, commands.Load())
 }
@@ -177,8 +205,7 @@ func TestLookupIsOneRoundTrip(t *testing.T) {
 func TestRetriesEndWithTheClient(t *testing.T) {
 	server, rdb := startRedis(t)
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
-	var commands countCommands
-	rdb.AddHook(&commands)
+	commands := countCommands(rdb)
 	f := newFilter(t, rdb, guard.FilterConfig{Timeout: 50 * ms})
 	require.NoError(t, server.Freeze())
 	require.Error(t, f.Add(t.Context(), "new"))

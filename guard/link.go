@@ -23,9 +23,10 @@ type link struct {
 	log     *slog.Logger
 
 	mu      sync.Mutex
-	down    error    // why, or nil while up
-	backlog []digest // adds that Redis may have missed
-	dropped int      // how many more did not fit
+	down    error     // why, or nil while up
+	upSince time.Time // the end of the last outage
+	backlog []digest  // adds that Redis may have missed
+	dropped int       // how many more did not fit
 }
 
 // call runs a script for a request, unless the link is down.
@@ -48,8 +49,9 @@ func (l *link) send(ctx context.Context, timeout time.Duration, script *redis.Sc
 		return nil, err
 	}
 	replied, failed := make(chan *redis.Cmd, 1), make(chan error, 1)
+	sent := time.Now()
 	giveUp := func(err error) {
-		l.fail(err, nil)
+		l.blame(err, sent)
 		failed <- err
 	}
 	timer := time.AfterFunc(timeout, func() { giveUp(fmt.Errorf("no answer from Redis in %v", timeout)) })
@@ -83,6 +85,19 @@ func (l *link) run(ctx context.Context, timeout time.Duration, script *redis.Scr
 	return reply, nil
 }
 
+// blame takes the link down, unless it has recovered since the call was sent:
+//
+//  1. Two calls wait for a frozen Redis. The first times out.
+//  2. Redis answers a probe, and the link comes up.
+//  3. The second times out, which says nothing about Redis now.
+func (l *link) blame(cause error, sent time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !sent.Before(l.upSince) {
+		l.takeDown(cause)
+	}
+}
+
 // fail takes the link down, and keeps the adds that Redis missed.
 func (l *link) fail(cause error, missed []digest) {
 	l.mu.Lock()
@@ -90,6 +105,11 @@ func (l *link) fail(cause error, missed []digest) {
 	fit := min(len(missed), maxBacklog-len(l.backlog))
 	l.backlog = append(l.backlog, missed[:fit]...)
 	l.dropped += len(missed) - fit
+	l.takeDown(cause)
+}
+
+// takeDown is called with mu held.
+func (l *link) takeDown(cause error) {
 	if l.down == nil {
 		l.down = cause
 		l.log.Warn("Redis failed the filter; every key passes until it answers", "error", cause)
@@ -142,6 +162,6 @@ func (l *link) settle(sent, dropped int) (up bool) {
 	if len(l.backlog) > 0 || l.dropped > 0 {
 		return false
 	}
-	l.down, l.backlog = nil, nil
+	l.down, l.upSince, l.backlog = nil, time.Now(), nil
 	return true
 }
