@@ -144,7 +144,13 @@ func TestALoaderSlowerThanTheLeaseIsCached(t *testing.T) {
 		time.Sleep(failover.ReservationLife + 1500*time.Millisecond)
 		slow.release()
 		holder().is(t, "row", client.Origin)
-		waiter().is(t, "row", o.answers())
+		sources := []client.Source{o.answers()}
+		if o == masterDown { // the fill can land between a poll's read of the backup and of Redis
+			sources = append(sources, client.Redis)
+		}
+		waited := waiter()
+		waited.is(t, "row", 0)
+		assert.Contains(t, sources, waited.Source)
 		held := p.copies("k", o)
 		assert.Len(t, held, 3-int(o))
 		for _, value := range held {
