@@ -38,15 +38,35 @@ type dialer struct {
 }
 
 // connect returns a connection whose server has answered, not merely accepted.
+// A proxy refuses `stats`, but a refusal counts only while another connection
+// stays alive, or a restart would go unnoticed:
+//
+//  1. The server is dead, so a relay in front of it hangs up on `stats`.
+//  2. The server returns, empty, and answers a ping.
+//  3. We take it for a proxy, and its misses for final.
 func (d dialer) connect(ctx context.Context) (*conn, error) {
-	// A proxy hangs up on `stats`. So may a flaky network, but hardly twice.
-	for range 2 {
-		c, err := d.greet(ctx, (*conn).identify)
-		if !errors.Is(err, io.EOF) && !errors.Is(err, errUnknownCommand) {
-			return c, err
-		}
+	if c, err := d.greet(ctx, (*conn).identify); !refusesStats(err) {
+		return c, err
 	}
-	return d.greet(ctx, (*conn).ping)
+	return d.greet(ctx, func(c *conn) error {
+		if err := c.ping(); err != nil {
+			return err
+		}
+		other, err := d.greet(ctx, (*conn).identify)
+		c.socket.startAttempt(time.Now())
+		switch {
+		case refusesStats(err):
+			return c.ping()
+		case err != nil:
+			return err
+		}
+		other.close()
+		return c.identify()
+	})
+}
+
+func refusesStats(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, errUnknownCommand)
 }
 
 func (d dialer) greet(ctx context.Context, hello func(*conn) error) (*conn, error) {

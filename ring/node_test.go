@@ -114,10 +114,10 @@ func TestAProxyThatHangsUpOnStatsStillServes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n, accept := scripted(t)
 		call := n.Start(t.Context(), On(Inspect, "k"), On(Delete, "k"))
-		for range 2 {
-			_ = accept().expect("stats\r\nstats settings\r\nmn\r\n").Close()
-		}
-		accept().expect("version\r\n").reply("VERSION 1").
+		_ = accept().expect("stats\r\nstats settings\r\nmn\r\n").Close()
+		p := accept().expect("version\r\n").reply("VERSION 1")
+		_ = accept().expect("stats\r\nstats settings\r\nmn\r\n").Close()
+		p.expect("version\r\n").reply("VERSION 1").
 			expect("gets k\r\n").reply("VALUE k 0 1 1", "v", "END").
 			expect("delete k\r\n").reply("DELETED")
 
@@ -125,6 +125,35 @@ func TestAProxyThatHangsUpOnStatsStillServes(t *testing.T) {
 		assert.Equal(t, expiry.Past, got[0].Expiration, "the time left is not known")
 		assert.NoError(t, got[1].Err)
 	})
+}
+
+// The race on dialer.connect.
+func TestARestartBehindARelayIsNotTakenForAProxy(t *testing.T) {
+	for hangUps := range 4 {
+		synctest.Test(t, func(t *testing.T) {
+			n, accept := scripted(t)
+			opened := together(n, On(Get, "k"))
+			p := accept().greet("1").expect("gets k\r\n").reply("END")
+			opened()
+			_ = p.Close()
+
+			go func() {
+				for range hangUps {
+					p := accept()
+					_, _ = p.r.Peek(1)
+					_ = p.Close()
+				}
+				for p := accept(); p != nil; p = accept() {
+					go p.serveEmpty("2")
+				}
+			}()
+			n.Do(On(Get, "k"))
+			time.Sleep(10 * timeout)
+			require.ErrorIs(t, n.Do(On(Get, "k")).Err, memcache.ErrCacheMiss)
+			assert.NotZero(t, n.Identity().Incarnation, "after %d hang-ups", hangUps)
+			assert.True(t, n.Identity().Restarted)
+		})
+	}
 }
 
 func TestCheckKey(t *testing.T) {

@@ -54,7 +54,14 @@ func scripted(t *testing.T) (n *Node, accept func() *peer) {
 			_ = p.Close()
 		}
 	})
-	return r.Nodes()[0], func() *peer { return <-accepted }
+	return r.Nodes()[0], func() *peer {
+		select {
+		case p := <-accepted:
+			return p
+		case <-t.Context().Done():
+			return nil
+		}
+	}
 }
 
 func (p *peer) expect(request string) *peer {
@@ -75,6 +82,20 @@ func (p *peer) greet(pid string) *peer {
 	p.t.Helper()
 	return p.expect("stats\r\nstats settings\r\nmn\r\n").
 		reply("STAT pid "+pid, "STAT uptime 10", "STAT time 1000", "END", "STAT item_size_max 1048576", "END", "MN")
+}
+
+// serveEmpty plays a server that holds nothing, until the node hangs up.
+func (p *peer) serveEmpty(pid string) {
+	for first, err := p.r.Peek(1); err == nil; first, err = p.r.Peek(1) {
+		switch first[0] {
+		case 's':
+			p.greet(pid)
+		case 'v':
+			p.expect("version\r\n").reply("VERSION 1")
+		default:
+			p.expect("gets k\r\n").reply("END")
+		}
+	}
 }
 
 func store(verb Verb, key, value string) Command {
