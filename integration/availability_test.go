@@ -141,29 +141,38 @@ func TestAFrozenNodeCostsEachCallerOneTimeoutAndFewSockets(t *testing.T) {
 	assert.Equal(t, map[string]int{"v from master": len(keys)}, c.tally(keys, (*caller).read))
 }
 
+// Each verb has a client of its own, so that one restart serves them all. A second
+// could kill the node while a client is still dialling it, which is a real fault.
 func TestDeadIdleConnectionsCauseNoErrorAndNoFailover(t *testing.T) {
-	p := single(t)
+	p := single(t).busy()
 	var log logbook
-	c := p.linked(log.install)
-	c.setAll(names(500), "1") // opens several connections
-	for verb, write := range c.writes() {
+	callers, items := make(map[string]*caller), make(map[string]*memcache.Item)
+	for verb := range p.client().writes() {
+		callers[verb], items[verb] = p.linked(log.install), item(verb, "2", 0)
+		callers[verb].setAll(names(100), "1") // opens several connections
+	}
+	for _, c := range callers {
+		c.awaitCalm()
+	}
+	for verb, c := range callers {
 		if verb != "add" {
 			c.set(verb, "1")
+			items[verb].CasID = c.get(verb).CasID
 		}
-		it := item(verb, "2", 0)
-		if verb == "cas" {
-			it.CasID = c.get(verb).CasID
-		}
-		p.restart(p.B)
-		require.NoError(t, write(it), verb)
+	}
+	p.restart(p.B)
+	for verb, c := range callers {
+		require.NoError(t, c.writes()[verb](items[verb]), verb)
 		assert.Equal(t, c.value(verb) == miss, verb == "delete")
 	}
-	c.set("n", "1")
-	c.awaitCalm()
+
+	for _, c := range callers {
+		c.awaitCalm()
+	}
 	p.restart(p.M)
-	n, err := c.Increment(t.Context(), "n", 1)
+	n, err := callers["incr"].Increment(t.Context(), "incr", 1)
 	require.NoError(t, err)
-	assert.EqualValues(t, 2, n)
+	assert.EqualValues(t, 3, n)
 	assert.Zero(t, log.count(`is down" node=master`)+log.count(`is down" node=backup`), log.String())
 }
 
