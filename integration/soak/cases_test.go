@@ -95,6 +95,8 @@ func TestCheckerOnHandMadeHistories(t *testing.T) {
 	flagged := new(got(4000, 2, "a", client.Redis)).with(func(c *call) { c.Stale = true })
 	tokenRead, add := token(got(10, 1, "a", client.Master)), did(0, 1, opAdd, ok, "0")
 	slow := new(got(2500, 1, "a", client.Backup)).with(func(c *call) { c.When.To += timeout })
+	cutOff, backupLost := fault(cut, master, 2, 2000, 9000), fault(kill, backup, everySeat, 2700, 2800)
+	lostAfter := func(writes ...call) []call { return append(writes, did(5000, 2, opGet, miss, "")) }
 
 	for _, h := range []history{
 		{name: "set fails with Redis up", faults: frozen(master, backup), calls: []call{did(2500, 1, opSet, failed, "a")}, breaks: writesSucceed},
@@ -102,6 +104,10 @@ func TestCheckerOnHandMadeHistories(t *testing.T) {
 		{name: "read fails with the backup up", faults: killed, calls: []call{did(2500, 1, opGet, failed, "")}, breaks: readsSucceed},
 		{name: "restart causes a miss", faults: killed, calls: []call{first, did(5000, 2, opGet, miss, "")}, breaks: heldIsFound},
 		{name: "miss after an unknown delete", calls: []call{did(-10, 1, opDelete, unknown, ""), first, did(5000, 2, opGet, miss, "")}, faults: []outage{fault(freeze, everyNode, everySeat, -20, -5)}},
+		{name: "repair has no source", faults: []outage{cutOff, backupLost}, calls: lostAfter(set(2500, 2, "a"), set(2600, 1, "b")), excused: noCleanSource},
+		{name: "repair has a source", faults: []outage{cutOff}, calls: lostAfter(set(2500, 2, "a"), set(2600, 1, "b")), breaks: heldIsFound},
+		{name: "nothing to repair", faults: []outage{cutOff, backupLost}, calls: lostAfter(first, set(2600, 1, "b")), breaks: heldIsFound},
+		{name: "only the mirrors had it", faults: []outage{cutOff, backupLost}, calls: lostAfter(set(2500, 2, "a")), breaks: heldIsFound},
 		{name: "later calls pay", faults: frozen(master), calls: append(slices.Repeat([]call{slow}, 20), first), breaks: deadIsFree},
 
 		{name: "old value with no fault", calls: oldSeen(2600, 2), breaks: writesAreSeen},

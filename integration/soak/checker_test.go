@@ -121,6 +121,7 @@ func (k *checker) checkAvailable(r *call) {
 	born := k.lives[r.Client].From
 	switch {
 	case k.out(r.Client, k.master(), r.When):
+		excuse = when(slices.ContainsFunc(latest, k.settlesAway), noCleanSource)
 	case k.behind(k.master(), r.When.To):
 		excuse = noCleanSource
 	case k.emptied(k.master(), since) && k.troubled(r.Client, k.master(), span{born - bound, born + bound}),
@@ -128,6 +129,20 @@ func (k *checker) checkAvailable(r *call) {
 		excuse = when(k.troubled(r.Client, redisNode, span{0, r.When.To}), looksEvicted)
 	}
 	k.judge(heldIsFound, r, r.Outcome != miss, excuse, "a tier that held the value was answering")
+}
+
+// settlesAway reports whether w may have lost all its copies like this:
+//
+//  1. The master misses another write, and then takes w.
+//  2. The backup is no source, so the repair removes w from the master.
+//  3. Settling makes w's other copies follow.
+func (k *checker) settlesAway(w *call) bool {
+	settling := span{w.When.From, w.When.To + bound}
+	missedByMaster := func(other *call) bool {
+		return other != w && other.When.From < settling.To && k.mayHaveMissed(k.master(), other)
+	}
+	return !k.out(w.Client, k.master(), w.When) && slices.ContainsFunc(k.writes, missedByMaster) &&
+		(!k.reaches(everyClient, k.backup(), settling) || k.behind(k.backup(), settling.To))
 }
 
 // checkCost is P1's price. A busy machine can slow any one call, so it looks at their share.
