@@ -61,9 +61,10 @@ func (c *Chain) tryDecide(rt *route, group []*op) (again bool, err error) {
 		if errors.Is(err, tier.ErrUnavailable) {
 			return true, err
 		}
-		c.settleDoubt(r)
+		c.settleDoubt(r, replies[0].Incarnation)
 		return false, err
 	}
+	d.incarnations[slices.Index(rt.rings(), r.decider)] = replies[0].Incarnation
 
 	var changes []*op
 	for i, o := range group {

@@ -3,6 +3,7 @@ package failover
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
@@ -23,6 +24,8 @@ type delivery struct {
 	earlier [3]journal.Entry // what each tier had missed before the write began
 	errs    [3]error
 	replies [2][]ring.Command
+	// incarnations are those of the processes that took the write.
+	incarnations [2]uint64
 }
 
 func (c *Chain) newDelivery(rt *route, decider *member) delivery {
@@ -52,7 +55,8 @@ func (d *delivery) sendFrom(i int, toRedis func() error, commands []ring.Command
 		d.sendFrom(i+1, toRedis, commands)
 	default:
 		d.replies[i] = rt.members[i].node.DoAll(func() { d.sendFrom(i+1, toRedis, commands) }, commands...)
-		d.errs[i] = d.replies[i][len(commands)-1].Err
+		last := &d.replies[i][len(commands)-1]
+		d.errs[i], d.incarnations[i] = last.Err, last.Incarnation
 	}
 }
 
@@ -75,7 +79,7 @@ func (d *delivery) finish(item *memcache.Item) error {
 		}
 	}
 	if source != nil && len(d.route.tiers()) > 1 {
-		w := d.chain.newWritten(source, item)
+		w := d.chain.newWritten(source, d.incarnations[slices.Index(d.route.rings(), source)], item)
 		// After so long, a racing writer may have settled before this write landed.
 		w.suspect = time.Since(d.began) > d.chain.inFlight
 		d.chain.settling.add(d.route.key, w)

@@ -71,10 +71,11 @@ func (r *Reservation) swapAll(item *memcache.Item, noRow bool) bool {
 		case noRow && rt.rule.Shared:
 			d.errs[i] = ignoreMiss(c.swap(rt, m, *held, nil))
 		default:
-			d.errs[i] = m.node.Do(swapCommand(rt.key, *held, item)).Err
-			if !r.owns(*held) && errors.Is(d.errs[i], memcache.ErrCacheMiss) { // its old value has expired
-				d.errs[i] = m.node.Do(swapCommand(rt.key, holding{}, item)).Err
+			reply := m.node.Do(swapCommand(rt.key, *held, item))
+			if !r.owns(*held) && errors.Is(reply.Err, memcache.ErrCacheMiss) { // its old value has expired
+				reply = m.node.Do(swapCommand(rt.key, holding{}, item))
 			}
+			d.errs[i], d.incarnations[i] = reply.Err, reply.Incarnation
 		}
 		err := d.errs[i]
 		noRoom := errors.Is(err, ring.ErrTooLarge) || errors.Is(err, tier.ErrNoRoom)

@@ -29,8 +29,9 @@ func digestOf(flags uint32, value []byte) uint64 {
 // A holding is what one tier held under a key at one moment.
 type holding struct {
 	memcache.Item
-	digest uint64
-	kind   marker.Kind
+	digest      uint64
+	kind        marker.Kind
+	incarnation uint64
 
 	// Only Redis gives these: its counterpart of CasID, and an expiry that may be past.
 	stamp   string
@@ -42,7 +43,7 @@ func holdingOf(reply *ring.Command) holding {
 		return holding{}
 	}
 	kind, _ := marker.Parse(reply.Flags, reply.Value)
-	return holding{Item: reply.Item, digest: digestOf(reply.Flags, reply.Value), kind: kind}
+	return holding{Item: reply.Item, digest: digestOf(reply.Flags, reply.Value), kind: kind, incarnation: reply.Incarnation}
 }
 
 func (h holding) isValue() bool { return h.digest != absent && h.kind == marker.None }
@@ -143,7 +144,7 @@ func (c *Chain) copy(rt *route, from, to *member, source, target holding) error 
 	if err != nil || item == nil || target.digest != absent {
 		return err
 	}
-	w := c.newWritten(from, item)
+	w := c.newWritten(from, source.incarnation, item)
 	w.copiedTo = to
 	c.settling.add(rt.key, w)
 	if now, err := c.inspect(from, rt.key); err == nil && now.digest != source.digest {

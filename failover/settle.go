@@ -33,9 +33,14 @@ const (
 // settlePatience, in timeouts, is how long a write waits for its source to return.
 const settlePatience = 150
 
-func (c *Chain) newWritten(source *member, item *memcache.Item) written {
+// newWritten takes the incarnation from the source's reply. Its latest would not do:
+//
+//  1. The master takes our write, and restarts while we wait for the backup.
+//  2. We learn of the new incarnation, and queue the write under it.
+//  3. Settling takes the empty master for a delete, and removes the other copies.
+func (c *Chain) newWritten(source *member, incarnation uint64, item *memcache.Item) written {
 	now := time.Now()
-	w := written{source: source, incarnation: source.incarnation(), due: now.Add(c.inFlight)}
+	w := written{source: source, incarnation: incarnation, due: now.Add(c.inFlight)}
 	if item != nil {
 		w.digest, w.size, w.expires = digestOf(item.Flags, item.Value), len(item.Value), expiry.Time(now, item.Expiration)
 	}
@@ -44,12 +49,12 @@ func (c *Chain) newWritten(source *member, item *memcache.Item) written {
 
 // settleDoubt follows a conditional write that got no reply. The mirrors still
 // hold what was read before it, and will follow the decider if that has changed.
-func (c *Chain) settleDoubt(before *reading) {
+func (c *Chain) settleDoubt(before *reading, incarnation uint64) {
 	var item *memcache.Item
 	if before.Source != 0 {
 		item = &memcache.Item{Value: before.Value, Flags: before.Flags}
 	}
-	w := c.newWritten(before.decider, item)
+	w := c.newWritten(before.decider, incarnation, item)
 	w.doubted = true
 	c.settling.add(before.key, w)
 }
@@ -195,7 +200,7 @@ func (c *Chain) settleMirror(rt *route, w *unsettled, from, m *member) error {
 	}
 	if err = c.copy(rt, from, m, source, target); err == nil && target.digest != absent && source.copyable() != nil {
 		// A newer write may have given m the same bytes as ours, so the copy is settled in turn.
-		c.settling.add(rt.key, c.newWritten(from, source.copyable()))
+		c.settling.add(rt.key, c.newWritten(from, source.incarnation, source.copyable()))
 	}
 	return err
 }

@@ -277,3 +277,24 @@ func TestSettlingADeleteWithoutRedisDoesNotUndoALaterOne(t *testing.T) {
 	awaitEqual(t, 0, func() int { return z.Stats().Unsettled })
 	assert.Equal(t, miss, p.holds(p.B, "k"))
 }
+
+// The race at newWritten.
+func TestAMasterThatRestartsDuringAWriteLeavesItsMirrorsAlone(t *testing.T) {
+	t.Parallel()
+	for _, write := range []string{"set", "replace"} {
+		t.Run(write, func(t *testing.T) {
+			p, tp := single(t), newTap(t)
+			a := p.client(tp.install)
+			a.set("k", "old")
+			a.awaitCalm()
+			tp.before(p.B, "set k", func() {
+				assert.True(t, waitFor(func() bool { return p.holds(p.M, "k") == "new" }))
+				p.restart(p.M)
+				assert.True(t, waitFor(func() bool { a.read("other"); return a.node("master-0").State == client.Warming }))
+			})
+			require.NoError(t, a.writes()[write](item("k", "new", 0)))
+			a.awaitCalm()
+			assert.Equal(t, []string{"new", "new"}, p.copies("k")[1:])
+		})
+	}
+}

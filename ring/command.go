@@ -47,7 +47,9 @@ type Command struct {
 	memcache.Item
 	// Number is a counter's delta, and then its new value.
 	Number uint64
-	Err    error
+	// Incarnation is that of the server process that the command was last sent to.
+	Incarnation uint64
+	Err         error
 }
 
 // CheckKey refuses a key that could be taken for part of a command.

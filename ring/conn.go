@@ -65,6 +65,11 @@ func (c *conn) exchange(calls []*Call) error {
 		}
 	}
 	c.lastUsed = now
+	for _, call := range calls {
+		for i := call.answered; i < len(call.commands); i++ {
+			call.commands[i].Incarnation = c.identity.Incarnation
+		}
+	}
 	for slices.ContainsFunc(calls, func(call *Call) bool { return !call.finished() }) {
 		if err := c.pipeline(calls); err != nil {
 			return err
