@@ -97,12 +97,23 @@ func TestCheckerOnHandMadeHistories(t *testing.T) {
 	slow := new(got(2500, 1, "a", client.Backup)).with(func(c *call) { c.When.To += timeout })
 	cutOff, backupLost := fault(cut, master, 2, 2000, 9000), fault(kill, backup, everySeat, 2700, 2800)
 	lostAfter := func(writes ...call) []call { return append(writes, did(5000, 2, opGet, miss, "")) }
+	onlyBackupAfterCut := func(from int) []outage {
+		return []outage{fault(cut, backup, 1, from, 4000), fault(kill, master, everySeat, 4500, 9000), fault(kill, redisNode, everySeat, 4500, 9000)}
+	}
+	failsAfter := func(writes ...call) []call { return append(writes, did(5000, 2, opGet, failed, "")) }
+	writerAlone := []outage{fault(kill, master, everySeat, 1900, 2000), fault(cut, backup, 1, 2000, 9000), fault(cut, redisNode, 1, 2000, 9000)}
+	deletedThenSeen := []call{first, did(2500, 1, opDelete, ok, ""), got(5000, 1, "a", client.Master)}
 
 	for _, h := range []history{
 		{name: "set fails with Redis up", faults: frozen(master, backup), calls: []call{did(2500, 1, opSet, failed, "a")}, breaks: writesSucceed},
 		{name: "set fails with nothing up", faults: frozen(homes[:]...), calls: []call{did(2500, 1, opSet, failed, "a")}},
 		{name: "read fails with the backup up", faults: killed, calls: []call{did(2500, 1, opGet, failed, "")}, breaks: readsSucceed},
+		{name: "settling misses the backup", faults: onlyBackupAfterCut(200), calls: failsAfter(first, set(10, 2, "b")), excused: awaitsRepair},
+		{name: "settled before the cut", faults: onlyBackupAfterCut(1100), calls: failsAfter(first, set(10, 2, "b")), breaks: readsSucceed},
+		{name: "settling waits for the master", faults: append(onlyBackupAfterCut(1100), fault(freeze, master, everySeat, 200, 1200)), calls: failsAfter(first, set(10, 2, "b")), excused: awaitsRepair},
+		{name: "a lone write needs no settling", faults: onlyBackupAfterCut(200), calls: failsAfter(first), breaks: readsSucceed},
 		{name: "restart causes a miss", faults: killed, calls: []call{first, did(5000, 2, opGet, miss, "")}, breaks: heldIsFound},
+		{name: "restart while settling causes a miss", faults: killed, calls: []call{first, set(1900, 1, "b"), did(5000, 2, opGet, miss, "")}, breaks: heldIsFound},
 		{name: "miss after an unknown delete", calls: []call{did(-10, 1, opDelete, unknown, ""), first, did(5000, 2, opGet, miss, "")}, faults: []outage{fault(freeze, everyNode, everySeat, -20, -5)}},
 		{name: "repair has no source", faults: []outage{cutOff, backupLost}, calls: lostAfter(set(2500, 2, "a"), set(2600, 1, "b")), excused: noCleanSource},
 		{name: "repair has a source", faults: []outage{cutOff}, calls: lostAfter(set(2500, 2, "a"), set(2600, 1, "b")), breaks: heldIsFound},
@@ -122,6 +133,8 @@ func TestCheckerOnHandMadeHistories(t *testing.T) {
 		{name: "only Redis is lost", faults: redisLost, calls: oldSeen(4100, 2), breaks: noGoingBack},
 		{name: "both are lost", faults: redisLost, writerDies: 2600, calls: oldSeen(9000, 2), excused: forgotten},
 		{name: "unknown write lands late", faults: frozen(homes[:]...), calls: []call{did(2500, 1, opSet, unknown, "a"), set(5000, 1, "b"), got(6000, 2, "a", client.Master)}},
+		{name: "refill from a backup that only the writer doubts", faults: writerAlone, calls: deletedThenSeen, excused: unseenSource},
+		{name: "refill from a backup that Redis lists", faults: writerAlone[:2], calls: deletedThenSeen, breaks: noGoingBack},
 		{name: "refill races a delete", faults: killed, calls: []call{first, did(5000, 1, opDelete, ok, ""), got(5500, 2, "a", client.Master)}, excused: racingRefill},
 		{name: "refill is never withdrawn", faults: killed, calls: []call{first, did(5000, 1, opDelete, ok, ""), got(6100, 2, "a", client.Master)}, breaks: writesAreSeen},
 

@@ -86,7 +86,7 @@ func (k *checker) answering(c *call) []node {
 // behind reports whether n may have missed anything that began before then.
 func (k *checker) behind(n node, then moment) bool {
 	return slices.ContainsFunc(k.calls, func(c *call) bool {
-		return c.When.From < then && (c.Op == opLoad || c.mayHaveWritten()) && k.mayHaveMissed(n, c)
+		return c.When.From < then && (c.Op == opLoad || c.mayHaveWritten()) && (k.mayHaveMissed(n, c) || k.missedSettling(n, c, then))
 	})
 }
 
@@ -129,20 +129,6 @@ func (k *checker) checkAvailable(r *call) {
 		excuse = when(k.troubled(r.Client, redisNode, span{0, r.When.To}), looksEvicted)
 	}
 	k.judge(heldIsFound, r, r.Outcome != miss, excuse, "a tier that held the value was answering")
-}
-
-// settlesAway reports whether w may have lost all its copies like this:
-//
-//  1. The master misses another write, and then takes w.
-//  2. The backup is no source, so the repair removes w from the master.
-//  3. Settling makes w's other copies follow.
-func (k *checker) settlesAway(w *call) bool {
-	settling := span{w.When.From, w.When.To + bound}
-	missedByMaster := func(other *call) bool {
-		return other != w && other.When.From < settling.To && k.mayHaveMissed(k.master(), other)
-	}
-	return !k.out(w.Client, k.master(), w.When) && slices.ContainsFunc(k.writes, missedByMaster) &&
-		(!k.reaches(everyClient, k.backup(), settling) || k.behind(k.backup(), settling.To))
 }
 
 // checkCost is P1's price. A busy machine can slow any one call, so it looks at their share.
@@ -270,10 +256,10 @@ func (k *checker) stalenessLimit(r, w *call) limit {
 	}), racingRefill)
 }
 
-// copiedUnseen reports whether the master, which had w, got r's value back from a
+// copiedUnseen reports whether the master may have had w, and got r's value back from a
 // backup that missed w without Redis knowing.
 func (k *checker) copiedUnseen(r, w *call) bool {
-	return k.mayHaveMissed(k.backup(), w) && !k.shared(w, r.When) && !k.mayHaveMissed(k.master(), w) &&
+	return k.mayHaveMissed(k.backup(), w) && !k.shared(w, r.When) && !k.out(w.Client, k.master(), w.When) &&
 		slices.ContainsFunc(k.calls, func(c *call) bool {
 			return c.Source == client.Master && c.Value == r.Value && c.When.From > w.When.To
 		})

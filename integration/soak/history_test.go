@@ -179,11 +179,14 @@ type timeline struct {
 
 const everyClient = -1
 
+// hits reports whether o comes between who and n.
+func (tl *timeline) hits(o *outage, who int, n node) bool {
+	return (o.Node == n || o.Node == everyNode) && (who == everyClient || o.Seat == everySeat || o.Seat == tl.lives[who].seat)
+}
+
 func (tl *timeline) any(who int, n node, test func(*outage) bool) bool {
-	seat := tl.lives[who].seat
 	for i := range tl.outages {
-		o := &tl.outages[i]
-		if (o.Node == n || o.Node == everyNode) && (who == everyClient || o.Seat == everySeat || o.Seat == seat) && test(o) {
+		if o := &tl.outages[i]; tl.hits(o, who, n) && test(o) {
 			return true
 		}
 	}
