@@ -1,0 +1,19 @@
+// Package fake holds an in-memory memcached (as 1.6.18) and Redis (as 7.0) for
+// the simulator.
+//
+// They have no goroutines, channels, timers or sockets: the caller moves the
+// bytes, and time.Now is their only clock, so they follow a synctest bubble's.
+// Each is safe for concurrent use. The contract tests compare their replies with
+// the real servers'.
+package fake
+
+// A Session is one connection to a server. It hangs up at its first Step after
+// the server has restarted.
+type Session interface {
+	// Step runs the first whole command in `in`, appends its reply to out, and says
+	// how many bytes it used (0 if the command is incomplete) and whether the server
+	// hangs up. It keeps no reference to either slice.
+	Step(in, out []byte) (used int, reply []byte, hangUp bool)
+}
+
+const crlf = "\r\n"
