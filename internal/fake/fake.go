@@ -5,6 +5,12 @@
 // bytes, and time.Now is their only clock, so they follow a synctest bubble's.
 // Each is safe for concurrent use. The contract tests compare their replies with
 // the real servers'.
+//
+// These differences could hide a bug:
+//   - Lua's `..` keeps all of a number's digits, where Redis keeps 14.
+//   - memcached's clock never skips a second, and its LRU is exact.
+//   - A key listing is one instant's, and is never refused as busy.
+//   - Redis is never full, and SCAN never repeats a key.
 package fake
 
 // A Session is one connection to a server. It hangs up at its first Step after

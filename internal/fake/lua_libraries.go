@@ -20,6 +20,7 @@ func openLibraries(l *lua.LState) {
 	l.SetGlobal("struct", l.SetFuncs(l.NewTable(), map[string]lua.LGFunction{"pack": structPack, "unpack": structUnpack}))
 	wrapGlobal(l, "tonumber", toNumber)
 	wrapGlobal(l, "tostring", toString)
+	rememberMatch(l)
 	l.SetMetatable(l.G.Global, l.SetFuncs(l.NewTable(), map[string]lua.LGFunction{
 		"__index": func(l *lua.LState) int {
 			l.RaiseError("Script attempted to access nonexistent global variable '%s'", l.ToString(2))
@@ -63,4 +64,34 @@ func toString(l *lua.LState) lua.LValue {
 		return lua.LString(formatFloat(float64(n), 14))
 	}
 	return nil
+}
+
+// rememberMatch has string.match keep its last result. The journal's scripts
+// search the same INFO reply again and again, and gopher-lua compiles the pattern
+// each time.
+func rememberMatch(l *lua.LState) {
+	match, ok := l.GetField(l.GetGlobal("string"), "match").(*lua.LFunction)
+	if !ok {
+		return
+	}
+	var (
+		builtIn = match.GFunction
+		last    [3]lua.LValue
+		results []lua.LValue
+	)
+	match.GFunction = func(l *lua.LState) int {
+		args := [3]lua.LValue{l.Get(1), l.Get(2), l.Get(3)}
+		if args == last {
+			for _, v := range results {
+				l.Push(v)
+			}
+			return len(results)
+		}
+		n := builtIn(l)
+		last, results = args, results[:0]
+		for i := range n {
+			results = append(results, l.Get(i-n))
+		}
+		return n
+	}
 }

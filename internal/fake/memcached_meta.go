@@ -1,8 +1,6 @@
 package fake
 
-import (
-	"strings"
-)
+import "strings"
 
 const badToken = "CLIENT_ERROR bad token in command line format"
 
@@ -76,6 +74,15 @@ func (s *memcachedSession) echo(word []byte) {
 	case 'O':
 		s.out = append(append(s.out, ' '), word...)
 	}
+}
+
+// sayMeta answers with a code that has no item to describe.
+func (s *memcachedSession) sayMeta(code string, f *metaFlags) {
+	s.out = append(s.out, code...)
+	for _, word := range f.words {
+		s.echo(word)
+	}
+	s.say("")
 }
 
 func (s *memcachedSession) acceptMeta(least int) bool {
@@ -161,9 +168,5 @@ func (s *memcachedSession) metaDelete() {
 	if code == "HD" && f.has('q') {
 		return
 	}
-	s.out = append(s.out, code...)
-	for _, word := range f.words {
-		s.echo(word)
-	}
-	s.say("")
+	s.sayMeta(code, &f)
 }

@@ -16,7 +16,7 @@ func (s *memcachedSession) metaGet() {
 	}
 	if it == nil {
 		if !f.has('q') {
-			s.say("EN")
+			s.sayMeta("EN", &f)
 		}
 		return
 	}

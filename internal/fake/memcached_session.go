@@ -32,12 +32,12 @@ func (s *memcachedSession) Step(in, out []byte) (used int, reply []byte, hangUp 
 	if s.connectedTo != s.pid {
 		return len(in), out, true
 	}
-	end := bytes.IndexByte(in, '\n')
-	if end < 0 {
+	line, rest, whole := bytes.Cut(in, []byte{'\n'})
+	if !whole {
 		return 0, out, false
 	}
-	s.split(bytes.TrimSuffix(in[:end], []byte{'\r'}))
-	s.rest, s.out, s.noreply, s.incomplete = in[end+1:], out, false, false
+	s.split(bytes.TrimSuffix(line, []byte{'\r'}))
+	s.rest, s.out, s.noreply, s.incomplete = rest, out, false, false
 	s.readClock()
 	s.run()
 	if !s.incomplete {

@@ -87,11 +87,11 @@ func (s *redisSession) run(args []string) {
 	case c.run == nil && s.inScript:
 		s.fail("ERR Unknown Redis command called from script")
 	case c.run == nil:
-		quoted := ""
+		var quoted strings.Builder
 		for _, arg := range args[1:] {
-			quoted += "'" + arg[:min(len(arg), 128)] + "' "
+			quoted.WriteString("'" + arg[:min(len(arg), 128)] + "' ")
 		}
-		s.fail("ERR unknown command '" + args[0] + "', with args beginning with: " + quoted)
+		s.fail("ERR unknown command '" + args[0] + "', with args beginning with: " + quoted.String())
 	case c.arity > 0 && len(args) != c.arity || len(args) < -c.arity:
 		s.failArity(name)
 	case c.noScript && s.inScript:

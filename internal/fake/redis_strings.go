@@ -164,9 +164,10 @@ func (s *redisSession) setRange(args []string) {
 func (s *redisSession) incr(args []string) {
 	delta, ok := int64(1), true
 	if len(args) > 2 {
-		if delta, ok = s.intArg(args[2]); !ok {
-			return
-		}
+		delta, ok = s.intArg(args[2])
+	}
+	if !ok {
+		return
 	}
 	e, ok := s.typed(args[1], kindString)
 	if !ok {

@@ -61,6 +61,8 @@ func (p *Scripts) compile(source string) (*script, error) {
 	if err != nil {
 		return nil, err
 	}
+	// gopher-lua would otherwise build Lua 5.0's `arg` table on every call.
+	fn.Proto.IsVarArg &^= lua.VarArgNeedsArg
 	sc := &script{sha: sha1Hex(source), fn: fn}
 	p.compiled[strings.Clone(source)] = sc
 	return sc, nil
