@@ -67,8 +67,7 @@ type Chain struct {
 	turns    *turns
 	settling *settleQueue
 
-	closing    sync.RWMutex // held for reading by each write
-	closed     bool
+	writes     batch.InFlight
 	detached   *batch.Workers
 	stop       context.CancelFunc
 	background sync.WaitGroup
@@ -137,11 +136,7 @@ func (c *Chain) addMember(m *member) *member {
 // Close waits for the writes in flight and settles them, hands the journal to
 // Redis, and stops every goroutine. Later calls fail as unavailable.
 func (c *Chain) Close() (err error) {
-	c.closing.Lock()
-	wasClosed := c.closed
-	c.closed = true
-	c.closing.Unlock()
-	if wasClosed {
+	if !c.writes.Close() {
 		return nil
 	}
 	c.detached.Close()
@@ -174,24 +169,22 @@ func (c *Chain) detach(ctx context.Context, work func()) error {
 	if err := ctx.Err(); err != nil {
 		return tier.Unavailable(err)
 	}
-	c.closing.RLock()
-	if c.closed {
-		c.closing.RUnlock()
+	if !c.writes.Begin() {
 		return tier.Unavailable(batch.ErrClosed)
 	}
 	if ctx.Done() == nil {
-		defer c.closing.RUnlock()
+		defer c.writes.End()
 		work()
 		return nil
 	}
 	done := make(chan struct{})
 	err := c.detached.Go(ctx, func() {
-		defer c.closing.RUnlock()
+		defer c.writes.End()
 		work()
 		close(done)
 	})
 	if err != nil {
-		c.closing.RUnlock()
+		c.writes.End()
 		return tier.Unavailable(err)
 	}
 	if err := tier.Await(ctx, done); err != nil {

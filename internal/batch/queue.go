@@ -34,8 +34,7 @@ type Queue[T Item] struct {
 	crowded    atomic.Int32  // counts down the lone batches until callers may run their own again
 	gathering  chan struct{} // a lock: one lane fills at a time, or each would get a sliver
 
-	closing sync.RWMutex
-	closed  bool
+	callers InFlight
 	lanes   sync.WaitGroup
 }
 
@@ -51,11 +50,10 @@ func New[T Item](lanes, maxWeight int, run func([]T)) *Queue[T] {
 
 // Add queues item, waiting for room if need be. After an error it will not run.
 func (q *Queue[T]) Add(ctx context.Context, item T) error {
-	q.closing.RLock()
-	defer q.closing.RUnlock()
-	if q.closed {
+	if !q.callers.Begin() {
 		return ErrClosed
 	}
+	defer q.callers.End()
 	q.unfinished.Add(1)
 	select {
 	case q.items <- item:
@@ -78,11 +76,10 @@ func (q *Queue[T]) RunAlone(item T) bool {
 		return false
 	}
 	defer q.unfinished.Add(-1)
-	q.closing.RLock()
-	defer q.closing.RUnlock()
-	if q.closed {
+	if !q.callers.Begin() {
 		return false
 	}
+	defer q.callers.End()
 	q.lone[0] = item
 	q.run(q.lone[:])
 	clear(q.lone[:])
@@ -91,12 +88,9 @@ func (q *Queue[T]) RunAlone(item T) bool {
 
 // Close runs what is queued, then stops the lanes.
 func (q *Queue[T]) Close() {
-	q.closing.Lock()
-	if !q.closed {
-		q.closed = true
+	if q.callers.Close() {
 		close(q.items)
 	}
-	q.closing.Unlock()
 	q.lanes.Wait()
 }
 
