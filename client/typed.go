@@ -57,7 +57,7 @@ func (t Typed[T]) Fetch(ctx context.Context, key string, ttl time.Duration, load
 // discard removes the value that was read, and nothing newer: a plain delete from
 // each of a crowd would defeat one load after another. The next read shows how it went.
 func (t Typed[T]) discard(ctx context.Context, key string, read Result) {
-	// Without a token this conflicts, but like any write it ends the local copy.
+	// Even if this conflicts, like any write it ends the local copy.
 	cmd := ring.Command{Verb: ring.CompareAndSwap, Item: memcache.Item{Key: key, CasID: read.CasID, Expiration: expiry.Past}}
 	if read.Source == Redis {
 		cmd = ring.On(ring.Delete, key) // Redis gives no token

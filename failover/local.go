@@ -20,10 +20,17 @@ type local struct {
 	seed        maphash.Seed
 }
 
-// A localCopy outlives its expiry, as the last resort of a failed load.
+// A localCopy outlives its expiry, as the last resort of a failed load. It keeps
+// the token that came with its value, or this would repeat for as long as the key
+// has other readers:
+//
+//  1. A's CompareAndSwap conflicts, which drops the copy.
+//  2. Another reader in A's process makes a new copy.
+//  3. A reads that copy, gets no token, and conflicts again.
 type localCopy struct {
 	value         []byte
 	flags         uint32
+	casID         uint64 // zero unless the value was read from a ring
 	kept, expires time.Time
 }
 
@@ -55,7 +62,7 @@ func (l *local) fresh(rt *route) (Result, bool) { return l.get(rt, 0) }
 
 func (l *local) old(rt *route) (Result, bool) {
 	result, ok := l.get(rt, max(rt.rule.MaxStale, 0))
-	result.Stale = ok
+	result.Stale, result.CasID = ok, 0
 	return result, ok
 }
 
@@ -67,7 +74,7 @@ func (l *local) get(rt *route, grace time.Duration) (Result, bool) {
 	if !ok || time.Since(c.expires) > grace {
 		return Result{}, false
 	}
-	return Result{Value: bytes.Clone(c.value), Flags: c.flags, Source: Local, Age: time.Since(c.kept)}, true
+	return Result{Value: bytes.Clone(c.value), Flags: c.flags, CasID: c.casID, Source: Local, Age: time.Since(c.kept)}, true
 }
 
 // keep stores what a read found, unless this process has since written the key.
@@ -92,7 +99,7 @@ func (l *local) keep(r *reading, generation uint32) {
 		if l.counter(r.key).Load() != generation {
 			return old, otter.CancelOp
 		}
-		return localCopy{value: bytes.Clone(r.Value), flags: r.Flags, kept: now, expires: expires}, otter.WriteOp
+		return localCopy{value: bytes.Clone(r.Value), flags: r.Flags, casID: r.CasID, kept: now, expires: expires}, otter.WriteOp
 	})
 }
 
