@@ -2,7 +2,6 @@ package cas
 
 import (
 	"context"
-	"math/rand/v2"
 
 	"github.com/twinring/twinring/failover"
 	"github.com/twinring/twinring/internal/batch"
@@ -14,6 +13,7 @@ import (
 type claim struct {
 	taken  bool    // someone is loading the key
 	flight *flight // that load, if it is in this process
+	holder uint64  // the id of its lease, if it is not ours
 	outage error   // why the key could not be cached, if that forbids loading it
 	found  failover.Result
 	err    error
@@ -25,25 +25,18 @@ type boarding struct {
 	generation uint32
 }
 
-// launch claims each key, and starts one flight for those that it wins. Once
+// launch claims each of f's keys, and starts f for those that it wins. Once
 // begun, that goes on without the caller, whose leases would otherwise dangle.
-func (r *Rebuilder) launch(ctx context.Context, job Job, wants []*Want) ([]claim, *flight, error) {
+func (r *Rebuilder) launch(ctx context.Context, f *flight) ([]claim, error) {
 	if err := ctx.Err(); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	f := &flight{id: rand.Uint64() | 1, job: job, leases: make([]lease, len(wants)), done: make(chan struct{})}
-	for i, w := range wants {
-		f.leases[i] = lease{key: w.Key, holder: w.Lease}
-		if w.Uncached {
-			f.leases[i].Reservation = r.chain.Unreserved()
-		}
-	}
-	claims, claimed := make([]claim, len(wants)), make(chan struct{})
+	claims, claimed := make([]claim, len(f.leases)), make(chan struct{})
 
 	r.mu.Lock()
 	if r.closed.Err() != nil {
 		r.mu.Unlock()
-		return nil, nil, tier.Unavailable(batch.ErrClosed)
+		return nil, tier.Unavailable(batch.ErrClosed)
 	}
 	r.running.Go(func() {
 		ctx := context.WithoutCancel(ctx)
@@ -54,9 +47,9 @@ func (r *Rebuilder) launch(ctx context.Context, job Job, wants []*Want) ([]claim
 	r.mu.Unlock()
 
 	if err := tier.Await(ctx, claimed); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	return claims, f, nil
+	return claims, nil
 }
 
 // claim tries to win l's key for f.
@@ -77,7 +70,7 @@ func (r *Rebuilder) claim(ctx context.Context, f *flight, l *lease) claim {
 	}
 	// Joining by the lease's id, and not by the key, keeps a caller out of a load
 	// that began before a write: that write would have removed the marker.
-	c := claim{taken: holder != 0, err: err}
+	c := claim{taken: holder != 0, holder: holder, err: err}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if b, ok := r.flights[l.key]; ok && b.flight.id == holder {
@@ -107,8 +100,33 @@ func (r *Rebuilder) board(ctx context.Context, f *flight, l *lease, won *failove
 	defer r.mu.Unlock()
 	// With every tier down, this process's own writes are all that it can see.
 	if b, ok := r.flights[l.key]; ok && !won.Binding() && b.generation == generation {
-		return claim{taken: true, flight: b.flight}
+		return claim{taken: true, flight: b.flight, holder: b.flight.id}
 	}
 	l.Reservation, r.flights[l.key] = won, boarding{f, generation}
 	return claim{taken: true, flight: f}
+}
+
+// await returns the outcome of the key's load, or nil if that is not in this
+// process. A wait that would close a cycle is a failed outcome; the error is ctx's.
+//
+// The wait is recorded before the search, so that this cannot happen:
+//
+//  1. x's loader finds that y's does not wait for it.
+//  2. y's loader finds that x's does not wait for it.
+//  3. Each waits for the other.
+func (c claim) await(ctx context.Context, key string) (*loaded, error) {
+	caller := taskOf(ctx)
+	if c.flight != nil {
+		defer caller.waitFor(c.flight.task)()
+	}
+	if c.holder != 0 {
+		// The lease's id also finds a load by another client of the same pool.
+		if err := caller.cycle(key, func(t *task) bool { return t.lease == c.holder }); err != nil {
+			return &loaded{err: err}, nil
+		}
+	}
+	if c.flight == nil {
+		return nil, nil
+	}
+	return &c.flight.loaded, tier.Await(ctx, c.flight.done)
 }

@@ -2,16 +2,12 @@ package cas
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"runtime"
-	"runtime/debug"
+	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/twinring/twinring/failover"
 	"github.com/twinring/twinring/internal/batch"
-	"github.com/twinring/twinring/internal/tier"
 )
 
 // renewEvery leaves time for two renewals to fail before a lease runs out.
@@ -23,20 +19,28 @@ type flight struct {
 	id     uint64 // of its leases
 	job    Job
 	leases []lease
+	task   *task
 
 	done chan struct{}
 	loaded
-}
-
-type loaded struct {
-	values map[string][]byte
-	err    error
 }
 
 type lease struct {
 	key    string
 	holder uint64 // whose marker the caller's read found
 	*failover.Reservation
+}
+
+func (r *Rebuilder) newFlight(job Job, wants []*Want) *flight {
+	id := rand.Uint64() | 1
+	f := &flight{id: id, job: job, leases: make([]lease, len(wants)), task: &task{owner: r, lease: id}, done: make(chan struct{})}
+	for i, w := range wants {
+		f.leases[i] = lease{key: w.Key, holder: w.Lease}
+		if w.Uncached {
+			f.leases[i].Reservation = r.chain.Unreserved()
+		}
+	}
+	return f
 }
 
 func (r *Rebuilder) fly(ctx context.Context, f *flight) {
@@ -53,7 +57,7 @@ func (r *Rebuilder) fly(ctx context.Context, f *flight) {
 		switch value, found := f.values[l.key]; {
 		case f.err == nil && found:
 			l.Fill(value, p.TTL(f.job.TTL))
-		case f.err == nil && p.NoRowTTL > 0:
+		case f.err == nil && !f.unconfirmed && p.NoRowTTL > 0:
 			l.FillNoRow(p.NoRowTTL)
 		default:
 			l.Release()
@@ -68,18 +72,17 @@ func (r *Rebuilder) fly(ctx context.Context, f *flight) {
 	}
 }
 
-// loadUnderLease renews the leases until the loader returns or its time is up.
-// A loader that ignores its context is left behind.
+// loadUnderLease renews the leases for as long as the load takes.
 func (r *Rebuilder) loadUnderLease(ctx context.Context, f *flight) loaded {
-	p := f.job.Policy
-	ctx, cancel := context.WithTimeout(ctx, p.LoadTimeout)
-	defer cancel()
+	keys := make([]string, len(f.leases))
+	for i, l := range f.leases {
+		keys[i] = l.key
+	}
+	ctx = f.task.begin(ctx, keys...)
+	defer f.task.end()
+
 	result := make(chan loaded, 1)
-	go func() {
-		outcome := loaded{err: errors.New("twinring: the loader's goroutine exited")}
-		defer func() { result <- outcome }()
-		outcome.values, outcome.err = f.load(ctx)
-	}()
+	go func() { result <- r.load(ctx, f.job, keys) }()
 	renew := time.NewTicker(renewEvery)
 	defer renew.Stop()
 	for {
@@ -88,53 +91,6 @@ func (r *Rebuilder) loadUnderLease(ctx context.Context, f *flight) loaded {
 			return outcome
 		case <-renew.C:
 			batch.Each(len(f.leases), func(i int) { f.leases[i].Renew() })
-		case <-ctx.Done():
-			return loaded{err: fmt.Errorf("twinring: the load took more than %v: %w", p.LoadTimeout, ctx.Err())}
-		case <-r.closed.Done():
-			return loaded{err: tier.Unavailable(batch.ErrClosed)}
 		}
 	}
-}
-
-// load calls the loader, within the origin's limits.
-func (f *flight) load(ctx context.Context) (values map[string][]byte, err error) {
-	p := f.job.Policy
-	leave, err := p.Gate.Enter(ctx)
-	if err != nil {
-		p.Counters.RefusedLoads.Add(1)
-		return nil, err
-	}
-	p.Counters.Loads.Add(1)
-	failed := true
-	defer func() {
-		if leave(failed); failed {
-			p.Counters.FailedLoads.Add(1)
-		}
-	}()
-	keys := make([]string, len(f.leases))
-	for i, l := range f.leases {
-		keys[i] = l.key
-	}
-	values, err = shielded(func() (map[string][]byte, error) { return f.job.Load(ctx, keys) })
-	if errors.Is(err, ErrNotFound) {
-		err = nil
-	}
-	failed = err != nil || ctx.Err() != nil
-	return values, err
-}
-
-// shielded turns a panic in the user's code into an error, since it would
-// otherwise end the process from a goroutine that the user cannot guard. Only the
-// runtime's own messages are quoted, as another may hold a cached value.
-func shielded[T any](call func() (T, error)) (result T, err error) {
-	defer func() {
-		switch cause := recover().(type) {
-		case nil:
-		case runtime.Error:
-			err = fmt.Errorf("twinring: panic: %w\n%s", cause, debug.Stack())
-		default:
-			err = fmt.Errorf("twinring: panic with a value of type %T\n%s", cause, debug.Stack())
-		}
-	}()
-	return call()
 }

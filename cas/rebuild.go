@@ -3,7 +3,6 @@ package cas
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -80,6 +79,7 @@ type Job struct {
 // one else is loading, in one call, and waits for the rest.
 func (r *Rebuilder) Rebuild(ctx context.Context, job Job, wants []*Want) {
 	r.filter(ctx, job.Policy, wants)
+	r.refuseCycles(ctx, job.Policy, wants)
 	pauses := backoff.NewExponentialBackOff(
 		backoff.WithInitialInterval(2*time.Millisecond),
 		backoff.WithMaxInterval(50*time.Millisecond),
@@ -138,6 +138,16 @@ func (r *Rebuilder) filter(ctx context.Context, p *Policy, wants []*Want) {
 	}
 }
 
+// refuseCycles turns away the keys whose loaders are waiting for this caller. It
+// goes by key, since a key with no lease would otherwise be loaded without end.
+func (r *Rebuilder) refuseCycles(ctx context.Context, p *Policy, wants []*Want) {
+	if caller := taskOf(ctx); caller != nil {
+		r.degradeEach(ctx, p, wants, func(w *Want) error {
+			return caller.cycle(w.Key, func(t *task) bool { return t.owner == r && !t.isFallback() && t.keys[w.Key] })
+		})
+	}
+}
+
 func (r *Rebuilder) findAgain(ctx context.Context, wants []*Want) error {
 	findings, err := r.chain.FindAll(ctx, keysOf(wants))
 	for i := range findings {
@@ -148,7 +158,9 @@ func (r *Rebuilder) findAgain(ctx context.Context, wants []*Want) error {
 
 // round answers the wants that this process loads, or that need not wait.
 func (r *Rebuilder) round(ctx context.Context, job Job, wants []*Want) error {
-	claims, own, err := r.launch(ctx, job, wants)
+	own := r.newFlight(job, wants)
+	defer taskOf(ctx).waitFor(own.task)() // before its loader can start, and look for a cycle
+	claims, err := r.launch(ctx, own)
 	if err != nil {
 		return err
 	}
@@ -166,15 +178,18 @@ func (r *Rebuilder) round(ctx context.Context, job Job, wants []*Want) error {
 		if outage := claims[i].outage; outage != nil {
 			w.Outage, failures[w] = outage, outage
 		}
-		f := claims[i].flight
-		if w.done || f == nil {
+		if w.done {
 			continue
 		}
-		if err := tier.Await(ctx, f.done); err != nil {
+		outcome, err := claims[i].await(ctx, w.Key)
+		if err != nil {
 			return err
 		}
-		if value, found := f.values[w.Key]; f.err != nil {
-			failures[w] = f.err
+		if outcome == nil {
+			continue
+		}
+		if value, found := outcome.values[w.Key]; outcome.err != nil {
+			failures[w] = outcome.err
 		} else if found {
 			w.answer(failover.Result{Value: bytes.Clone(value), Source: failover.Origin}, nil)
 		} else {
@@ -185,41 +200,4 @@ func (r *Rebuilder) round(ctx context.Context, job Job, wants []*Want) error {
 		r.degradeEach(ctx, job.Policy, wants, func(w *Want) error { return failures[w] })
 	}
 	return nil
-}
-
-// standIn answers a waiter at once, if the policy says to and there is something to give.
-func (r *Rebuilder) standIn(ctx context.Context, p *Policy, w *Want) {
-	if p.Waiters == Wait {
-		return
-	}
-	if result, err := r.degrade(ctx, p, w.Key, ErrRebuilding, p.Waiters == OldCopy); err == nil {
-		w.answer(result, nil)
-	}
-}
-
-// degradeEach answers the unsatisfied wants that have a cause for not getting a fresh value.
-func (r *Rebuilder) degradeEach(ctx context.Context, p *Policy, wants []*Want, causeFor func(*Want) error) {
-	batch.Each(len(wants), func(i int) {
-		if w := wants[i]; causeFor(w) != nil && !w.Satisfied() {
-			w.answer(r.degrade(ctx, p, w.Key, causeFor(w), true))
-		}
-	})
-}
-
-// degrade returns the old copy, or else the fallback, or else the cause.
-func (r *Rebuilder) degrade(ctx context.Context, p *Policy, key string, cause error, tryOldCopy bool) (failover.Result, error) {
-	if tryOldCopy {
-		if old, ok := r.chain.OldCopy(ctx, key); ok {
-			old.Cause = cause
-			return old, nil
-		}
-	}
-	if p.Fallback == nil {
-		return failover.Result{}, cause
-	}
-	value, err := shielded(func() ([]byte, error) { return p.Fallback(ctx, key) })
-	if err != nil {
-		return failover.Result{}, fmt.Errorf("%w; and the fallback failed: %w", cause, err)
-	}
-	return failover.Result{Value: bytes.Clone(value), Source: failover.Default, Stale: true, Cause: cause}, nil
 }

@@ -12,6 +12,10 @@ import (
 	"github.com/twinring/twinring/ring"
 )
 
+// ErrCycle means that a loader or a fallback needs its own result, directly or
+// through others. The error's text names the keys.
+var ErrCycle = cas.ErrCycle
+
 // Fetch returns key's value, calling load if the cache lacks it and caching the
 // result for ttl; zero is for ever. One caller in the fleet loads, and its result
 // never replaces a write or delete that came after the load began.
@@ -20,6 +24,10 @@ import (
 // but ends only with the policy's LoadTimeout or Close, since others may be waiting. If it
 // fails, panics or is refused, Fetch returns the old copy or the policy's
 // fallback, marked Stale, or else the error. load must not reuse the bytes it returns.
+//
+// load may fetch other keys, and should pass its context on. Such a Fetch then
+// reports a cycle with [ErrCycle], and wraps ErrNotFound: if load returns that
+// error, its callers get ErrNotFound, but key is not cached as absent.
 func (c *Client) Fetch(ctx context.Context, key string, ttl time.Duration, load func(ctx context.Context) ([]byte, error)) (Result, error) {
 	defer c.latencies[opFetch].observe(time.Now())
 	if err := checkCall(ttl, load == nil); err != nil {
@@ -37,7 +45,7 @@ func (c *Client) Fetch(ctx context.Context, key string, ttl time.Duration, load 
 		w = c.rebuild(ctx, cas.Job{Policy: &p.Policy, TTL: ttl}, w, load)
 	}
 	p.countRead(&w.Result, w.Err)
-	return w.Result, w.Err
+	return w.Result, w.ErrFor(ctx)
 }
 
 // needsRead holds even for an uncached key if an outage would switch it off.

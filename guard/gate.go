@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 )
 
@@ -40,6 +39,19 @@ func NewGate(l Limits) *Gate {
 // Otherwise the caller must call done when the load ends, saying whether the
 // origin failed; a missing row is not a failure. Only the first call counts.
 func (g *Gate) Enter(ctx context.Context) (done func(failed bool), err error) {
+	permit, err := g.Admit(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return func(failed bool) {
+		permit.Report(failed) // first, so that the slot's next holder sees a breaker this opens
+		permit.Release()
+	}, nil
+}
+
+// Admit is [Gate.Enter] for a caller that may give up on a load that is still
+// running. It must call both of the permit's methods.
+func (g *Gate) Admit(ctx context.Context) (*Permit, error) {
 	// A load that is sure to be refused does not queue for a slot first.
 	switch {
 	case ctx.Err() != nil:
@@ -54,29 +66,18 @@ func (g *Gate) Enter(ctx context.Context) (done func(failed bool), err error) {
 	if err := g.slots.take(ctx, deadline); err != nil {
 		return nil, err
 	}
-	report, err := g.admit(ctx, deadline)
+	report, err := g.passLimits(ctx, deadline)
 	if err != nil {
 		g.slots.free()
 		return nil, err
 	}
-
-	var once sync.Once
-	return func(failed bool) {
-		once.Do(func() {
-			var outcome error
-			if failed {
-				outcome = errLoadFailed
-			}
-			report(outcome) // first, so that the slot's next holder sees a breaker this opens
-			g.slots.free()
-		})
-	}, nil
+	return &Permit{report: report, slots: g.slots}, nil
 }
 
-// admit passes the holder of a slot through the breaker and the rate limit.
+// passLimits takes the holder of a slot through the breaker and the rate limit.
 // The rate comes last: a token cannot be given back, and loads that queued for
 // slots after their turns would reach the origin in bunches.
-func (g *Gate) admit(ctx context.Context, deadline time.Time) (report func(outcome error), err error) {
+func (g *Gate) passLimits(ctx context.Context, deadline time.Time) (report func(outcome error), err error) {
 	report, err = g.breaker.allow()
 	if err != nil {
 		return nil, err

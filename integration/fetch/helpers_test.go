@@ -278,3 +278,30 @@ func echo(_ context.Context, keys []string) (map[string][]byte, error) {
 	}
 	return rows, nil
 }
+
+// inBatch gives every key of a batch what one call of load returns.
+func inBatch(load loader) func(context.Context, []string) (map[string][]byte, error) {
+	return func(ctx context.Context, keys []string) (map[string][]byte, error) {
+		value, err := load(ctx)
+		if err != nil {
+			return nil, err
+		}
+		rows := make(map[string][]byte)
+		for _, key := range keys {
+			rows[key] = value
+		}
+		return rows, nil
+	}
+}
+
+func warmOne(ctx context.Context, c *client.Client, key string, load loader) (client.WarmReport, error) {
+	return c.Warm(ctx, stream([]string{key}), time.Hour, func(ctx context.Context, _ string) ([]byte, error) { return load(ctx) }, client.WarmOptions{})
+}
+
+// fetches is a loader that returns what a Fetch of another key does.
+func fetches(c *client.Client, key string, load loader) loader {
+	return func(ctx context.Context) ([]byte, error) {
+		got := fetch(ctx, c, key, load)
+		return got.Value, got.err
+	}
+}
