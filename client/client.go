@@ -103,8 +103,10 @@ func New(cfg Config) (*Client, error) {
 }
 
 // Close cancels loads, finishes and settles writes, and stops every goroutine.
-// After recent writes that takes about a timeout and a half.
+// After recent writes that takes about a timeout and a half. It never takes more
+// than 30 timeouts: repairs that are left then go to other clients, through Redis.
 func (c *Client) Close() error {
+	c.chain.BeginClose()
 	c.rebuilder.Close()
 	return c.chain.Close()
 }

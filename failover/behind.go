@@ -29,6 +29,7 @@ func (c *Chain) OldCopy(ctx context.Context, key string) (Result, bool) {
 }
 
 func (c *Chain) redisRecord(ctx context.Context, rt *route) *redistier.Record {
+	c.catchUp(ctx)
 	if rt.redis == nil || rt.redis.distrust(rt.key) != nil {
 		return nil
 	}

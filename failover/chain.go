@@ -9,6 +9,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twinring/twinring/internal/batch"
@@ -51,8 +52,8 @@ type Rule struct {
 // A Chain is the tiers of one pool. It is safe for concurrent use.
 type Chain struct {
 	cfg Config
-	// inFlight is how long a write can be on one tier and neither on another nor
-	// in the journal. Waiting it out is what makes two tiers comparable.
+	// inFlight is the longest that a fast write takes, from its start until every tier
+	// has it or is journalled. Copiers wait that long, and a slower write confirms itself.
 	inFlight time.Duration
 	// lateLanding is how long after a server's return an unanswered write may still run.
 	lateLanding time.Duration
@@ -67,10 +68,19 @@ type Chain struct {
 	turns    *turns
 	settling *settleQueue
 
+	surveyNow  chan struct{}
+	lastSurvey atomic.Pointer[surveyMark]
+
 	writes     batch.InFlight
 	detached   *batch.Workers
 	stop       context.CancelFunc
+	stopped    <-chan struct{}
 	background sync.WaitGroup
+
+	closing       sync.Once
+	closeBy       time.Time
+	countdown     sync.WaitGroup
+	stopCountdown context.CancelFunc
 }
 
 type memberRing struct {
@@ -89,6 +99,7 @@ func New(cfg Config) *Chain {
 		detached:    batch.NewWorkers(),
 		turns:       newTurns(),
 		settling:    newSettleQueue(),
+		surveyNow:   make(chan struct{}, 1),
 	}
 	changes := make(chan struct{}, 1)
 	if cfg.Redis != nil {
@@ -104,7 +115,8 @@ func New(cfg Config) *Chain {
 	}
 
 	ctx, stop := context.WithCancel(context.Background())
-	c.stop = stop
+	c.stop, c.stopped = stop, ctx.Done()
+	c.markSurvey(time.Now())
 	_ = c.Ping(ctx) // dead servers are no reason not to start
 	c.survey(ctx)
 	c.background.Go(func() { c.watch(ctx, changes) })
@@ -127,40 +139,11 @@ func (c *Chain) addRing(source Source, r *ring.Ring) {
 
 func (c *Chain) addMember(m *member) *member {
 	m.book = c.journal.Open(m.name, m.incarnation)
+	m.checks = c.journal.Open(m.name+":checks", m.incarnation)
 	m.warmFor = c.cfg.WarmFor
 	m.surveyedAgain = make(chan struct{}, 1)
 	c.members = append(c.members, m)
 	return m
-}
-
-// Close waits for the writes in flight and settles them, hands the journal to
-// Redis, and stops every goroutine. Later calls fail as unavailable.
-func (c *Chain) Close() (err error) {
-	if !c.writes.Close() {
-		return nil
-	}
-	c.detached.Close()
-	c.stop()
-	c.background.Wait()
-
-	ctx, cancel := context.WithTimeout(context.Background(), 25*c.cfg.Timeout)
-	defer cancel()
-	c.survey(ctx)
-	c.drainSettling(ctx)
-	if !c.cfg.Observer {
-		batch.Each(len(c.members), func(i int) { c.handOver(ctx, c.members[i]) })
-		c.drainSettling(ctx) // the copies that a replay adds have a re-check to come
-	}
-
-	c.local.clear()
-	c.journal.Close()
-	for _, r := range c.rings {
-		r.Close()
-	}
-	if c.store != nil {
-		err = c.store.Close()
-	}
-	return err
 }
 
 // detach runs work to its end even if ctx ends first, since a write that stopped

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
 
@@ -61,7 +60,7 @@ func (c *Chain) tryDecide(rt *route, group []*op) (again bool, err error) {
 		if errors.Is(err, tier.ErrUnavailable) {
 			return true, err
 		}
-		c.settleDoubt(r, replies[0].Incarnation)
+		c.settleDoubt(r.key, r.decider)
 		return false, err
 	}
 	d.incarnations[slices.Index(rt.rings(), r.decider)] = replies[0].Incarnation
@@ -138,20 +137,14 @@ func (c *Chain) prepare(r *reading) error {
 	if r.Source != Redis {
 		return c.swap(&r.route, r.decider, held, nil)
 	}
-	item := &memcache.Item{Key: r.key, Value: r.Value, Flags: r.Flags}
-	if now := time.Now(); !r.expires.IsZero() {
-		item.Expiration = expiry.After(now, max(r.expires.Sub(now), 1))
-	}
-	if err := c.swap(&r.route, r.decider, held, item); err != nil {
+	source, err := c.inspect(r.redis, r.key)
+	switch {
+	case err != nil:
 		return err
-	}
-	// As in copy, a delete may have passed the decider since the read.
-	seeded := digestOf(r.Flags, r.Value)
-	if now, err := c.inspect(r.redis, r.key); err == nil && now.digest != seeded {
-		c.withdraw(&r.route, r.decider, seeded)
+	case source.digest != digestOf(r.Flags, r.Value):
 		return memcache.ErrCASConflict
 	}
-	return nil
+	return c.copy(&r.route, r.redis, r.decider, source, held)
 }
 
 // mirror brings the other tiers to where changes left the decider. readBack is

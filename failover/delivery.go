@@ -13,6 +13,8 @@ import (
 	"github.com/twinring/twinring/ring"
 )
 
+var errResent = errors.New("the connection broke, and the write may land a second time")
+
 // A delivery is one write on its way to a key's tiers. Its arrays follow the
 // order of the route's.
 type delivery struct {
@@ -20,22 +22,30 @@ type delivery struct {
 	route   *route
 	decider *member // has the write already, if not nil
 	began   time.Time
+	// repeatable means that the write does the same if it is made twice.
+	repeatable bool
 
-	earlier [3]journal.Entry // what each tier had missed before the write began
+	earlier [3]journal.Entry // what each tier had missed, and this write replaces
 	errs    [3]error
-	replies [2][]ring.Command
+	// journalled marks the misses that have been recorded.
+	journalled [3]bool
+	replies    [2][]ring.Command
 	// incarnations are those of the processes that took the write.
 	incarnations [2]uint64
 }
 
 func (c *Chain) newDelivery(rt *route, decider *member) delivery {
 	d := delivery{chain: c, route: rt, decider: decider, began: time.Now()}
-	for i, m := range rt.tiers() {
-		if e, ok := m.book.Lookup(rt.key); ok && m != decider && c.ripe(m, e) {
+	d.noteEarlier()
+	return d
+}
+
+func (d *delivery) noteEarlier() {
+	for i, m := range d.route.tiers() {
+		if e, ok := m.book.Lookup(d.route.key); ok && m != d.decider && d.chain.ripe(m, e) {
 			d.earlier[i] = e
 		}
 	}
-	return d
 }
 
 // send writes to all tiers at once, and waits for each that is up. A ring's
@@ -57,34 +67,67 @@ func (d *delivery) sendFrom(i int, toRedis func() error, commands []ring.Command
 		d.replies[i] = rt.members[i].node.DoAll(func() { d.sendFrom(i+1, toRedis, commands) }, commands...)
 		last := &d.replies[i][len(commands)-1]
 		d.errs[i], d.incarnations[i] = last.Err, last.Incarnation
+		if last.Resent && !tier.Failed(last.Err) {
+			d.errs[i] = tier.OutcomeUnknown(errResent)
+		}
 	}
 }
 
 // finish follows up a write of a whole item, or a delete if item is nil. It
 // returns nil if the write may be acknowledged.
 func (d *delivery) finish(item *memcache.Item) error {
+	d.askForEarlier()
 	if err := d.journalMisses(); err != nil {
 		return err
 	}
-	source := d.decider
 	for i, m := range d.route.tiers() {
-		if d.missed(i) {
-			continue
-		}
-		if d.earlier[i].Key != "" {
+		if d.earlier[i].Key != "" && !d.missed(i) {
 			m.book.Clear(d.earlier[i])
 		}
-		if source == nil && m.node != nil {
-			source = m
+	}
+	var err error
+	if len(d.route.tiers()) > 1 && tier.Since(d.began) > d.chain.inFlight {
+		err = d.confirm(item)
+	}
+	d.settleLater(item)
+	return err
+}
+
+// askForEarlier looks up, if a ring has missed the write, what the tiers that took it
+// had missed before. An entry that no survey has brought yet would lose the write:
+//
+//  1. Z's write misses the master. Ours then reaches the master, and misses the backup.
+//  2. The journal lists both rings, so neither is a source, and both are emptied.
+//
+// It must come before our own entries are recorded, or two such writers could each
+// clear the other's.
+func (d *delivery) askForEarlier() {
+	if !d.missed(0) && !d.missed(d.route.nRings-1) {
+		return
+	}
+	var asked []*journal.Request
+	for i, m := range d.route.tiers() {
+		if !d.missed(i) && m != d.decider {
+			asked = append(asked, m.book.Ask(d.route.key))
 		}
 	}
-	if source != nil && len(d.route.tiers()) > 1 {
-		w := d.chain.newWritten(source, d.incarnations[slices.Index(d.route.rings(), source)], item)
-		// After so long, a racing writer may have settled before this write landed.
-		w.suspect = time.Since(d.began) > d.chain.inFlight
-		d.chain.settling.add(d.route.key, w)
+	for _, request := range asked {
+		request.Wait()
 	}
-	return nil
+	d.noteEarlier()
+}
+
+// settleLater queues the write to be compared with the first ring that took it.
+func (d *delivery) settleLater(item *memcache.Item) {
+	source := slices.Index(d.route.rings(), d.decider)
+	for i := range d.route.rings() {
+		if source < 0 && !d.missed(i) {
+			source = i
+		}
+	}
+	if source >= 0 && len(d.route.tiers()) > 1 {
+		d.chain.settling.add(d.route.key, d.chain.newWritten(d.route.members[source], d.incarnations[source], item, d.began))
+	}
 }
 
 // journalMisses records the tiers that the write did not reach. If it reached
@@ -106,16 +149,14 @@ func (d *delivery) journalMisses() error {
 	if failure == nil && taken {
 		return nil
 	}
-	var records [3]*journal.Request
+	var misses []journal.Miss
 	for i, m := range d.route.tiers() {
-		if unanswered := errors.Is(d.errs[i], tier.ErrOutcomeUnknown); unanswered || taken && d.missed(i) {
+		if unanswered := errors.Is(d.errs[i], tier.ErrOutcomeUnknown); !d.journalled[i] && (unanswered || taken && d.missed(i)) {
 			m.missedWrites.Add(1)
-			records[i] = m.book.Record(d.route.key, unanswered)
+			misses, d.journalled[i] = append(misses, journal.Miss{Book: m.book, Unanswered: unanswered}), true
 		}
 	}
-	for _, record := range records {
-		record.Wait()
-	}
+	d.chain.journal.RecordAll(d.route.key, misses)
 	if taken {
 		return nil
 	}

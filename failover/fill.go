@@ -91,7 +91,12 @@ func (r *Reservation) swapAll(item *memcache.Item, noRow bool) bool {
 	if noRow && rt.rule.Shared {
 		return d.journalMisses() == nil
 	}
-	return d.finish(item) == nil
+	// A fill needs no confirming: it may lose to anything, and changed only what it had reserved.
+	if d.journalMisses() != nil {
+		return false
+	}
+	d.settleLater(item)
+	return true
 }
 
 // takeBack undoes a fill in the tiers at some positions.

@@ -19,13 +19,13 @@ func (c *Chain) FlushAll(ctx context.Context) error {
 	errs := make([]error, len(c.members))
 	err := c.detach(ctx, func() {
 		defer c.local.clear()
-		batch.Each(len(c.members), func(i int) {
-			m := c.members[i]
-			if errs[i] = c.flush(context.WithoutCancel(ctx), m, m.book.Debts()); tier.Failed(errs[i]) {
-				m.missedWrites.Add(1)
-				m.book.Record(journal.Flush, false).Wait()
-			}
-		})
+		began := time.Now()
+		c.flushEach(context.WithoutCancel(ctx), errs)
+		// Copiers wait only for fast writes. While one server had yet to be emptied,
+		// its items may have been copied to another that had been.
+		if tier.Since(began) > c.inFlight {
+			c.flushEach(context.WithoutCancel(ctx), errs)
+		}
 	})
 	if err != nil {
 		return err
@@ -34,6 +34,20 @@ func (c *Chain) FlushAll(ctx context.Context) error {
 		return tier.OutcomeUnknown(errors.New("FlushAll missed a server: " + err.Error()))
 	}
 	return nil
+}
+
+// flushEach empties the servers that have no error yet, and journals those that miss it.
+func (c *Chain) flushEach(ctx context.Context, errs []error) {
+	batch.Each(len(c.members), func(i int) {
+		m := c.members[i]
+		if errs[i] != nil {
+			return
+		}
+		if errs[i] = c.flush(ctx, m, m.book.Debts()); tier.Failed(errs[i]) {
+			m.missedWrites.Add(1)
+			m.book.Record(journal.Flush, false).Wait()
+		}
+	})
 }
 
 // Readmit empties the named server, which ends its exclusion after an overflow.

@@ -14,12 +14,14 @@ import (
 
 // A member is one server of the chain: a memcached node, or Redis.
 type member struct {
-	name    string
-	tier    Source
-	node    *ring.Node // nil for Redis
-	spell   func() *tier.Spell
-	book    *journal.Book
-	warmFor time.Duration
+	name  string
+	tier  Source
+	node  *ring.Node // nil for Redis
+	spell func() *tier.Spell
+	// book lists the keys whose writes it has missed, which it must not answer for.
+	// checks lists keys whose writes it took, but whose copies may yet differ.
+	book, checks *journal.Book
+	warmFor      time.Duration
 
 	surveyed      atomic.Pointer[tier.Spell] // the spell in which the last survey began
 	surveyedAgain chan struct{}

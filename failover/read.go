@@ -39,6 +39,7 @@ func (c *Chain) FindInRings(ctx context.Context, key string) (Finding, error) {
 }
 
 func (c *Chain) read(ctx context.Context, r *reading) error {
+	c.catchUp(ctx)
 	if err := c.fallThrough(ctx, r); err != nil || !r.wantsRefill() {
 		return err
 	}
@@ -92,6 +93,7 @@ func (c *Chain) FindAll(ctx context.Context, keys []string) ([]Finding, error) {
 }
 
 func (c *Chain) readAll(ctx context.Context, readings []reading) error {
+	c.catchUp(ctx)
 	for position := range c.rings {
 		if err := c.askRing(ctx, readings, position); err != nil {
 			return err

@@ -183,7 +183,7 @@ func (r *Reservation) Release() {
 		case r.owns(*held):
 			if r.chain.swap(rt, m, *held, nil) == nil && m != r.decider && !r.DecidedByRedis() {
 				// Our marker may have replaced a write that was on its way to the decider.
-				r.chain.settling.add(rt.key, r.chain.newWritten(r.decider, r.decider.incarnation(), nil))
+				r.chain.settling.add(rt.key, r.chain.newWritten(r.decider, r.decider.incarnation(), nil, time.Now()))
 			}
 		}
 		r.holds[i] = nil

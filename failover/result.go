@@ -31,7 +31,7 @@ type Result struct {
 	// Value belongs to the caller.
 	Value []byte
 	Flags uint32
-	// CasID is a token for CompareAndSwap. Only the rings give one.
+	// CasID is a token for CompareAndSwap. Only the rings give one, and a local copy keeps it.
 	CasID  uint64
 	Source Source
 	// Stale means that the value stands in for a fresh one: it has expired, or is

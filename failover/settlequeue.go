@@ -16,19 +16,27 @@ type written struct {
 	digest      uint64
 	size        int
 	expires     time.Time
-	due         time.Time
+	began, due  time.Time
 
-	// suspect means that the mirrors must be looked at whatever the source holds.
-	suspect bool
-	// doubted means that the source may or may not have changed the item.
+	// doubted means that the source may or may not have taken a conditional write.
 	doubted bool
-	// copiedTo is the tier that was given a copy of the source's item, if any.
+
+	// copiedTo is the tier that was given a copy of the source's item, if any. added
+	// means that it had none before, and token is the one that the source's item had.
 	copiedTo *member
+	added    bool
+	token    uint64
 }
 
+// A settleKey keeps apart the entries of one key that do not replace each other.
 type settleKey struct {
-	key    string
-	source *member
+	key              string
+	source, copiedTo *member
+	doubted          bool
+}
+
+func (w *written) keyFor(key string) settleKey {
+	return settleKey{key, w.source, w.copiedTo, w.doubted}
 }
 
 type unsettled struct {
@@ -45,6 +53,7 @@ type settleQueue struct {
 	room    sync.Cond
 	entries map[settleKey]written
 	inHand  int // taken, and being settled now
+	closing bool
 }
 
 func newSettleQueue() *settleQueue {
@@ -56,9 +65,7 @@ func newSettleQueue() *settleQueue {
 func (q *settleQueue) add(key string, w written) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	k := settleKey{key, w.source}
-	w.doubted = w.doubted || q.entries[k].doubted // the doubted write may land after this one
-	q.entries[k] = w
+	q.entries[w.keyFor(key)] = w
 	q.size.Store(int64(len(q.entries)))
 }
 
@@ -66,7 +73,7 @@ func (q *settleQueue) add(key string, w written) {
 func (q *settleQueue) postpone(u *unsettled, due time.Time) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	k := settleKey{u.key, u.source}
+	k := u.keyFor(u.key)
 	if _, found := q.entries[k]; !found {
 		u.due = due
 		q.entries[k] = u.written
@@ -78,7 +85,7 @@ func (q *settleQueue) postpone(u *unsettled, due time.Time) {
 func (q *settleQueue) superseded(u *unsettled) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	_, found := q.entries[settleKey{u.key, u.source}]
+	_, found := q.entries[u.keyFor(u.key)]
 	return found
 }
 
@@ -89,9 +96,17 @@ func (q *settleQueue) awaitRoom() {
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for len(q.entries) >= maxUnsettled {
+	for len(q.entries) >= maxUnsettled && !q.closing {
 		q.room.Wait()
 	}
+}
+
+// stopWaiting lets everyone past awaitRoom, since settling is about to stop making room.
+func (q *settleQueue) stopWaiting() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.closing = true
+	q.room.Broadcast()
 }
 
 // pending counts the writes that are queued or being settled.
@@ -101,11 +116,11 @@ func (q *settleQueue) pending() int {
 	return len(q.entries) + q.inHand
 }
 
-// done says that what was taken has been settled or put back.
-func (q *settleQueue) done() {
+// done says that n of the entries that were taken have been settled or put back.
+func (q *settleQueue) done(n int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.inHand = 0
+	q.inHand -= n
 }
 
 // take removes the entries that are ready, and returns them by source.

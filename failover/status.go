@@ -46,7 +46,13 @@ func (c *Chain) Nodes() []NodeStatus {
 }
 
 // Unsettled is the number of recent writes whose copies have yet to be compared.
-func (c *Chain) Unsettled() int { return c.settling.pending() }
+func (c *Chain) Unsettled() int {
+	n := c.settling.pending()
+	for _, m := range c.members {
+		n += m.checks.Depth()
+	}
+	return n
+}
 
 func (m *member) status() NodeStatus {
 	s := NodeStatus{Name: m.name, Tier: m.tier, Pending: m.book.Depth(), MissedWrites: m.missedWrites.Load(), Overflows: m.book.Overflows()}

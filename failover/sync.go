@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 
 	"github.com/bradfitz/gomemcache/memcache"
 	"github.com/cenkalti/backoff/v4"
@@ -110,7 +111,7 @@ func (s *syncer) syncNode(ctx context.Context, from *member) error {
 func saveKeys(ctx context.Context, from *member, list *os.File) error {
 	w := bufio.NewWriter(list)
 	for key, err := range from.node.Keys(ctx) {
-		if err == nil {
+		if err == nil && !strings.HasPrefix(key, noticePrefix) {
 			_, err = w.WriteString(key + "\n")
 		}
 		if err != nil {

@@ -14,8 +14,7 @@ const announceEvery = 30 * time.Second
 // watch logs each change of a server's state. It starts a survey once a timeout,
 // and at once when a server goes or returns.
 func (c *Chain) watch(ctx context.Context, changes <-chan struct{}) {
-	surveyNow := make(chan struct{}, 1)
-	c.background.Go(func() { c.keepSurveying(ctx, surveyNow) })
+	c.background.Go(func() { c.keepSurveying(ctx) })
 	ticker := time.NewTicker(c.cfg.Timeout)
 	defer ticker.Stop()
 	logged := make([]State, len(c.members))
@@ -29,7 +28,7 @@ func (c *Chain) watch(ctx context.Context, changes <-chan struct{}) {
 				logged[i] = status.State
 			}
 		}
-		tier.Signal(surveyNow)
+		tier.Signal(c.surveyNow)
 		select {
 		case <-ctx.Done():
 			return
@@ -44,13 +43,13 @@ func (c *Chain) logChange(ctx context.Context, was State, now NodeStatus) {
 	c.cfg.Logger.Log(ctx, level, "twinring: node is "+string(now.State), "node", now.Name, "addr", now.Addr, "was", string(was), "cause", now.Cause)
 }
 
-func (c *Chain) keepSurveying(ctx context.Context, now <-chan struct{}) {
+func (c *Chain) keepSurveying(ctx context.Context) {
 	var announced time.Time
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-now:
+		case <-c.surveyNow:
 		}
 		c.survey(ctx)
 		if !c.cfg.Observer && time.Since(announced) > announceEvery && c.journal.Announce(ctx, c.cfg.Layout) == nil {
@@ -62,19 +61,26 @@ func (c *Chain) keepSurveying(ctx context.Context, now <-chan struct{}) {
 // survey learns from Redis what the servers have missed. If Redis cannot be
 // reached, this process's own journal has to do.
 func (c *Chain) survey(ctx context.Context) {
+	began := time.Now()
+	if c.overdue(c.lastSurvey.Load()) {
+		c.store.Retry(ctx) // what we know of Redis's health is as old
+	}
 	spells := make([]*tier.Spell, len(c.members))
 	for i, m := range c.members {
 		spells[i] = m.spell()
 	}
 	summary, err := c.journal.Survey(ctx)
 	c.journal.Blind(c.lateLanding)
+	complete := err == nil
 	for i, m := range c.members {
 		up := spells[i].Err == nil
 		if up && m.surveyed.Load() != spells[i] {
 			m.book.Returned()
+			m.checks.Returned()
 		}
 		if err == nil {
-			_ = m.book.Refresh(ctx, summary, up) // it fails only with Redis
+			complete = m.book.Refresh(ctx, summary, up) == nil && complete
+			_ = m.checks.Refresh(ctx, summary, false) // no read depends on these, so only a replay lists them
 			c.compareIncarnation(ctx, m, summary)
 		}
 		// A debt that is gone was paid with a flush, whoever sent it.
@@ -85,6 +91,10 @@ func (c *Chain) survey(ctx context.Context) {
 		m.indebted = indebted
 		m.surveyed.Store(spells[i])
 		tier.Signal(m.surveyedAgain)
+	}
+	// A survey that failed only because this process stood still is no attempt.
+	if complete || c.store.Spell().Err != nil {
+		c.markSurvey(began)
 	}
 }
 

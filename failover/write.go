@@ -73,6 +73,9 @@ func (c *Chain) write(ctx context.Context, o *op) (ring.Command, Source) {
 
 func (c *Chain) serve(rt *route, group []*op) {
 	defer c.local.forget(rt)
+	if group[0].kind != setting { // the others' answers depend on what the tiers hold
+		c.catchUp(context.Background())
+	}
 	switch group[0].kind {
 	case setting:
 		c.setAll(rt, group)
@@ -104,14 +107,15 @@ func (c *Chain) set(rt *route, item *memcache.Item) error {
 	if expiry.IsPast(d.began, item.Expiration) {
 		return ignoreMiss(c.remove(rt))
 	}
+	d.repeatable = true
 	d.send(func() error { return c.store.Put(rt.key, recordOf(item, d.began, false), rt.rule.RedisTTL) },
 		ring.Command{Verb: ring.Set, Item: *item})
-	err := d.finish(item)
 	if refusal := d.refusal(); refusal != nil {
+		_ = d.journalMisses()
 		_ = c.remove(rt) // if this fails too, the refusal is still the better error
 		return refusal
 	}
-	return err
+	return d.finish(item)
 }
 
 // remove deletes the key everywhere, and reports a miss if a read would have.
@@ -126,6 +130,7 @@ func (c *Chain) remove(rt *route) error {
 		removed, err = c.store.Delete(rt.key)
 		return err
 	}, ring.On(ring.Inspect, rt.key), ring.On(ring.Delete, rt.key)) // only its bytes tell a marker
+	errs := d.errs // finish may look again, and see the key gone
 	if err := d.finish(nil); err != nil {
 		return err
 	}
@@ -134,14 +139,14 @@ func (c *Chain) remove(rt *route) error {
 	for i, m := range rt.tiers() {
 		switch {
 		case r.done:
-		case !trusted[i] || tier.Failed(d.errs[i]):
+		case !trusted[i] || tier.Failed(errs[i]):
 			r.unanswered(behindError(m.name))
 		case m.node == nil:
 			r.hearRedis(removed)
-		case d.errs[i] == nil && d.replies[i][0].Err != nil:
+		case errs[i] == nil && d.replies[i][0].Err != nil:
 			return nil // it was written between our two commands
 		default:
-			d.replies[i][0].Err = d.errs[i]
+			d.replies[i][0].Err = errs[i]
 			r.hearRing(m, &d.replies[i][0])
 		}
 	}

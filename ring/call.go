@@ -68,6 +68,13 @@ func (c *Call) repeatable() bool {
 
 func (c Command) conditional() bool { return c.Verb >= Add }
 
+func (c Command) writes() bool { return c.Verb > Inspect && c.Verb != Ping }
+
+// anyCommand reports whether one of the calls has a command that passes test.
+func anyCommand(calls []*Call, test func(Command) bool) bool {
+	return slices.ContainsFunc(calls, func(call *Call) bool { return slices.ContainsFunc(call.commands, test) })
+}
+
 // fail ends the call with the verdict that fits how far it got.
 func (c *Call) fail(cause error) {
 	verdict := tier.Unavailable

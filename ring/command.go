@@ -49,7 +49,10 @@ type Command struct {
 	Number uint64
 	// Incarnation is that of the server process that the command was last sent to.
 	Incarnation uint64
-	Err         error
+	// Resent means that a connection to that same process broke after the command was
+	// first sent. That first copy may yet run, even after a later command.
+	Resent bool
+	Err    error
 }
 
 // CheckKey refuses a key that could be taken for part of a command.

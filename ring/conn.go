@@ -12,12 +12,17 @@ import (
 	"github.com/bradfitz/gomemcache/memcache"
 
 	"github.com/twinring/twinring/internal/expiry"
+	"github.com/twinring/twinring/internal/rawconn"
 	"github.com/twinring/twinring/internal/tier"
 )
 
-// trustIdleFor is how long a connection may lie idle and still carry a command
-// that cannot be repeated, without being tried first.
-const trustIdleFor = 100 * time.Millisecond
+// A connection may have died while it lay idle, and a write sent on it would then be
+// in doubt. So after this long the socket is looked at before a write, which costs no
+// round trip, and after this long it is tried before one that cannot be repeated.
+const (
+	peekAfter = time.Millisecond
+	pingAfter = 100 * time.Millisecond
+)
 
 var (
 	errGarbled        = errors.New("the reply makes no sense")
@@ -57,17 +62,20 @@ func (c *conn) close() { _ = c.socket.Close() }
 // pipeline of other commands, and most batches take just one.
 func (c *conn) exchange(calls []*Call) error {
 	now := time.Now()
-	if now.Sub(c.lastUsed) > trustIdleFor && slices.ContainsFunc(calls, func(call *Call) bool {
-		return slices.ContainsFunc(call.commands, Command.conditional)
-	}) {
+	switch idle := now.Sub(c.lastUsed); {
+	case idle > pingAfter && anyCommand(calls, Command.conditional):
 		if err := c.ping(); err != nil {
 			return err
 		}
+	case idle > peekAfter && anyCommand(calls, Command.writes) && rawconn.Closed(c.socket.dialled):
+		return io.EOF
 	}
 	c.lastUsed = now
 	for _, call := range calls {
 		for i := call.answered; i < len(call.commands); i++ {
-			call.commands[i].Incarnation = c.identity.Incarnation
+			cmd := &call.commands[i]
+			cmd.Resent = call.sent && cmd.Incarnation == c.identity.Incarnation
+			cmd.Incarnation = c.identity.Incarnation
 		}
 	}
 	for slices.ContainsFunc(calls, func(call *Call) bool { return !call.finished() }) {

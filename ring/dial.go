@@ -79,6 +79,7 @@ func (d dialer) greet(ctx context.Context, hello func(*conn) error) (*conn, erro
 		c.close()
 		return nil, err
 	}
+	c.lastUsed = time.Now()
 	// Tokens keep to 63 bits, since libmemcached cannot send a longer one.
 	c.salt = xxhash.Sum64String(d.name+" "+strconv.FormatUint(c.identity.Incarnation, 16)) >> 1
 	return c, nil
@@ -102,7 +103,7 @@ func (d dialer) dial(ctx context.Context) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &socket{Conn: rawconn.Wrap(raw), timeout: d.cfg.Timeout}
+	s := &socket{Conn: rawconn.Wrap(raw), dialled: raw, timeout: d.cfg.Timeout}
 	s.startAttempt(start)
 	if d.cfg.TLS == nil {
 		return newConn(s, s, d.noteSize), nil

@@ -62,7 +62,7 @@ func TestADeadIdleConnectionNeverCarriesAConditionalWrite(t *testing.T) {
 		p := accept().greet("1").expect("gets k\r\n").reply("END")
 		opened()
 		_ = p.Close()
-		time.Sleep(2 * trustIdleFor)
+		time.Sleep(2 * pingAfter)
 
 		replies := together(n, On(Increment, "k"))
 		accept().greet("1").expect("incr k 0\r\n").reply("3")
@@ -85,7 +85,7 @@ func TestATokenMeansItsIDOnlyToTheProcessThatIssuedIt(t *testing.T) {
 		p.expect("cas k 0 2592001 1 5\r\nw\r\n").reply("STORED")
 		require.NoError(t, swapped()[0].Err)
 		_ = p.Close()
-		time.Sleep(2 * trustIdleFor)
+		time.Sleep(2 * pingAfter)
 
 		swapped = together(n, swap)
 		p = accept().greet("2").expect("cas k 0 2592001 1 ")

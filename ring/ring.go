@@ -10,6 +10,8 @@ import (
 	"net"
 	"strconv"
 	"time"
+
+	"github.com/twinring/twinring/internal/batch"
 )
 
 // An Address is where a node listens, as [net.Dial] takes it.
@@ -60,6 +62,13 @@ func (r *Ring) Home(key string) int {
 		return r.index[position]
 	}
 	return -1
+}
+
+// Abandon takes every node out for good, so that the calls queued for them fail at once.
+func (r *Ring) Abandon() {
+	for _, n := range r.nodes {
+		n.health.Abandon(batch.ErrClosed)
+	}
 }
 
 // Close finishes the calls in flight and closes every connection.

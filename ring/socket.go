@@ -15,6 +15,7 @@ const stride = 256 << 10
 // which could not go on after a timeout.
 type socket struct {
 	net.Conn
+	dialled  net.Conn // as Dial returned it
 	timeout  time.Duration
 	deadline time.Time
 	moved    int

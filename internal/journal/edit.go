@@ -15,6 +15,7 @@ type action uint8
 const (
 	share action = iota
 	ask
+	confirm
 	remove
 )
 
@@ -25,22 +26,49 @@ type Request struct {
 	action action
 	entry  Entry
 	done   chan struct{}
+	// others must leave in the same pipeline.
+	others []*Request
 }
 
 // Weight makes a batch's limit a count.
 func (*Request) Weight() int { return 1 }
 
 // Wait returns once Redis has answered or failed to, and the book is up to date.
-func (r *Request) Wait() {
-	if r != nil {
-		<-r.done
-	}
-}
+func (r *Request) Wait() { <-r.done }
 
 // Record notes that the server missed a write to key, or a [Flush]. The write
 // may be acknowledged once the request has been waited for.
 func (b *Book) Record(key string, unanswered bool) *Request {
 	return b.start(share, b.record(key, unanswered))
+}
+
+// A Miss is one server's part of a write that did not reach them all.
+type Miss struct {
+	Book       *Book
+	Unanswered bool
+}
+
+// RecordAll is Record for each server that missed one write, and waits. The entries
+// reach Redis together, or a replay could take one of those servers for a clean source.
+func (j *Journal) RecordAll(key string, misses []Miss) {
+	requests := make([]*Request, len(misses))
+	for i, m := range misses {
+		requests[i] = m.Book.request(share, m.Book.record(key, m.Unanswered))
+	}
+	if len(requests) > 0 {
+		j.send(requests[0], requests[1:]...)
+	}
+	for _, r := range requests {
+		r.Wait()
+	}
+}
+
+// StillLists is Lists, after asking Redis whether another process has cleared key's entry.
+func (b *Book) StillLists(key string) bool {
+	if e, ok := b.Lookup(key); ok && e.version != 0 {
+		b.start(confirm, e).Wait()
+	}
+	return b.Lists(key)
 }
 
 // Ask looks key up in Redis now, for those who cannot wait for the next survey.
@@ -64,7 +92,9 @@ func (b *Book) Share(ctx context.Context) {
 	for b.journal.reachable() && ctx.Err() == nil {
 		var requests []*Request
 		for _, e := range b.takeStranded(1 << 16) {
-			requests = append(requests, b.start(share, e))
+			together := b.journal.unshared(b, e)
+			b.journal.send(together[0], together[1:]...)
+			requests = append(requests, together...)
 		}
 		for _, r := range requests {
 			r.Wait()
@@ -73,6 +103,18 @@ func (b *Book) Share(ctx context.Context) {
 			return
 		}
 	}
+}
+
+// unshared returns requests that share b's entry, and its key's in the other books.
+// As in RecordAll, Redis must not learn of one without the others.
+func (j *Journal) unshared(b *Book, e Entry) []*Request {
+	requests := []*Request{b.request(share, e)}
+	for _, other := range j.books {
+		if e, ok := other.Lookup(e.Key); ok && other != b && e.version == 0 {
+			requests = append(requests, other.request(share, e))
+		}
+	}
+	return requests
 }
 
 func (b *Book) takeStranded(limit int) (stranded []Entry) {
@@ -92,20 +134,33 @@ func (b *Book) takeStranded(limit int) (stranded []Entry) {
 	return stranded
 }
 
-// start returns nil if there is nothing to wait for.
+func (b *Book) request(a action, e Entry) *Request {
+	return &Request{book: b, action: a, entry: e, done: make(chan struct{})}
+}
+
 func (b *Book) start(a action, e Entry) *Request {
-	r := &Request{book: b, action: a, entry: e, done: make(chan struct{})}
-	if !b.journal.reachable() || b.journal.queue.Add(context.Background(), r) != nil {
-		b.apply([]*Request{r}, nil)
-		return nil
-	}
+	r := b.request(a, e)
+	b.journal.send(r)
 	return r
+}
+
+// send queues requests for one pipeline, or ends them unanswered if Redis is out of reach.
+func (j *Journal) send(r *Request, others ...*Request) {
+	if r.others = others; j.reachable() && j.queue.Add(context.Background(), r) == nil {
+		return
+	}
+	for _, r := range append([]*Request{r}, others...) {
+		r.book.apply([]*Request{r}, nil)
+	}
 }
 
 func (j *Journal) run(requests []*Request) {
 	byBook := make(map[*Book][]*Request)
 	for _, r := range requests {
 		byBook[r.book] = append(byBook[r.book], r)
+		for _, other := range r.others {
+			byBook[other.book] = append(byBook[other.book], other)
+		}
 	}
 	scripts := make(map[*Book]*redis.Cmd)
 	var commands []*redis.Cmd
@@ -130,6 +185,8 @@ func (b *Book) editCommand(requests []*Request) *redis.Cmd {
 		switch {
 		case r.action == ask:
 			word = "ask"
+		case r.action == confirm:
+			word = "confirm"
 		case r.action == remove:
 			word = strconv.FormatInt(r.entry.version, 10)
 		case r.entry.unanswered:
@@ -162,6 +219,8 @@ func (b *Book) apply(requests []*Request, reply []any) {
 		switch {
 		case r.action == ask && version != 0:
 			b.learn(r.entry.Key, version)
+		case r.action == confirm && answered && version == 0 && e.version == r.entry.version && !e.ours:
+			b.drop(r.entry.Key)
 		case r.action == share && version == 0:
 			b.stranded = true
 		case r.action == share && known && e.serial == r.entry.serial:

@@ -7,6 +7,7 @@
 //	summary      hash: "born" and "rev" are versions, "count:SERVER" is the size of
 //	             the next, and "seen:SERVER" an incarnation in hex
 //	keys:SERVER  sorted set of cache keys, scored by version; a debt's is negated
+//	             (a SERVER that ends in ":checks" lists keys to compare, not to bypass)
 //	lock:SERVER  the id of the process that is replaying
 //	layouts      sorted set of the clients' ring descriptions, by Unix time last seen
 //

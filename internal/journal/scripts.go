@@ -39,9 +39,10 @@ end
 `
 
 // editScript takes the limit and the overflow key, then pairs of an action and a
-// key. It returns the life, and a version or zero for each pair.
+// key. It returns the life, and a version or zero for each pair. The life is empty
+// if no answer depends on it.
 const editScript = bookScript + `
-local out, changed, recorded = {''}, false, false
+local out, changed, recorded, confirming = {''}, false, false, false
 for i = 4, #ARGV, 2 do
   local action, key = ARGV[i], ARGV[i + 1]
   local version = math.abs(tonumber(redis.call('zscore', keys, key) or 0))
@@ -59,6 +60,8 @@ for i = 4, #ARGV, 2 do
     rev = rev + 2
     version = rev + unanswered
     redis.call('zadd', keys, key:byte(1) == 32 and -version or version, key)
+  elseif action == 'confirm' then
+    confirming = true
   elseif action ~= 'ask' and tonumber(action) == version then
     redis.call('zrem', keys, key)
     changed = true
@@ -70,7 +73,7 @@ if changed then
   redis.call('hset', summary, 'rev', rev, count, size)
   if size == 0 then redis.call('hdel', summary, count) end
 end
-if #out > 1 and (recorded or math.max(unpack(out, 2)) > 0) then out[1] = life() end
+if #out > 1 and (recorded or confirming or math.max(unpack(out, 2)) > 0) then out[1] = life() end
 return out`
 
 // listScript takes an offset, a page size, and the size above which only debts

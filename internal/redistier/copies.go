@@ -99,6 +99,18 @@ func (s *Store) Swap(key, stamp string, r *Record, keep time.Duration) error {
 	return s.writeIf(key, len(encoded), Command("eval", swapScript, 1, s.prefix+key, stamp, encoded, life))
 }
 
+const restampScript = `
+if redis.call('getrange', KEYS[1], 0, 13) ~= ARGV[1] then return 0 end
+redis.call('setrange', KEYS[1], 6, ARGV[2])
+return 1`
+
+// Restamp makes every Swap with this stamp fail, by moving the record's write time
+// on by a nanosecond. If key has another stamp already, it returns [memcache.ErrCASConflict].
+func (s *Store) Restamp(key, stamp string) error {
+	written := binary.BigEndian.Uint64([]byte(stamp[6:]))
+	return s.writeIf(key, 0, Command("eval", restampScript, 1, s.prefix+key, stamp, binary.BigEndian.AppendUint64(nil, written+1)))
+}
+
 // write runs cmd. A full Redis refuses it and keeps the old record, which is
 // then deleted, so that [tier.ErrNoRoom] means that Redis has no copy.
 func (s *Store) write(key string, size int, cmd *redis.Cmd) error {

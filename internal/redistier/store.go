@@ -56,6 +56,12 @@ func (s *Store) Namespace() string { return s.cfg.Namespace }
 // Spell says whether Redis is up, and since when.
 func (s *Store) Spell() *tier.Spell { return s.health.Spell() }
 
+// Retry probes Redis now, if it is down.
+func (s *Store) Retry(ctx context.Context) { s.health.Retry(ctx) }
+
+// Abandon takes Redis out for good, so that the calls queued for it fail at once.
+func (s *Store) Abandon() { s.health.Abandon(batch.ErrClosed) }
+
 // Close finishes the calls in flight.
 func (s *Store) Close() error {
 	s.queue.Close()
@@ -113,7 +119,7 @@ func (s *Store) run(calls []*call) {
 	for _, c := range calls {
 		weight += c.weight
 		for _, cmd := range c.commands {
-			_ = pipe.Process(context.Background(), cmd)
+			_ = pipe.Process(context.Background(), sentOnce{cmd})
 		}
 	}
 	timeout := s.cfg.Timeout * time.Duration(1+weight/(4<<20))
@@ -140,6 +146,13 @@ func (s *Store) run(calls []*call) {
 		c.finish(err)
 	}
 }
+
+// sentOnce keeps a Cluster client, or one that the user configured, from sending a
+// command again after a broken connection. That would hide that its first copy can
+// still land, after a later write.
+type sentOnce struct{ *redis.Cmd }
+
+func (sentOnce) NoRetry() bool { return true }
 
 // verdict sorts one command's error. Any refusal but a full server's, such as a
 // replica's or a loading server's, makes Redis unusable.

@@ -22,8 +22,10 @@ type Spell struct {
 // A false alarm costs little, as the first probe follows within milliseconds.
 type Health struct {
 	spell   atomic.Pointer[Spell]
+	probe   func(context.Context) error
 	changes chan<- struct{}
 	failed  chan struct{}
+	probing context.Context //nolint:containedctx // it ends with Close or Abandon
 	stop    context.CancelFunc
 	prober  sync.WaitGroup
 }
@@ -32,7 +34,7 @@ type Health struct {
 // there is room.
 func NewHealth(probe func(context.Context) error, changes chan<- struct{}) *Health {
 	ctx, stop := context.WithCancel(context.Background())
-	h := &Health{changes: changes, failed: make(chan struct{}, 1), stop: stop}
+	h := &Health{probe: probe, probing: ctx, changes: changes, failed: make(chan struct{}, 1), stop: stop}
 	h.spell.Store(&Spell{Since: time.Now()})
 	h.prober.Go(func() {
 		for {
@@ -40,7 +42,7 @@ func NewHealth(probe func(context.Context) error, changes chan<- struct{}) *Heal
 			case <-ctx.Done():
 				return
 			case <-h.failed:
-				h.awaitReturn(ctx, probe)
+				h.awaitReturn(ctx)
 			}
 		}
 	})
@@ -59,23 +61,33 @@ func (h *Health) Fail(during *Spell, cause error) {
 	}
 }
 
+// Retry probes a server that is down now, for a caller that cannot wait for the next probe.
+func (h *Health) Retry(ctx context.Context) {
+	if down := h.Spell(); down.Err != nil && h.probing.Err() == nil && h.probe(ctx) == nil &&
+		h.spell.CompareAndSwap(down, &Spell{Since: time.Now(), Returned: true}) {
+		Signal(h.changes)
+	}
+}
+
+// Abandon takes the server out for good, so that whatever is queued for it fails at once.
+func (h *Health) Abandon(cause error) {
+	h.stop()
+	h.spell.Store(&Spell{Err: Unavailable(cause), Since: time.Now()})
+}
+
 // Close stops the probes.
 func (h *Health) Close() {
 	h.stop()
 	h.prober.Wait()
 }
 
-func (h *Health) awaitReturn(ctx context.Context, probe func(context.Context) error) {
+func (h *Health) awaitReturn(ctx context.Context) {
 	pauses := backoff.NewExponentialBackOff(
 		backoff.WithInitialInterval(10*time.Millisecond),
 		backoff.WithMaxInterval(300*time.Millisecond),
 		backoff.WithMaxElapsedTime(0),
 	)
-	for Sleep(ctx, pauses.NextBackOff()) {
-		if probe(ctx) == nil {
-			h.spell.Store(&Spell{Since: time.Now(), Returned: true})
-			Signal(h.changes)
-			return
-		}
+	for h.Spell().Err != nil && Sleep(ctx, pauses.NextBackOff()) {
+		h.Retry(ctx)
 	}
 }

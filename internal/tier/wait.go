@@ -44,3 +44,10 @@ func Await(ctx context.Context, done <-chan struct{}) error {
 func Overslept(deadline time.Time, timeout time.Duration) bool {
 	return time.Since(deadline) > timeout/4
 }
+
+// Since is [time.Since] by the monotonic or the wall clock, whichever says more.
+// The first stands still while a machine is suspended, and the second can be set back.
+func Since(t time.Time) time.Duration {
+	now := time.Now()
+	return max(now.Sub(t), time.Duration(now.UnixNano()-t.UnixNano()))
+}

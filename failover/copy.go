@@ -1,0 +1,170 @@
+package failover
+
+import (
+	"errors"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+
+	"github.com/twinring/twinring/internal/tier"
+)
+
+// Replay, refill, settling and sync all move an item the same way: inspect the
+// target, read the source, and swap the target only if it has not changed since.
+// They run in the key's turn, so only other processes can race with them.
+
+// maxCopies is how often a copy follows a source that keeps changing.
+const maxCopies = 3
+
+// copy swaps to's holding for from's. The target's token catches a write that lands
+// there meanwhile, but not one that landed before and has yet to reach the source:
+//
+//  1. Z's delete reaches the target, and we find the target empty.
+//  2. We read v from the source, and add it to the target.
+//  3. Z's delete reaches the source.
+//
+// So the source is read again at once, and once more when a fast write can no
+// longer be on its way there. A slow write looks for itself: see confirm.
+func (c *Chain) copy(rt *route, from, to *member, source, target holding) error {
+	added := target.digest == absent
+	for range maxCopies {
+		item, began := source.copyable(), time.Now()
+		if err := c.place(rt, to, target, item); err != nil {
+			return err
+		}
+		if item != nil && (added || !target.aged) {
+			w := c.newWritten(from, source.incarnation, item, began)
+			w.copiedTo, w.added, w.token = to, added, source.CasID
+			c.settling.add(rt.key, w)
+		}
+		if now, err := c.inspect(from, rt.key); err != nil || now.matches(source) || now.incarnation != source.incarnation {
+			return nil
+		}
+
+		var err error
+		if target, err = c.inspect(to, rt.key); err != nil {
+			break
+		}
+		if target.digest != digestOfItem(item) {
+			return nil // a write has replaced our copy
+		}
+		added = added || target.digest == absent
+		if source, err = c.inspectSource(from, rt.key); err != nil {
+			break
+		}
+	}
+	c.checkLater(rt, to, false)
+	return nil
+}
+
+// place is swap for a copier. It leaves a notice, and sees to it that a copy which
+// may land late is looked at again.
+func (c *Chain) place(rt *route, m *member, held holding, item *memcache.Item) error {
+	err := c.swap(rt, m, held, item, noticeOf(rt.key, digestOfItem(item)))
+	if item != nil && errors.Is(err, tier.ErrOutcomeUnknown) {
+		c.checkLater(rt, m, true)
+	}
+	return err
+}
+
+// checkLater has a replay compare m's copy with the other ring's, because this
+// process cannot finish doing so. A mirror goes on answering meanwhile, since it has
+// missed no write. A master does not: its copy would be taken for the truth.
+func (c *Chain) checkLater(rt *route, m *member, unanswered bool) {
+	switch {
+	case m.tier == Master:
+		m.book.Record(rt.key, unanswered).Wait()
+	case unanswered || !m.book.Lists(rt.key):
+		m.checks.Record(rt.key, unanswered).Wait()
+	}
+}
+
+// withdraw removes our own write from m, if it is still there.
+func (c *Chain) withdraw(rt *route, m *member, digest uint64) {
+	held, err := c.inspect(m, rt.key)
+	if err == nil && held.digest == digest {
+		err = c.place(rt, m, held, nil)
+	}
+	if tier.Failed(err) {
+		m.book.Record(rt.key, false).Wait()
+	}
+}
+
+// recheckAdded is the second look at a copy that was added where there was nothing.
+// Its source may have been given that very copy meanwhile, and then proves nothing:
+//
+//  1. We read v from the backup, and are paused.
+//  2. Z deletes the key from the master, and journals that the backup missed that.
+//  3. We add v to the master. Z repairs the backup from the master.
+//  4. We find v in the backup, as before, but with another token and a notice.
+func (c *Chain) recheckAdded(rt *route, w *unsettled) {
+	from, to := w.source, w.copiedTo
+	target, err := c.inspect(to, rt.key)
+	if err != nil {
+		c.checkLater(rt, to, false)
+		return
+	}
+	if target.digest != w.digest {
+		return
+	}
+	source, err := c.inspectSource(from, rt.key)
+	switch {
+	case tier.Failed(err) || err == nil && source.incarnation != w.incarnation:
+		c.recheckWithoutSource(rt, w, tier.Failed(err))
+	case err != nil:
+		c.withdraw(rt, to, w.digest)
+	case source.digest != w.digest:
+		if tier.Failed(c.copy(rt, from, to, source, target)) {
+			c.checkLater(rt, to, false)
+		}
+	case source.CasID != w.token && c.mayBeCopy(from, rt.key, w.digest, w.began):
+		for _, m := range rt.tiers() {
+			c.withdraw(rt, m, w.digest)
+		}
+	}
+}
+
+// recheckWithoutSource asks the third tier whether the key was deleted. If that
+// cannot say either, a source that may return is waited for.
+func (c *Chain) recheckWithoutSource(rt *route, w *unsettled, mayReturn bool) {
+	for _, m := range rt.tiers() {
+		if m == w.source || m == w.copiedTo {
+			continue
+		}
+		if held, err := c.inspectSource(m, rt.key); err == nil && (held.digest != absent || !m.warming()) {
+			if held.digest != w.digest {
+				c.withdraw(rt, w.copiedTo, w.digest)
+			}
+			return
+		}
+	}
+	if mayReturn {
+		c.awaitSource(w)
+	}
+}
+
+// refill copies the backup's item to a master that lacks it, and returns what
+// the master holds afterwards. It copies nothing while the journal may be
+// incomplete, or an old value would outlast the backup's repair:
+//
+//  1. Z deletes the key from the master, but reaches neither the backup nor Redis.
+//  2. We refill the master with the backup's old value.
+//  3. Z repairs the backup from the master.
+func (c *Chain) refill(rt *route) holding {
+	master, backup := rt.master(), rt.in(Backup)
+	if source, err := c.inspectSource(backup, rt.key); err == nil && source.copyable() != nil && c.journalIsWhole() {
+		_ = c.copy(rt, backup, master, source, holding{}) // if someone was quicker, all the better
+	}
+	held, _ := c.inspect(master, rt.key)
+	return held
+}
+
+// journalIsWhole is false from when Redis goes until writers have had time to
+// tell it what was missed meanwhile.
+func (c *Chain) journalIsWhole() bool {
+	if c.store == nil {
+		return true
+	}
+	spell := c.store.Spell()
+	return spell.Err == nil && (!spell.Returned || time.Since(spell.Since) > c.lateLanding)
+}

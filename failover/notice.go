@@ -1,0 +1,56 @@
+package failover
+
+import (
+	"encoding/binary"
+	"strconv"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/twinring/twinring/internal/expiry"
+	"github.com/twinring/twinring/internal/tier"
+	"github.com/twinring/twinring/ring"
+)
+
+// A writer that finds something else in place of its write must know whether that is
+// a later write or an older value that a copier put back. The two look alike, so a
+// copier leaves a notice on the node just before each swap: an empty item, whose key
+// is a hash of what it puts where. The node is the one place that both are sure to
+// reach, with or without Redis.
+
+const (
+	noticePrefix = "twinring:copied1:"
+	// noticeKeys bounds the room that notices take. Copies that share a key raise
+	// a false alarm, which errs on the safe side.
+	noticeKeys = 4096
+	noticeLife = 5 * time.Minute
+	// clockGrain is how far memcached's clock can be off.
+	clockGrain = 2 * time.Second
+)
+
+func noticeKey(key string, digest uint64) string {
+	hash := xxhash.Sum64(binary.BigEndian.AppendUint64([]byte(key), digest))
+	return noticePrefix + strconv.FormatUint(hash%noticeKeys, 16)
+}
+
+func noticeOf(key string, digest uint64) ring.Command {
+	return ring.Command{Verb: ring.Set, Item: memcache.Item{Key: noticeKey(key, digest), Expiration: int32(noticeLife / time.Second)}}
+}
+
+// mayBeCopy reports whether a copier may have given m what it holds under key, since
+// the given time. Redis takes no notices, so what it holds always may be a copy.
+func (c *Chain) mayBeCopy(m *member, key string, digest uint64, since time.Time) bool {
+	if m.node == nil {
+		return true
+	}
+	notice := m.node.Do(ring.On(ring.Inspect, noticeKey(key, digest)))
+	age := noticeLife // at least, if there is none
+	switch {
+	case tier.Failed(notice.Err), notice.Err == nil && notice.Expiration == expiry.Past:
+		return true // its age is not known
+	case notice.Err == nil:
+		age -= time.Duration(notice.Expiration) * time.Second
+	}
+	return age <= tier.Since(since)+clockGrain
+}
