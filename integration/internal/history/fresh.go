@@ -1,0 +1,115 @@
+package history
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/twinring/twinring/client"
+)
+
+// checkFresh is P2, and P4's promise that a load loses to a later write. It holds
+// a read against each write acknowledged before it, and keeps the gravest outcome.
+func (k *checker) checkFresh(r *Call) {
+	if r.Outcome != OK {
+		return
+	}
+	maker := k.makerOf(r.Value)
+	if maker == nil {
+		return
+	}
+	var last, excused *Call
+	for _, w := range k.writes {
+		if !w.acknowledged() || w.When.To >= r.When.From {
+			continue
+		}
+		if last = w; !w.replaces(maker) {
+			continue
+		}
+		if k.stalenessLimit(r, w, maker) == noLimit {
+			k.judge(k.freshnessRule(r, w), r, false, noLimit, "it was replaced by: "+w.String())
+			return
+		}
+		excused = cmp.Or(excused, w)
+	}
+	if last = cmp.Or(excused, last); last == nil {
+		return
+	}
+	excuse := k.stalenessLimit(r, last, maker)
+	k.judge(k.freshnessRule(r, last), r, excused == nil, excuse, "")
+	if excused != nil && excused.Client != r.Client {
+		k.verdict.staleness[excuse] = max(k.verdict.staleness[excuse], r.When.From-excused.When.To)
+	}
+}
+
+func (k *checker) freshnessRule(r, w *Call) Rule {
+	duringLoad := slices.ContainsFunc(k.calls, func(l *Call) bool { return l.Op == Load && w.replaces(l) && w.When.From < l.When.To })
+	switch {
+	case duringLoad && k.missedBy(r, w) == nil || r.Source == client.Origin:
+		return LoadsLose
+	case k.missedBy(r, w) != nil:
+		return NoGoingBack
+	}
+	return WritesAreSeen
+}
+
+// missedBy lists the nodes behind r's answer that may have missed w.
+func (k *checker) missedBy(r, w *Call) (nodes []Node) {
+	for _, n := range k.servers(r) {
+		if k.mayHaveMissed(n, w) {
+			nodes = append(nodes, n)
+		}
+	}
+	return nodes
+}
+
+// stalenessLimit returns the limit of P2, if any, that lets r see maker's value, which w replaced.
+func (k *checker) stalenessLimit(r, w, maker *Call) Limit {
+	// The node either missed w, or took the older write late, after it had timed out.
+	for _, missed := range []*Call{w, maker} {
+		for _, n := range k.missedBy(r, missed) {
+			if l := k.missedWriteLimit(r, missed, n); l != noLimit {
+				return l
+			}
+		}
+	}
+	return cmp.Or(when(k.copyRacedDelete(r, w), CopyRacesDelete), when(k.copiedUnknowingly(r, w) || k.copiedUnknowingly(r, maker), UnknownMiss))
+}
+
+func (k *checker) missedWriteLimit(r, w *Call, n Node) Limit {
+	between, lastSecond := Span{w.When.To, r.When.From}, r.When.Lagged()
+	switch {
+	case r.Client == w.Client || k.reachedFor(repairTime, w.Client, between, n):
+		return noLimit
+	case k.lost(w, r.When.To):
+		return ForgottenMiss
+	case k.cannotSurvey(r.Client, lastSecond), !k.shared(w, r.When.To) && k.troubled(w.Client, Redis, lastSecond):
+		return WithoutRedis
+	}
+	return when(w.When.To > lastSecond.From || k.cutOff(r.Client, n, lastSecond), OneSecond)
+}
+
+// cutOff is troubled, but for a pause: a client that resumes must catch up before it answers.
+func (k *checker) cutOff(who int, n Node, s Span) bool {
+	return k.any(who, n, func(f *Fault) bool { return f.When.Overlaps(s) && f.separates() && f.Kind != Pause })
+}
+
+func (k *checker) cannotSurvey(who int, s Span) bool { return k.cutOff(who, Redis, s) }
+
+// copyRacedDelete reports whether r may have seen a copy that was added to a node
+// from which w had just removed the key, before the copy's maker looked again.
+func (k *checker) copyRacedDelete(r, w *Call) bool {
+	if !w.removes() {
+		return false
+	}
+	// Unasked, only a node that was emptied or left behind is given a copy.
+	copying := k.had(Sync, everyClient, EveryNode, Span{0, r.When.To}) || slices.ContainsFunc(k.homes[:], func(n Node) bool { return k.behind(n, w.When.To) || k.emptied(n, Span{0, w.When.To}) })
+	return copying && !k.reachedFor(Bound, everyClient, Span{w.When.To, r.When.From}, k.homes[:2]...)
+}
+
+// copiedUnknowingly reports whether a ring may have missed w without a client that
+// copied from it being able to know.
+func (k *checker) copiedUnknowingly(r, w *Call) bool {
+	return slices.ContainsFunc(k.homes[:2], func(source Node) bool {
+		return k.mayHaveMissed(source, w) && (!k.shared(w, r.When.To) || k.troubled(everyClient, Redis, Span{w.When.From, r.When.To}))
+	})
+}
