@@ -39,7 +39,21 @@ type confirmation struct {
 // can be: a second delete could free another's lock, and a second increment counts twice.
 func (d *delivery) confirm(item *memcache.Item) error {
 	f := confirmation{delivery: d, item: item, digest: digestOfItem(item)}
-	repeatable, voided := d.repeatable, false
+	f.listTakers()
+	first := f.took[0]
+	err := f.run()
+	if f.listTakers(); err != nil || f.took[0] != first || d.route.members[first].node == nil {
+		_ = d.journalMisses() // of the last round
+		// Settling knows only of our own write, and needs the ring that we went by.
+		for _, m := range d.route.tiers()[1:] {
+			d.chain.checkLater(d.route, m, false)
+		}
+	}
+	return err
+}
+
+func (f *confirmation) run() error {
+	repeatable, voided := f.repeatable, false
 	for range maxLooks {
 		if err := f.look(); err != nil {
 			return err
@@ -59,10 +73,6 @@ func (d *delivery) confirm(item *memcache.Item) error {
 			return nil
 		}
 		voided = !anyCopied
-	}
-	_ = d.journalMisses()                   // the outcome is unknown either way
-	for _, m := range d.route.tiers()[1:] { // any of them may be left with another's write
-		d.chain.checkLater(d.route, m, false)
 	}
 	return tier.OutcomeUnknown(errUndone)
 }
@@ -103,12 +113,8 @@ func (f *confirmation) look() error {
 
 func (f *confirmation) listTakers() {
 	f.took = f.took[:0]
-	for i, m := range f.route.tiers() {
-		switch {
-		case f.missed(i):
-		case m == f.decider:
-			f.took = slices.Insert(f.took, 0, i)
-		default:
+	for i := range f.route.tiers() {
+		if !f.missed(i) {
 			f.took = append(f.took, i)
 		}
 	}

@@ -3,7 +3,6 @@ package failover
 import (
 	"cmp"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
@@ -42,7 +41,7 @@ func (c *Chain) newDelivery(rt *route, decider *member) delivery {
 
 func (d *delivery) noteEarlier() {
 	for i, m := range d.route.tiers() {
-		if e, ok := m.book.Lookup(d.route.key); ok && m != d.decider && d.chain.ripe(m, e) {
+		if e, ok := m.book.Lookup(d.route.key); ok && m != d.decider {
 			d.earlier[i] = e
 		}
 	}
@@ -81,8 +80,12 @@ func (d *delivery) finish(item *memcache.Item) error {
 		return err
 	}
 	for i, m := range d.route.tiers() {
-		if d.earlier[i].Key != "" && !d.missed(i) {
+		switch {
+		case d.earlier[i].Key == "" || d.missed(i):
+		case d.chain.ripe(m, d.earlier[i], d.began): // or the missed write may have landed on top of ours
 			m.book.Clear(d.earlier[i])
+		case item != nil:
+			m.book.Mend(d.earlier[i], digestOfItem(item))
 		}
 	}
 	var err error
@@ -119,14 +122,11 @@ func (d *delivery) askForEarlier() {
 
 // settleLater queues the write to be compared with the first ring that took it.
 func (d *delivery) settleLater(item *memcache.Item) {
-	source := slices.Index(d.route.rings(), d.decider)
-	for i := range d.route.rings() {
-		if source < 0 && !d.missed(i) {
-			source = i
+	for i, m := range d.route.rings() {
+		if !d.missed(i) && len(d.route.tiers()) > 1 {
+			d.chain.settling.add(d.route.key, d.chain.newWritten(m, d.incarnations[i], item, d.began))
+			return
 		}
-	}
-	if source >= 0 && len(d.route.tiers()) > 1 {
-		d.chain.settling.add(d.route.key, d.chain.newWritten(d.route.members[source], d.incarnations[source], item, d.began))
 	}
 }
 

@@ -12,8 +12,13 @@ import (
 
 // What a replay does with one entry. After an error the entry stays in the journal.
 
-// errUnlisted keeps a skipped entry from being cleared: in Redis it may stand for
-// another process's missed write too.
+// errUnlisted keeps a skipped entry from being cleared, since in Redis it may stand
+// for another process's missed write too:
+//
+//  1. A write of ours notes our entry before it is shared, and reaches the server.
+//  2. Z's write misses the server. Our entry is shared, and now stands for both misses.
+//  3. Our replay picks it. Our write ends, and clears it here but not in Redis.
+//  4. The replay skips the key. If it cleared the entry, Z's miss would be forgotten.
 var errUnlisted = errors.New("the key is no longer in the journal")
 
 // repair makes m hold what a clean ring holds, or nothing if there is none.
@@ -27,9 +32,10 @@ func (c *Chain) repair(rt *route, m *member, e journal.Entry, target holding) er
 		return tier.ErrUnavailable
 	case source.content() != absent:
 		return c.align(rt, from, m, source, target)
-	case target.digest == absent && from == nil && m.node != nil:
-		return ignoreRefusal(m.node.Do(noticeOf(rt.key, absent)).Err) // its miss is no more a delete than if we had caused it
-	case target.digest == absent || c.redisVouches(rt, m, target, from != nil):
+	case target.digest == absent && m.node != nil:
+		// Its miss may come from the missed write, and not from a delete, so it must not spread.
+		return ignoreRefusal(m.node.Do(noticeOf(rt.key, absent)).Err)
+	case target.digest == absent || c.redisVouches(rt, m, target, from != nil) || e.Unanswered() && m.book.Mended(rt.key, target.digest):
 		return nil
 	case !m.book.StillLists(rt.key): // a newer write has cleared the entry, and may be what m holds
 		return errUnlisted
@@ -63,25 +69,27 @@ func (c *Chain) redisVouches(rt *route, m *member, target holding, againstRing b
 	return err == nil && held.matches(target) && !(held.strict && againstRing)
 }
 
-// check makes a mirror agree with the first clean ring. The mirror has missed no
-// write, so with no such ring it is left as it is.
+// check makes a mirror agree with the master, once that is clean. The mirror has
+// missed no write, so it is left as it is unless there is something to go by.
 func (c *Chain) check(rt *route, m *member, e journal.Entry, target holding) error {
-	for _, from := range rt.rings() {
-		if from == m {
-			break
-		}
-		source, err := c.inspectSource(from, rt.key)
-		switch {
-		case tier.Failed(err) || c.halfKnown(e):
-			return tier.ErrUnavailable
-		case err != nil, source.content() == absent && (from.warming() || c.mayBeCopy(from, rt.key, absent, time.Now().Add(-noticeLife/2))):
-			continue
-		case target.digest == absent:
-			return nil // it differs from nothing, and from may hold a copy that is about to be taken back
-		}
-		return c.align(rt, from, m, source, target)
+	from := rt.master()
+	source, err := c.inspectSource(from, rt.key)
+	if err != nil || c.halfKnown(e) {
+		return tier.ErrUnavailable
 	}
-	return nil
+	if source.content() == absent && from.warming() { // it is going to be refilled from the backup
+		if m.tier == Backup {
+			c.compareRedis(rt, target)
+		}
+		if from, source = c.cleanRing(rt, m); source.content() == absent {
+			return nil
+		}
+	}
+	// As in keeps, what a copier has added or removed does not spread.
+	if (source.content() == absent || target.digest == absent) && c.mayBeCopy(from, rt.key, source.content(), time.Now().Add(-noticeLife/2)) {
+		return nil
+	}
+	return c.align(rt, from, m, source, target)
 }
 
 // cleanRing reads a ring other than except that has missed no write to the key. It
@@ -98,8 +106,7 @@ func (c *Chain) cleanRing(rt *route, except *member) (*member, holding) {
 	return nil, holding{}
 }
 
-// align copies source unless the target matches it already. Whoever changes the master
-// then looks at Redis, whose writer may have settled against what the master held before.
+// align copies source unless the target matches it already.
 func (c *Chain) align(rt *route, from, to *member, source, target holding) error {
 	if source.matches(target) {
 		return nil
@@ -112,10 +119,19 @@ func (c *Chain) align(rt *route, from, to *member, source, target holding) error
 	case err != nil:
 		return err
 	}
-	if to.tier == Master && rt.redis != nil && source.content() != absent {
-		if held, err := c.inspect(rt.redis, rt.key); err != nil || held.content() != absent && held.digest != source.digest {
-			c.checkLater(rt, rt.redis, false)
-		}
+	if to.tier == Master {
+		c.compareRedis(rt, source)
 	}
 	return nil
+}
+
+// compareRedis is for when the backup's item takes the place of the master's. Whoever
+// wrote to Redis last may have settled already, against what the master held before.
+func (c *Chain) compareRedis(rt *route, backups holding) {
+	if rt.redis == nil || backups.content() == absent {
+		return
+	}
+	if held, err := c.inspect(rt.redis, rt.key); err != nil || held.content() != absent && held.digest != backups.digest {
+		c.checkLater(rt, rt.redis, false)
+	}
 }

@@ -66,22 +66,22 @@ func (c *Chain) replayable(m *member, book *journal.Book) func(journal.Entry) bo
 		if book == m.checks && e.IsDebt() {
 			return true
 		}
-		return c.ripe(m, e) && !c.halfKnown(e) && (book == m.book || c.masterIsUp(e.Key))
+		return c.ripe(m, e, time.Now()) && !c.halfKnown(e) && (book == m.book || c.masterIsTrusted(e.Key))
 	}
 }
 
-func (c *Chain) masterIsUp(key string) bool {
+func (c *Chain) masterIsTrusted(key string) bool {
 	rt, err := c.route(key)
-	return err != nil || rt.master().spell().Err == nil
+	return err != nil || rt.master().distrust(key) == nil
 }
 
-// ripe reports whether e can be dealt with now. An unanswered write can land
+// ripe reports whether e could be dealt with by then. An unanswered write can land
 // after a good probe, so its key stays bypassed until that can no longer happen.
-func (c *Chain) ripe(m *member, e journal.Entry) bool {
+func (c *Chain) ripe(m *member, e journal.Entry, then time.Time) bool {
 	if _, overflowed := e.Overflow(); overflowed {
 		return m.node == nil || c.cfg.FlushOnOverflow || restartedSince(m, e)
 	}
-	return !e.Unanswered() || time.Since(e.At()) > c.lateLanding && time.Since(m.spell().Since) > c.lateLanding
+	return !e.Unanswered() || then.Sub(e.At()) > c.lateLanding && then.Sub(m.spell().Since) > c.lateLanding
 }
 
 // halfKnown reports whether e's write may have missed the other ring too, without

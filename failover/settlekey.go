@@ -49,6 +49,9 @@ func (c *Chain) settleMirror(rt *route, w *unsettled, m *member) error {
 		return err
 	}
 	from, source, err := c.winner(rt, w)
+	if from == m {
+		c.compareRedis(rt, source)
+	}
 	if err != nil || from == m || source.content() == w.digest || c.keeps(rt, w, from, source) {
 		return err
 	}
@@ -92,6 +95,8 @@ func (c *Chain) keeps(rt *route, w *unsettled, from *member, source holding) boo
 	switch {
 	case w.digest != absent && source.content() != absent:
 		return false
+	case w.digest != absent && from.tier == Backup:
+		return true // a backup evicts what nobody reads there, so its miss proves no delete
 	case w.digest == absent && !c.journalIsWhole():
 		return true
 	case !w.expires.IsZero() && time.Until(w.expires) < clockGrain:

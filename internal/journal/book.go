@@ -35,6 +35,10 @@ type entry struct {
 	ours bool
 	// hearsay means that only other processes recorded it.
 	hearsay bool
+	// again means that it is to be shared afresh, though no further write was missed.
+	again bool
+	// mended is the digest of a newer value that this process wrote to the server, or zero.
+	mended uint64
 }
 
 // At is when this process recorded or learnt of the entry.
@@ -163,7 +167,7 @@ func (b *Book) Own(limit int, ripe func(Entry) bool) (own []Entry) {
 func (b *Book) Returned() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.unshare(func(e entry) bool { return e.ours })
+	b.unshare(true)
 }
 
 func (b *Book) record(key string, unanswered bool) Entry {
@@ -197,14 +201,14 @@ func (b *Book) learn(key string, version int64) Entry {
 func (b *Book) follow(life string) {
 	if life != b.life {
 		b.life = life
-		b.unshare(func(entry) bool { return true })
+		b.unshare(false)
 	}
 }
 
-func (b *Book) unshare(which func(entry) bool) {
+func (b *Book) unshare(onlyOurs bool) {
 	for key, e := range b.entries {
-		if e.version != 0 && which(e) {
-			e.version = 0
+		if e.version != 0 && (e.ours || !onlyOurs) {
+			e.version, e.again = 0, onlyOurs
 			b.entries[key], b.stranded = e, true
 		}
 	}

@@ -189,6 +189,8 @@ func (b *Book) editCommand(requests []*Request) *redis.Cmd {
 			word = "confirm"
 		case r.action == remove:
 			word = strconv.FormatInt(r.entry.version, 10)
+		case r.entry.again:
+			word = "again"
 		case r.entry.unanswered:
 			word = "unanswered"
 		}
@@ -198,7 +200,7 @@ func (b *Book) editCommand(requests []*Request) *redis.Cmd {
 }
 
 func (b *Book) scriptArgs(script string, more ...any) []any {
-	return slices.Concat([]any{"eval", script, 2, b.journal.prefix + "summary", b.journal.prefix + "keys:" + b.name, b.name}, more)
+	return slices.Concat([]any{"eval", script, 3, b.journal.prefix + "summary", b.journal.prefix + "keys:" + b.name, b.mendedKey(), b.name}, more)
 }
 
 // apply takes in editScript's reply, which is nil if there was none.

@@ -8,6 +8,7 @@
 //	             the next, and "seen:SERVER" an incarnation in hex
 //	keys:SERVER  sorted set of cache keys, scored by version; a debt's is negated
 //	             (a SERVER that ends in ":checks" lists keys to compare, not to bypass)
+//	mended:SERVER  sorted set of "KEY DIGEST", a newer value that the server took, by the entry's version
 //	lock:SERVER  the id of the process that is replaying
 //	layouts      sorted set of the clients' ring descriptions, by Unix time last seen
 //

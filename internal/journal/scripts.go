@@ -19,10 +19,10 @@ if ARGV[1] == '1' then
 end
 return out`
 
-// bookScript starts each script about one server. KEYS are the summary and the
-// server's keys, and ARGV[1] is its name.
+// bookScript starts each script about one server. KEYS are the summary, the server's
+// keys and those of them that are mended. ARGV[1] is its name.
 const bookScript = lifeScript + `
-local summary, keys, count = KEYS[1], KEYS[2], 'count:' .. ARGV[1]
+local summary, keys, mended, count = KEYS[1], KEYS[2], KEYS[3], 'count:' .. ARGV[1]
 local rev = tonumber(redis.call('hget', summary, 'rev') or 0)
 local function nextVersion()
   local time = redis.call('time')
@@ -46,13 +46,14 @@ local out, changed, recorded, confirming = {''}, false, false, false
 for i = 4, #ARGV, 2 do
   local action, key = ARGV[i], ARGV[i + 1]
   local version = math.abs(tonumber(redis.call('zscore', keys, key) or 0))
-  if action == 'missed' or action == 'unanswered' then
+  if action == 'missed' or action == 'unanswered' or action == 'again' then
     if not recorded then
       begin()
       redis.call('hsetnx', summary, 'born', nextVersion())
       recorded, changed = true, true
     end
-    local unanswered = action == 'unanswered' and 1 or version % 2
+    local unanswered = action == 'missed' and version % 2 or 1
+    local newer = action == 'again' and redis.call('zrangebyscore', mended, version, version) or {}
     if version == 0 and redis.call('zcard', keys) >= tonumber(ARGV[2]) then
       redis.call('unlink', keys)
       redis.call('zadd', keys, -nextVersion(), ARGV[3])
@@ -60,6 +61,7 @@ for i = 4, #ARGV, 2 do
     rev = rev + 2
     version = rev + unanswered
     redis.call('zadd', keys, key:byte(1) == 32 and -version or version, key)
+    for _, member in ipairs(newer) do redis.call('zadd', mended, version, member) end
   elseif action == 'confirm' then
     confirming = true
   elseif action ~= 'ask' and tonumber(action) == version then

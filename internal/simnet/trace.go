@@ -34,8 +34,8 @@ func (n *Network) Trace(texts ...string) string {
 	return b.String()
 }
 
-// summarize puts a message on one line, without RESP's lengths. Of a long part,
-// such as a script or a Redis record, it keeps the end.
+// summarize puts a message on one line, without RESP's lengths. Of a script or a
+// Redis record it keeps the end, which is what tells them apart.
 func summarize(message []byte) string {
 	const maxPart, maxLine = 64, 300
 	var parts []string
@@ -43,9 +43,13 @@ func summarize(message []byte) string {
 		if len(part) == 0 || len(part) > 1 && (part[0] == '$' || part[0] == '*') && unicode.IsDigit(rune(part[1])) {
 			continue
 		}
+		part = part[bytes.LastIndex(part, []byte("}:"))+1:] // a Redis key's hash tag says nothing
 		binary := bytes.ContainsFunc(part, func(r rune) bool { return !unicode.IsPrint(r) })
-		if binary || len(part) > maxPart {
+		switch {
+		case binary:
 			part = append([]byte("..."), part[max(len(part)-10, 0):]...)
+		case len(part) > maxPart:
+			part = append(part[:maxPart:maxPart], "..."...)
 		}
 		parts = append(parts, strings.Trim(strconv.QuoteToASCII(string(part)), `"`))
 	}

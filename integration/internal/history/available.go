@@ -41,12 +41,10 @@ func (k *checker) checkAvailable(r *Call) {
 	if k.evicted(k.master(), since) || !slices.ContainsFunc(clean, func(n Node) bool { return !k.emptied(n, since) }) {
 		return
 	}
-	excuse := noLimit
+	excuse := k.staleMissLimit(r, latest)
 	born := k.Lives[r.Client].From
 	switch {
-	case k.out(r.Client, k.master(), r.When):
-	case k.staleMissLimit(r, latest) != noLimit:
-		excuse = k.staleMissLimit(r, latest)
+	case excuse != noLimit, k.out(r.Client, k.master(), r.When):
 	case k.behind(k.master(), r.When.To) && k.noSource(k.backup(), since):
 		excuse = NoCleanSource
 	case k.restarted(k.master(), since) && k.troubled(r.Client, k.master(), Span{born - Bound, born + Bound}),
@@ -56,12 +54,21 @@ func (k *checker) checkAvailable(r *Call) {
 	k.judge(HeldIsFound, r, r.Outcome != Miss, excuse, "a tier that held the value was answering")
 }
 
-// staleMissLimit is for a miss that is itself an old answer, from a master that missed the write.
+// staleMissLimit is for a miss that is itself an old answer: a ring missed the
+// latest write, or took an earlier delete late, after it had timed out.
 func (k *checker) staleMissLimit(r *Call, latest []*Call) (l Limit) {
-	for _, w := range latest {
-		if w.acknowledged() && k.mayHaveMissed(k.master(), w) {
-			l = cmp.Or(l, k.missedWriteLimit(r, w, k.master()))
+	ring := k.master()
+	if k.out(r.Client, ring, r.When) {
+		ring = k.backup()
+	}
+	for _, w := range k.writes {
+		if w.When.From > r.When.To || !w.removes() && (!w.acknowledged() || !slices.Contains(latest, w)) {
+			continue
 		}
+		if k.mayHaveMissed(ring, w) {
+			l = cmp.Or(l, k.missedWriteLimit(r, w, ring))
+		}
+		l = cmp.Or(l, when(w.removes() && k.copiedUnknowingly(r, w), UnknownMiss))
 	}
 	return l
 }

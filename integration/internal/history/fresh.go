@@ -95,15 +95,25 @@ func (k *checker) cutOff(who int, n Node, s Span) bool {
 
 func (k *checker) cannotSurvey(who int, s Span) bool { return k.cutOff(who, Redis, s) }
 
-// copyRacedDelete reports whether r may have seen a copy that was added to a node
-// from which w had just removed the key, before the copy's maker looked again.
+// copyRacedDelete reports whether r may have seen a copy that was added to a node from
+// which w, or a later delete, had just removed the key, before the copy's maker looked again.
 func (k *checker) copyRacedDelete(r, w *Call) bool {
-	if !w.removes() {
-		return false
-	}
-	// Unasked, only a node that was emptied or left behind is given a copy.
-	copying := k.had(Sync, everyClient, EveryNode, Span{0, r.When.To}) || slices.ContainsFunc(k.homes[:], func(n Node) bool { return k.behind(n, w.When.To) || k.emptied(n, Span{0, w.When.To}) })
-	return copying && !k.reachedFor(Bound, everyClient, Span{w.When.To, r.When.From}, k.homes[:2]...)
+	return slices.ContainsFunc(k.writes, func(d *Call) bool {
+		deleting := k.working(d)
+		if !d.removes() || deleting.To < w.When.From || deleting.From > r.When.To {
+			return false
+		}
+		// Unasked, only a node that was emptied or left behind is given a copy.
+		copying := k.had(Sync, everyClient, EveryNode, Span{0, r.When.To}) ||
+			len(k.homesWhere(func(n Node) bool { return k.behind(n, deleting.To) || k.emptied(n, Span{0, deleting.To}) })) > 0
+		looked := func(by Moment) bool { return k.reachedFor(Bound, everyClient, Span{deleting.To, by}, k.homes[:2]...) }
+		for _, life := range k.Lives {
+			if copying && life.Closing == 0 && deleting.From < life.To && life.To < r.When.From && !looked(life.To) {
+				return true // its maker may have died first
+			}
+		}
+		return copying && !looked(r.When.From)
+	})
 }
 
 // copiedUnknowingly reports whether a ring may have missed w without a client that

@@ -1,0 +1,16 @@
+package failover
+
+import (
+	"testing"
+
+	"github.com/bradfitz/gomemcache/memcache"
+	"github.com/stretchr/testify/assert"
+)
+
+// Clients of different releases must agree on these bytes.
+func TestNoticeFormat1(t *testing.T) {
+	digest := digestOf(7, []byte("value"))
+	assert.Equal(t, uint64(0x107876e4e94ea9cf), digest)
+	assert.Equal(t, memcache.Item{Key: "twinring:copied1:1f5", Expiration: 300}, noticeOf("key", digest).Item)
+	assert.Equal(t, "twinring:copied1:ecc", noticeOf("key", absent).Key)
+}
