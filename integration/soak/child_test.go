@@ -12,13 +12,13 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/bradfitz/gomemcache/memcache"
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/twinring/twinring/client"
+	"github.com/twinring/twinring/integration/internal/history"
+	"github.com/twinring/twinring/integration/internal/workload"
 )
 
 // childVariable turns the test binary into a client process.
@@ -30,43 +30,43 @@ type briefing struct {
 	Seed     uint64
 	Clock    clock
 	Addrs    []string // of its links, by node
-	Origin   string
 }
 
 // An order stops any traffic, makes its calls all at once, and is answered with a report.
 type order struct {
-	Calls   []call
+	Calls   []history.Call
 	Measure bool
 	// Traffic, if not zero, is the epoch whose workload to start, and Began is when that epoch did.
 	Traffic int
-	Began   moment
+	Began   history.Moment
+	Bursts  []burst
 }
 
 type report struct {
-	Calls []call
+	Calls []history.Call
 	Nodes []client.NodeStatus
 	Usage usage
 }
 
 // A message has one of its fields.
 type message struct {
-	Call   *call
-	Outage *outage
+	Call   *history.Call
+	Fault  *history.Fault
 	Report *report
 }
 
 // A clock is when the run began, in Unix nanoseconds.
 type clock int64
 
-func (c clock) now() moment { return moment(time.Now().UnixNano() - int64(c)) }
+func (c clock) now() history.Moment { return history.Moment(time.Now().UnixNano() - int64(c)) }
 
 // watchStalls notes each time that this process is held up for long enough to look dead.
-func (c clock) watchStalls(ctx context.Context, seat int, note func(outage)) {
+func (c clock) watchStalls(ctx context.Context, seat int, note func(history.Fault)) {
 	for last := c.now(); ctx.Err() == nil; {
 		time.Sleep(timeout / 10)
 		now := c.now()
 		if now-last > timeout {
-			note(outage{Kind: stall, Node: everyNode, Seat: seat, When: span{last, now}})
+			note(history.Fault{Kind: history.Stall, Node: history.EveryNode, Seat: seat, When: history.Span{From: last, To: now}})
 		}
 		last = now
 	}
@@ -75,9 +75,7 @@ func (c clock) watchStalls(ctx context.Context, seat int, note func(outage)) {
 // A child is a client process, seen from the inside.
 type child struct {
 	briefing
-	cache  *client.Client
-	origin *memcache.Client
-	serial atomic.Int64
+	caller *workload.Caller
 
 	mu  sync.Mutex
 	out *gob.Encoder
@@ -91,37 +89,35 @@ func runChild() error {
 		return err
 	}
 	go c.Clock.watchStalls(context.Background(), c.Seat, c.note)
-	c.origin = memcache.New(c.Origin)
-	c.origin.Timeout, c.origin.MaxIdleConns = patience, workers
-	var err error
-	c.cache, err = client.New(client.Config{
-		Master: c.Addrs[:ringSize], Backup: c.Addrs[ringSize:redisNode], RedisURL: "redis://" + c.Addrs[redisNode],
+	cache, err := client.New(client.Config{
+		Master: c.Addrs[:ringSize], Backup: c.Addrs[ringSize:history.Redis], RedisURL: "redis://" + c.Addrs[history.Redis],
 		Timeout: timeout, Dial: c.dial, Logger: slog.New(slog.DiscardHandler),
 	})
 	if err != nil {
 		return err
 	}
+	c.caller = &workload.Caller{ID: c.ID, Cache: cache, Now: c.Clock.now, Record: c.record}
 	stopTraffic := func() {}
 	for {
 		var o order
 		err := in.Decode(&o)
 		stopTraffic()
 		if errors.Is(err, io.EOF) {
-			return c.cache.Close()
+			return cache.Close()
 		} else if err != nil {
 			return err
 		}
 		var calling sync.WaitGroup
 		for i := range o.Calls {
-			calling.Go(func() { o.Calls[i] = c.perform(o.Calls[i]) })
+			calling.Go(func() { o.Calls[i] = c.caller.Perform(o.Calls[i]) })
 		}
 		calling.Wait()
-		r := report{Calls: o.Calls, Nodes: c.cache.Stats().Nodes}
+		r := report{Calls: o.Calls, Nodes: cache.Stats().Nodes}
 		if o.Measure {
 			r.Usage = c.measure()
 		}
 		if o.Traffic != 0 {
-			stopTraffic = c.startTraffic(o.Traffic, o.Began)
+			stopTraffic = c.startTraffic(o)
 		}
 		c.send(message{Report: &r})
 	}
@@ -142,7 +138,9 @@ func (c *child) send(m message) {
 	exitOn(c.out.Encode(m))
 }
 
-func (c *child) note(o outage) { c.send(message{Outage: &o}) }
+func (c *child) record(k history.Call) { c.send(message{Call: &k}) }
+
+func (c *child) note(f history.Fault) { c.send(message{Fault: &f}) }
 
 func exitOn(err error) {
 	if err != nil {
@@ -156,7 +154,7 @@ func (c *child) dial(ctx context.Context, network, addr string) (net.Conn, error
 	observe := func(err error) {
 		if netErr, is := errors.AsType[net.Error](err); is && netErr.Timeout() {
 			now := c.Clock.now()
-			c.note(outage{Kind: silence, Node: node(slices.Index(c.Addrs, addr)), Seat: c.Seat, When: span{now - timeout, now}})
+			c.note(history.Fault{Kind: history.Silence, Node: history.Node(slices.Index(c.Addrs, addr)), Seat: c.Seat, When: history.Span{From: now - timeout, To: now}})
 		}
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, network, addr)
@@ -182,69 +180,4 @@ func (w watchedConn) Write(p []byte) (int, error) {
 	n, err := w.TCPConn.Write(p)
 	w.observe(err)
 	return n, err
-}
-
-func (c *child) begin(k call) call {
-	k.ID, k.Client, k.Outcome, k.When = int(c.serial.Add(1)), c.ID, unknown, span{c.Clock.now(), forever}
-	if k.Value == "" && (k.Op == opSet || k.Op == opCAS || k.Op == opAdd || k.Op == opLoad) {
-		k.Value = fmt.Sprintf("%d.%d", c.ID, k.ID)
-	}
-	return k
-}
-
-func (c *child) end(k call, r client.Result, err error) call {
-	k.When.To, k.Outcome = c.Clock.now(), outcomeOf(err)
-	if k.isRead() {
-		k.Value, k.Token, k.Source, k.Stale = string(r.Value), r.CasID, r.Source, r.Stale
-	}
-	if k.Outcome == failed || k.Outcome == unknown || k.Outcome == broken {
-		k.Err = err.Error()
-	}
-	c.send(message{Call: &k})
-	return k
-}
-
-// perform makes a call and records it. A write is also recorded beforehand, as
-// unknown, in case this process is killed.
-func (c *child) perform(k call) call {
-	if k = c.begin(k); k.isWrite() {
-		c.send(message{Call: &k})
-	}
-	var (
-		ctx  = context.Background()
-		item = &memcache.Item{Key: k.Key, Value: []byte(k.Value), Expiration: int32(k.TTL.Seconds()), CasID: k.Token}
-		r    client.Result
-		err  error
-	)
-	switch k.Op {
-	case opSet:
-		err = c.cache.Set(ctx, item)
-	case opDelete:
-		err = c.cache.Delete(ctx, k.Key)
-	case opCAS:
-		err = c.cache.CompareAndSwap(ctx, item)
-	case opAdd:
-		err = c.cache.Add(ctx, item)
-	case opIncrement:
-		k.Number, err = c.cache.Increment(ctx, k.Key, 1)
-	default:
-		r, err = c.cache.Get(ctx, k.Key)
-	}
-	return c.end(k, r, err)
-}
-
-func outcomeOf(err error) outcome {
-	switch {
-	case err == nil:
-		return ok
-	case errors.Is(err, memcache.ErrCacheMiss):
-		return miss
-	case errors.Is(err, memcache.ErrNotStored), errors.Is(err, memcache.ErrCASConflict):
-		return refused
-	case errors.Is(err, client.ErrUnavailable):
-		return failed
-	case errors.Is(err, client.ErrOutcomeUnknown):
-		return unknown
-	}
-	return broken
 }

@@ -11,6 +11,8 @@ import (
 	"github.com/bradfitz/gomemcache/memcache"
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
+
+	"github.com/twinring/twinring/integration/internal/history"
 )
 
 // Drills stage what random traffic would all but never do. Their calls go into
@@ -25,15 +27,14 @@ func (r *run) race() (keys []string) {
 	}
 	var orders [seats]order
 	first := r.rng.IntN(3)
-	for i, s := range r.seats {
-		for n, link := range s.links {
+	for i := range r.seats {
+		for n := range history.NodeCount {
 			if n/ringSize != (first+i)%3 {
-				link.SetDelay(timeout/10 + time.Duration(r.rng.Int64N(int64(timeout/10))))
-				defer link.SetDelay(0)
+				defer r.slowDown(i, history.Node(n), timeout/10+time.Duration(r.rng.Int64N(int64(timeout/10))))()
 			}
 		}
 		for _, key := range keys {
-			orders[i].Calls = append(orders[i].Calls, call{Op: []op{opSet, opSet, opSet, opDelete}[r.rng.IntN(4)], Key: key})
+			orders[i].Calls = append(orders[i].Calls, history.Call{Op: []history.Op{history.Set, history.Set, history.Set, history.Delete}[r.rng.IntN(4)], Key: key})
 		}
 	}
 	r.askEach(func(seat int) order { return orders[seat] })
@@ -44,8 +45,8 @@ func (r *run) race() (keys []string) {
 func (r *run) inspect(keys []string) {
 	const recordHeader = 38
 	for id, key := range keys {
-		look := &call{ID: id, Op: opInspect, Key: key, Outcome: ok, When: span{From: r.clock.now()}}
-		homes := homesOf(key)
+		look := history.Call{ID: id, Op: history.Inspect, Key: key, Outcome: history.OK, When: history.Span{From: r.clock.now()}}
+		homes := history.HomesOf(key, ringSize)
 		for i, n := range homes[:2] {
 			look.Held[i] = string(r.peek(n, key).Value)
 		}
@@ -56,11 +57,11 @@ func (r *run) inspect(keys []string) {
 			r.redisCopies++
 		}
 		look.When.To = r.clock.now()
-		r.history.record(look)
+		r.history.Record(look)
 	}
 }
 
-func (r *run) peek(n node, key string) memcache.Item {
+func (r *run) peek(n history.Node, key string) memcache.Item {
 	mc := memcache.New(r.servers[n].Addr()) // a pooled connection would not survive a restart
 	defer mc.Close()
 	mc.Timeout = patience
@@ -77,13 +78,15 @@ func (r *run) shortLivedKey() string { return values.key(r.epoch, "short") }
 // blackout reads an expired key with both rings cut off, and then with Redis too.
 func (r *run) blackout() {
 	seat, key := r.rng.IntN(seats), r.shortLivedKey()
-	homes := homesOf(key)
-	cutting := func(n node, during func() error) func() error {
-		return func() error { return r.inflict(outage{Kind: cut, Node: n, Seat: seat}, during) }
+	homes := history.HomesOf(key, ringSize)
+	cutting := func(n history.Node, during func() error) func() error {
+		return func() error {
+			return r.inflict(fault{Fault: history.Fault{Kind: history.Cut, Node: n, Seat: seat}}, during)
+		}
 	}
-	read := infallible(func() { r.call(seat, call{Op: opGet, Key: key}) })
+	read := infallible(func() { r.call(seat, history.Call{Op: history.Get, Key: key}) })
 	require.NoError(r.t, cutting(homes[0], cutting(homes[1], func() error {
-		return errors.Join(read(), cutting(redisNode, read)())
+		return errors.Join(read(), cutting(history.Redis, read)())
 	}))())
 }
 
@@ -94,27 +97,27 @@ func (r *run) blackout() {
 //  3. The key gets that id again on the new master, and the client tries once more.
 func (r *run) collide() {
 	holder, writer, key := r.rng.IntN(seats), r.rng.IntN(seats), values.key(r.epoch, "token")
-	homes := homesOf(key)
+	homes := history.HomesOf(key, ringSize)
 	master, backup := homes[0], homes[1]
 
 	id := max(r.spendIDs(master, 0), r.spendIDs(backup, 0)) + 2
 	r.spendIDs(master, id-1)
 	r.spendIDs(backup, id-1)
-	r.call(writer, call{Op: opSet, Key: key})
-	swap := call{Op: opCAS, Key: key, Token: r.call(holder, call{Op: opGet, Key: key}).Token}
+	r.call(writer, history.Call{Op: history.Set, Key: key})
+	swap := history.Call{Op: history.CAS, Key: key, Token: r.call(holder, history.Call{Op: history.Get, Key: key}).Token}
 	alike := r.peek(master, key).CasID == id && r.peek(backup, key).CasID == id
 
-	require.NoError(r.t, r.inflict(outage{Kind: kill, Node: master, Seat: everySeat}, infallible(func() {
-		r.call(holder, call{Op: opGet, Key: key}) // or the swap would be lost on the dead connection
+	require.NoError(r.t, r.inflict(fault{Fault: history.Fault{Kind: history.Kill, Node: master, Seat: history.EverySeat}}, infallible(func() {
+		r.call(holder, history.Call{Op: history.Get, Key: key}) // or the swap would be lost on the dead connection
 		r.call(holder, swap)
 	})))
 	r.awaitCalm()
 	r.spendIDs(master, id-1)
-	r.call(writer, call{Op: opSet, Key: key})
+	r.call(writer, history.Call{Op: history.Set, Key: key})
 	if alike && r.peek(master, key).CasID == id {
 		r.collisions++
 	}
-	fresh := r.call(holder, call{Op: opGet, Key: key})
+	fresh := r.call(holder, history.Call{Op: history.Get, Key: key})
 	r.call(holder, swap)
 
 	// The new item's own token works, and only once.
@@ -124,7 +127,7 @@ func (r *run) collide() {
 }
 
 // spendIDs writes to n until it has issued the cas id upTo, and returns the last that it issued.
-func (r *run) spendIDs(n node, upTo uint64) uint64 {
+func (r *run) spendIDs(n history.Node, upTo uint64) uint64 {
 	const filler = "filler"
 	conn, err := net.Dial("tcp", r.servers[n].Addr())
 	require.NoError(r.t, err)

@@ -12,19 +12,18 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/bradfitz/gomemcache/memcache"
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/twinring/twinring/client"
+	"github.com/twinring/twinring/integration/internal/history"
 	"github.com/twinring/twinring/integration/internal/rig"
 	"github.com/twinring/twinring/internal/testcluster"
 )
@@ -39,8 +38,8 @@ func TestMain(m *testing.M) {
 
 func TestSoak(t *testing.T) {
 	// The epoch under way is finished, so the default is two of about 12 s.
-	duration := setting(t, "SOAK_DURATION", 18*time.Second, time.ParseDuration)
-	seed := setting(t, "SOAK_SEED", rand.Uint64N(1e9), func(s string) (uint64, error) { return strconv.ParseUint(s, 10, 64) })
+	duration := rig.Setting(t, "SOAK_DURATION", 18*time.Second, time.ParseDuration)
+	seed := rig.Setting(t, "SOAK_SEED", rand.Uint64N(1e9), func(s string) (uint64, error) { return strconv.ParseUint(s, 10, 64) })
 	t.Logf("SOAK_SEED=%d", seed)
 
 	r := newRun(t, seed)
@@ -53,7 +52,8 @@ func TestSoak(t *testing.T) {
 	if t.Failed() {
 		return
 	}
-	assert.Empty(t, r.verdict.unexercised(), "these rules were never put to the test")
+	assert.Empty(t, r.verdict.OverCap(), "these limits excused more calls than their caps allow")
+	assert.Empty(t, r.verdict.Unexercised(), "these rules were never put to the test")
 	assert.Positive(t, r.collisions, "no token ever met another item with its cas id")
 	assert.Positive(t, r.redisCopies, "no inspection ever found a Redis copy")
 	for id, samples := range r.usage {
@@ -61,14 +61,14 @@ func TestSoak(t *testing.T) {
 	}
 }
 
-func setting[T any](t *testing.T, name string, fallback T, parse func(string) (T, error)) T {
-	text := strings.ToLower(strings.TrimSpace(os.Getenv(name)))
-	if text == "" {
-		return fallback
+// caps are in excuses to a million calls, and about four times what runs have shown.
+func caps() history.Caps {
+	return history.Caps{
+		history.NoCleanSource: 2700, history.OneSecond: 2400, history.ForgottenMiss: 1800, history.WithoutRedis: 500, history.Partition: 300,
+		// These are rare, so a short run says little about them.
+		history.AwaitingRepair: 100, history.UnseenRestart: 100, history.SlowAndRaced: 100,
+		history.UnknownMiss: 100, history.CopyRacesDelete: 100, history.WriterDies: 100,
 	}
-	value, err := parse(text)
-	require.NoError(t, err, name)
-	return value
 }
 
 type run struct {
@@ -79,15 +79,14 @@ type run struct {
 
 	servers    []*testcluster.Server // by node
 	redis      *redis.Client
-	origin     *memcache.Client // a server that no fault touches
-	originAddr string
 	seats      [seats]seat
 	lastClient atomic.Int64
 
 	epoch   int
-	began   moment
-	history recorder
-	verdict *verdict
+	began   history.Moment
+	plan    []fault
+	history *history.Recorder
+	verdict *history.Verdict
 	usage   map[int][]usage // by client
 
 	collisions, redisCopies int
@@ -95,18 +94,16 @@ type run struct {
 
 func newRun(t *testing.T, seed uint64) *run {
 	cluster := rig.New(t, testcluster.Options{Masters: ringSize, Backups: ringSize, Redis: true})
-	origin := testcluster.New(t, testcluster.Options{Masters: 1, MemcachedArgs: []string{"-t", "1"}}).Master[0]
 	r := &run{
 		t: t, seed: seed, rng: rand.New(rand.NewPCG(seed, 0)), clock: clock(time.Now().UnixNano()),
-		servers: cluster.Servers(), redis: cluster.PlainRedis(), origin: cluster.Plain(origin), originAddr: origin.Addr(),
-		verdict: newVerdict(), usage: make(map[int][]usage),
+		servers: cluster.Servers(), redis: cluster.PlainRedis(),
+		history: history.NewRecorder(ringSize), verdict: history.NewVerdict(caps()), usage: make(map[int][]usage),
 	}
-	r.history.calls, r.history.lives = make(map[[2]int]*call), make(map[int]life)
 
 	// The links run in this process, so its stalls are everyone's.
 	ctx, stop := context.WithCancel(context.Background())
 	var watching sync.WaitGroup
-	watching.Go(func() { r.clock.watchStalls(ctx, everySeat, r.history.note) })
+	watching.Go(func() { r.clock.watchStalls(ctx, history.EverySeat, r.history.Note) })
 	t.Cleanup(func() {
 		for _, s := range r.seats {
 			if s.process != nil {
@@ -128,26 +125,23 @@ func newRun(t *testing.T, seed uint64) *run {
 }
 
 func (r *run) startClient(seat int) (err error) {
-	b := briefing{ID: int(r.lastClient.Add(1)), Seat: seat, Seed: r.seed, Clock: r.clock, Origin: r.originAddr}
+	b := briefing{ID: int(r.lastClient.Add(1)), Seat: seat, Seed: r.seed, Clock: r.clock}
 	for _, link := range r.seats[seat].links {
 		b.Addrs = append(b.Addrs, link.Addr())
 	}
-	r.seats[seat].process, err = startProcess(b, &r.history)
+	r.seats[seat].process, err = startProcess(b, r.history)
 	return err
 }
 
 func (r *run) runEpoch() {
 	r.epoch++
 	defer r.judgeEpoch() // also if the clients never calm down, since the history may say why
-	for i := range rowKeys {
-		require.NoError(r.t, r.origin.Set(&memcache.Item{Key: rows.key(r.epoch, strconv.Itoa(i)), Value: []byte("0")}))
-	}
 	r.awaitCalm()
 	r.storm()
 	r.awaitCalm()
 
 	keys := slices.Concat(r.race(), r.valueKeys())
-	time.Sleep(bound)
+	time.Sleep(r.history.LastTrouble() + bound - r.clock.now()) // the copies have that long to agree
 	r.inspect(keys)
 	r.measure()
 	r.collide()
@@ -156,11 +150,11 @@ func (r *run) runEpoch() {
 
 // storm runs traffic through one plan of faults, and for a while after.
 func (r *run) storm() {
-	r.began = r.clock.now()
-	sleepUntil := func(m moment) { time.Sleep(r.began + m - r.clock.now()) }
-	r.askEach(func(int) order { return order{Traffic: r.epoch, Began: r.began} })
+	r.began, r.plan = r.clock.now(), planStorm(r.rng)
+	sleepUntil := func(m history.Moment) { time.Sleep(r.began + m - r.clock.now()) }
+	r.askEach(r.traffic)
 	var faults errgroup.Group
-	for _, f := range planStorm(r.rng) {
+	for _, f := range r.plan {
 		faults.Go(func() error {
 			sleepUntil(f.When.From)
 			return r.inflict(f, infallible(func() { sleepUntil(f.When.To) }))
@@ -169,11 +163,22 @@ func (r *run) storm() {
 	require.NoError(r.t, faults.Wait())
 
 	// The blackout needs this to have expired, and no restart of Redis to have lost it.
-	r.call(0, call{Op: opSet, Key: r.shortLivedKey(), TTL: time.Second})
-	expired := r.clock.now() + time.Second + clockGrain
-	_, err := r.seats[0].ask(order{Traffic: r.epoch, Began: r.began})
+	r.call(0, history.Call{Op: history.Set, Key: r.shortLivedKey(), TTL: time.Second})
+	expired := r.clock.now() + time.Second + history.ClockGrain
+	_, err := r.seats[0].ask(r.traffic(0))
 	require.NoError(r.t, err)
 	time.Sleep(expired - bound - r.clock.now()) // the quiet spell makes up the rest
+}
+
+// traffic is the order that starts a seat's share of the storm.
+func (r *run) traffic(seat int) order {
+	o := order{Traffic: r.epoch, Began: r.began}
+	for _, f := range r.plan {
+		if f.Seat == seat && f.burstSets > 0 {
+			o.Bursts = append(o.Bursts, burst{At: r.began + f.When.From, Node: f.Node, Sets: f.burstSets})
+		}
+	}
+	return o
 }
 
 // awaitCalm stops the traffic, and waits until every client finds every node up and repaired.
@@ -205,8 +210,8 @@ func (r *run) askEach(orderFor func(seat int) order) []report {
 	return reports
 }
 
-func (r *run) call(seat int, c call) call {
-	report, err := r.seats[seat].ask(order{Calls: []call{c}})
+func (r *run) call(seat int, c history.Call) history.Call {
+	report, err := r.seats[seat].ask(order{Calls: []history.Call{c}})
 	require.NoError(r.t, err)
 	return report.Calls[0]
 }
@@ -223,29 +228,17 @@ func (r *run) measure() {
 
 // judgeEpoch checks the history, shows the first violation of each rule, and forgets the rest.
 func (r *run) judgeEpoch() {
-	tl, calls := r.history.take(r.clock.now())
-	r.verdict.check(tl, calls)
-	if len(r.verdict.violations) == 0 && !r.t.Failed() {
+	tl, calls := r.history.Take(r.clock.now())
+	violations := r.verdict.Check(tl, calls)
+	if len(violations) == 0 && !r.t.Failed() {
 		return
 	}
-	r.t.Errorf("SOAK_SEED=%d, epoch %d: %d violations in %d calls. The faults, in seconds:\n%v", r.seed, r.epoch, len(r.verdict.violations), len(calls), tl)
-	shown := make(map[rule]bool)
-	for _, v := range r.verdict.violations {
-		if !shown[v.rule] {
-			shown[v.rule] = true
-			r.t.Errorf("violated: %s\n%s, on %v: %s\n%s", v.rule, v.call.Key, homesOf(v.call.Key), v.why, keyHistory(calls, v.call))
+	r.t.Errorf("SOAK_SEED=%d, epoch %d: %d violations in %d calls. The faults, in seconds:\n%v", r.seed, r.epoch, len(violations), len(calls), tl)
+	shown := make(map[history.Rule]bool)
+	for _, v := range violations {
+		if !shown[v.Rule] {
+			shown[v.Rule] = true
+			r.t.Errorf("%s\nThe key's homes: %v", v.Describe(calls), history.HomesOf(v.Call.Key, ringSize))
 		}
 	}
-}
-
-func keyHistory(calls []*call, culprit *call) string {
-	var lines []string
-	for _, c := range calls {
-		if c == culprit {
-			lines = append(lines, "> "+c.String())
-		} else if c.Key == culprit.Key {
-			lines = append(lines, "  "+c.String())
-		}
-	}
-	return strings.Join(lines, "\n")
 }

@@ -6,11 +6,13 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/twinring/twinring/integration/internal/history"
 )
 
 // A usage is what a client process holds at rest, after a collection.
 type usage struct {
-	At               moment
+	At               history.Moment
 	Heap, Goroutines int
 }
 
