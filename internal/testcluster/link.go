@@ -87,6 +87,15 @@ func (l *Link) Heal() {
 	}
 }
 
+// Reset closes every open connection, and loses what was on its way. New ones work.
+func (l *Link) Reset() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for f := range l.flows {
+		f.hangUp()
+	}
+}
+
 // SetDelay holds back traffic by d in each direction, so a round trip takes 2d
 // longer. Go's timers can add up to a millisecond each way.
 func (l *Link) SetDelay(d time.Duration) {
@@ -99,10 +108,8 @@ func (l *Link) close() error {
 	err := l.listener.Close()
 	l.mu.Lock()
 	l.closed = true
-	for f := range l.flows {
-		f.hangUp()
-	}
 	l.mu.Unlock()
+	l.Reset()
 	l.workers.Wait()
 	return err
 }

@@ -1,0 +1,111 @@
+package integration
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/twinring/twinring/client"
+)
+
+// readerVariable holds the addresses of a master, a backup and Redis, and turns a
+// test into a reader process.
+const readerVariable = "TWINTEST_READER"
+
+// The race on Chain.catchUp.
+func TestAStoppedReaderCatchesUpBeforeItsFirstAnswer(t *testing.T) {
+	if addrs := strings.Fields(os.Getenv(readerVariable)); len(addrs) > 0 {
+		serveReads(t, addrs)
+		return
+	}
+	p := single(t)
+	a := p.linked()
+	a.set("k", "deleted")
+	a.awaitCalm()
+	toRedis, err := p.Redis.Link()
+	require.NoError(t, err)
+	toRedis.SetDelay(timeout / 20) // so that a read which does not wait for the survey beats it
+	z := startReader(t, p.M.Addr(), p.B.Addr(), toRedis.Addr())
+	z.ask("k")
+	require.Equal(t, "deleted from master", z.answer())
+
+	z.stop()
+	a.lose(p.M, "master-0")
+	a.remove("k")
+	time.Sleep(bound + timeout)
+	require.Equal(t, "deleted", p.holds(p.M, "k"))
+	z.ask("k") // it is waiting when the process resumes
+	z.resume()
+	assert.Equal(t, miss, z.answer())
+}
+
+// serveReads reads each key on standard input, and prints the outcome.
+func serveReads(t *testing.T, addrs []string) {
+	cache, err := client.New(client.Config{
+		Master: addrs[:1], Backup: addrs[1:2], RedisURL: "redis://" + addrs[2],
+		Timeout: timeout, Logger: slog.New(slog.DiscardHandler),
+	})
+	require.NoError(t, err)
+	c := &caller{Client: cache, t: t}
+	for keys := bufio.NewScanner(os.Stdin); keys.Scan(); {
+		fmt.Println(c.read(keys.Text()))
+	}
+	require.NoError(t, c.Close())
+}
+
+// A readerProcess is a client that can really be stopped, timers and all.
+type readerProcess struct {
+	t       *testing.T
+	process *os.Process
+	keys    io.Writer
+	answers *bufio.Scanner
+}
+
+// startReader runs the calling test again, in a process of its own.
+func startReader(t *testing.T, addrs ...string) *readerProcess {
+	self, err := os.Executable()
+	require.NoError(t, err)
+	cmd := exec.CommandContext(t.Context(), self, "-test.run=^"+t.Name()+"$")
+	cmd.Env = append(os.Environ(), readerVariable+"="+strings.Join(addrs, " "), "GORACE=halt_on_error=1")
+	cmd.Stderr = os.Stderr
+	keys, err := cmd.StdinPipe()
+	require.NoError(t, err)
+	answers, err := cmd.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, cmd.Start())
+	watchdog := time.AfterFunc(patience, func() { _ = cmd.Process.Kill() })
+	t.Cleanup(func() {
+		watchdog.Stop()
+		_ = cmd.Wait() // the test's context has killed it
+	})
+	return &readerProcess{t: t, process: cmd.Process, keys: keys, answers: bufio.NewScanner(answers)}
+}
+
+func (r *readerProcess) ask(key string) {
+	_, err := fmt.Fprintln(r.keys, key)
+	require.NoError(r.t, err)
+}
+
+func (r *readerProcess) answer() string {
+	require.True(r.t, r.answers.Scan(), "the reader has exited, or hung")
+	return r.answers.Text()
+}
+
+// stop returns once the process has stopped, which is later than the signal is sent.
+func (r *readerProcess) stop() {
+	require.NoError(r.t, r.process.Signal(syscall.SIGSTOP))
+	_, err := syscall.Wait4(r.process.Pid, nil, syscall.WUNTRACED, nil)
+	require.NoError(r.t, err)
+}
+
+func (r *readerProcess) resume() { require.NoError(r.t, r.process.Signal(syscall.SIGCONT)) }
