@@ -72,7 +72,9 @@ func (f *confirmation) run() error {
 		if unchanged := f.storeAgain(); unchanged && !anyCopied {
 			return nil
 		}
-		voided = !anyCopied
+		if voided = !anyCopied; anyCopied {
+			f.journalled = [3]bool{} // a tier that missed the write may have been repaired from the copy
+		}
 	}
 	return tier.OutcomeUnknown(errUndone)
 }

@@ -16,6 +16,10 @@ import (
 // maxCopies is how often a copy follows a source that keeps changing.
 const maxCopies = 3
 
+// errStoredAgain means that a swap failed though the target is no newer for it: a slow
+// write voids the tokens of whatever it finds.
+var errStoredAgain = errors.New("the item was stored again")
+
 // copy swaps to's holding for from's. The target's token catches a write that lands
 // there meanwhile, but not one that landed before and has yet to reach the source:
 //
@@ -57,12 +61,17 @@ func (c *Chain) copy(rt *route, from, to *member, source, target holding) error 
 	return nil
 }
 
-// place is swap for a copier. It leaves a notice, and sees to it that a copy which
-// may land late is looked at again.
+// place is swap for a copier. It leaves a notice, and sees to it that a copy which may
+// land late is looked at again. It is overtaken only if m now holds something else.
 func (c *Chain) place(rt *route, m *member, held holding, item *memcache.Item) error {
 	err := c.swap(rt, m, held, item, noticeOf(rt.key, digestOfItem(item)))
-	if item != nil && errors.Is(err, tier.ErrOutcomeUnknown) {
+	switch {
+	case item != nil && errors.Is(err, tier.ErrOutcomeUnknown):
 		c.checkLater(rt, m, true)
+	case errors.Is(err, memcache.ErrCASConflict):
+		if now, err := c.inspect(m, rt.key); err != nil || now.digest == held.digest {
+			return errStoredAgain
+		}
 	}
 	return err
 }
@@ -85,7 +94,7 @@ func (c *Chain) withdraw(rt *route, m *member, digest uint64) {
 	if err == nil && held.digest == digest {
 		err = c.place(rt, m, held, nil)
 	}
-	if tier.Failed(err) {
+	if ignoreOvertaken(err) != nil {
 		m.book.Record(rt.key, false).Wait()
 	}
 }
@@ -110,37 +119,36 @@ func (c *Chain) recheckAdded(rt *route, w *unsettled) {
 	source, err := c.inspectSource(from, rt.key)
 	switch {
 	case tier.Failed(err) || err == nil && source.incarnation != w.incarnation:
-		c.recheckWithoutSource(rt, w, tier.Failed(err))
+		if stands, known := c.askThirdTier(rt, w); known && !stands {
+			c.withdraw(rt, to, w.digest)
+		} else if !known && err != nil {
+			c.awaitSource(w)
+		}
 	case err != nil:
 		c.withdraw(rt, to, w.digest)
 	case source.digest != w.digest:
-		if tier.Failed(c.copy(rt, from, to, source, target)) {
+		if ignoreOvertaken(c.copy(rt, from, to, source, target)) != nil {
 			c.checkLater(rt, to, false)
 		}
 	case source.CasID != w.token && c.mayBeCopy(from, rt.key, w.digest, w.began):
-		for _, m := range rt.tiers() {
-			c.withdraw(rt, m, w.digest)
+		if stands, _ := c.askThirdTier(rt, w); !stands {
+			c.withdraw(rt, to, w.digest)
+			c.withdraw(rt, from, w.digest)
 		}
 	}
 }
 
-// recheckWithoutSource asks the third tier whether the key was deleted. If that
-// cannot say either, a source that may return is waited for.
-func (c *Chain) recheckWithoutSource(rt *route, w *unsettled, mayReturn bool) {
+// askThirdTier is for a copy that its source cannot vouch for.
+func (c *Chain) askThirdTier(rt *route, w *unsettled) (stands, known bool) {
 	for _, m := range rt.tiers() {
 		if m == w.source || m == w.copiedTo {
 			continue
 		}
 		if held, err := c.inspectSource(m, rt.key); err == nil && (held.digest != absent || !m.warming()) {
-			if held.digest != w.digest {
-				c.withdraw(rt, w.copiedTo, w.digest)
-			}
-			return
+			return held.digest == w.digest, true
 		}
 	}
-	if mayReturn {
-		c.awaitSource(w)
-	}
+	return false, false
 }
 
 // refill copies the backup's item to a master that lacks it, and returns what

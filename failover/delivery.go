@@ -24,7 +24,7 @@ type delivery struct {
 	// repeatable means that the write does the same if it is made twice.
 	repeatable bool
 
-	earlier [3]journal.Entry // what each tier had missed, and this write replaces
+	earlier [3]journal.Entry // what each tier had missed before the write began
 	errs    [3]error
 	// journalled marks the misses that have been recorded.
 	journalled [3]bool
@@ -35,16 +35,12 @@ type delivery struct {
 
 func (c *Chain) newDelivery(rt *route, decider *member) delivery {
 	d := delivery{chain: c, route: rt, decider: decider, began: time.Now()}
-	d.noteEarlier()
-	return d
-}
-
-func (d *delivery) noteEarlier() {
-	for i, m := range d.route.tiers() {
-		if e, ok := m.book.Lookup(d.route.key); ok && m != d.decider {
+	for i, m := range rt.tiers() {
+		if e, ok := m.book.Lookup(rt.key); ok && m != decider && c.ripe(m, e, d.began) {
 			d.earlier[i] = e
 		}
 	}
+	return d
 }
 
 // send writes to all tiers at once, and waits for each that is up. A ring's
@@ -75,17 +71,22 @@ func (d *delivery) sendFrom(i int, toRedis func() error, commands []ring.Command
 // finish follows up a write of a whole item, or a delete if item is nil. It
 // returns nil if the write may be acknowledged.
 func (d *delivery) finish(item *memcache.Item) error {
-	d.askForEarlier()
+	asked := d.askWhatTakersMissed(item)
 	if err := d.journalMisses(); err != nil {
 		return err
 	}
+	for _, request := range asked {
+		request.Wait()
+	}
 	for i, m := range d.route.tiers() {
-		switch {
-		case d.earlier[i].Key == "" || d.missed(i):
-		case d.chain.ripe(m, d.earlier[i], d.began): // or the missed write may have landed on top of ours
+		if d.missed(i) {
+			continue
+		}
+		if d.earlier[i].Key != "" {
 			m.book.Clear(d.earlier[i])
-		case item != nil:
-			m.book.Mend(d.earlier[i], digestOfItem(item))
+		}
+		if e, listed := m.book.Lookup(d.route.key); listed && item != nil && m != d.decider {
+			m.book.Mend(e, digestOfItem(item))
 		}
 	}
 	var err error
@@ -96,28 +97,21 @@ func (d *delivery) finish(item *memcache.Item) error {
 	return err
 }
 
-// askForEarlier looks up, if a ring has missed the write, what the tiers that took it
-// had missed before. An entry that no survey has brought yet would lose the write:
+// askWhatTakersMissed looks the key up for the tiers that took the write, if a ring
+// has missed it. An entry that no survey has brought yet would lose the write:
 //
 //  1. Z's write misses the master. Ours then reaches the master, and misses the backup.
 //  2. The journal lists both rings, so neither is a source, and both are emptied.
-//
-// It must come before our own entries are recorded, or two such writers could each
-// clear the other's.
-func (d *delivery) askForEarlier() {
-	if !d.missed(0) && !d.missed(d.route.nRings-1) {
-		return
+func (d *delivery) askWhatTakersMissed(item *memcache.Item) (asked []*journal.Request) {
+	if item == nil || !d.missed(0) && !d.missed(d.route.nRings-1) {
+		return nil
 	}
-	var asked []*journal.Request
 	for i, m := range d.route.tiers() {
 		if !d.missed(i) && m != d.decider {
 			asked = append(asked, m.book.Ask(d.route.key))
 		}
 	}
-	for _, request := range asked {
-		request.Wait()
-	}
-	d.noteEarlier()
+	return asked
 }
 
 // settleLater queues the write to be compared with the first ring that took it.

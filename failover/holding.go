@@ -157,3 +157,10 @@ func swapCommand(key string, held holding, item *memcache.Item) ring.Command {
 func overtaken(err error) bool {
 	return errors.Is(err, memcache.ErrCASConflict) || errors.Is(err, memcache.ErrNotStored) || errors.Is(err, memcache.ErrCacheMiss)
 }
+
+func ignoreOvertaken(err error) error {
+	if overtaken(err) {
+		return nil
+	}
+	return err
+}

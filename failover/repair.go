@@ -34,23 +34,25 @@ func (c *Chain) repair(rt *route, m *member, e journal.Entry, target holding) er
 		return c.align(rt, from, m, source, target)
 	case target.digest == absent && m.node != nil:
 		// Its miss may come from the missed write, and not from a delete, so it must not spread.
-		return ignoreRefusal(m.node.Do(noticeOf(rt.key, absent)).Err)
-	case target.digest == absent || c.redisVouches(rt, m, target, from != nil) || e.Unanswered() && m.book.Mended(rt.key, target.digest):
+		if err := m.node.Do(noticeOf(rt.key, absent)).Err; tier.Failed(err) {
+			return err
+		}
+		return nil
+	case target.digest == absent || c.redisVouches(rt, m, target, from != nil):
+		return nil
+	case m.book.Mended(rt.key, target.digest):
+		// Racing writes may each have mended another tier.
+		if m.tier != Master {
+			m.checks.Record(rt.key, false).Wait()
+		}
+		c.compareRedis(rt, target)
 		return nil
 	case !m.book.StillLists(rt.key): // a newer write has cleared the entry, and may be what m holds
 		return errUnlisted
 	case from != nil:
 		return c.align(rt, from, m, source, target)
 	}
-	return ignoreRefusal(c.place(rt, m, target, nil))
-}
-
-// ignoreRefusal keeps only the error of a server that did not answer.
-func ignoreRefusal(err error) error {
-	if tier.Failed(err) {
-		return err
-	}
-	return nil
+	return ignoreOvertaken(c.place(rt, m, target, nil))
 }
 
 // redisVouches reports whether Redis has missed nothing, and holds what m does. That is
@@ -125,13 +127,17 @@ func (c *Chain) align(rt *route, from, to *member, source, target holding) error
 	return nil
 }
 
-// compareRedis is for when the backup's item takes the place of the master's. Whoever
-// wrote to Redis last may have settled already, against what the master held before.
-func (c *Chain) compareRedis(rt *route, backups holding) {
-	if rt.redis == nil || backups.content() == absent {
+// compareRedis is for when an item comes to count in place of the master's. Whoever
+// wrote to Redis last may have settled already, against what the master held before:
+//
+//  1. A's write reaches every tier, and Redis last. Z's misses the master, and reaches the backup last.
+//  2. A settles before it has learnt of Z's entry, and finds its own write on the master.
+//  3. The master is repaired with Z's write, and Redis keeps A's.
+func (c *Chain) compareRedis(rt *route, counts holding) {
+	if rt.redis == nil || counts.content() == absent {
 		return
 	}
-	if held, err := c.inspect(rt.redis, rt.key); err != nil || held.content() != absent && held.digest != backups.digest {
+	if held, err := c.inspect(rt.redis, rt.key); err != nil || held.content() != absent && held.digest != counts.digest {
 		c.checkLater(rt, rt.redis, false)
 	}
 }

@@ -145,6 +145,9 @@ func (r *Reservation) holdMirrors() {
 		default:
 			held, err := r.mark(m, holding{})
 			if err == nil && !r.owns(held) {
+				if m.tier == Master { // its value may be a write that has yet to reach the decider
+					m.node.Do(noticeOf(rt.key, absent))
+				}
 				held, err = r.mark(m, held)
 			}
 			if err == nil && held.CasID != 0 {
@@ -183,7 +186,9 @@ func (r *Reservation) Release() {
 		case r.owns(*held):
 			if r.chain.swap(rt, m, *held, nil) == nil && m != r.decider && !r.DecidedByRedis() {
 				// Our marker may have replaced a write that was on its way to the decider.
-				r.chain.settling.add(rt.key, r.chain.newWritten(r.decider, r.decider.incarnation(), nil, time.Now()))
+				w := r.chain.newWritten(r.decider, r.decider.incarnation(), nil, time.Now())
+				w.copiedTo = m
+				r.chain.settling.add(rt.key, w)
 			}
 		}
 		r.holds[i] = nil

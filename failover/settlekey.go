@@ -21,7 +21,7 @@ func (c *Chain) settle(rt *route, w *unsettled) {
 		c.recheckAdded(rt, w)
 	default:
 		for _, m := range w.mirrors(rt) {
-			if err := c.settleMirror(rt, w, m); err != nil && !overtaken(err) {
+			if ignoreOvertaken(c.settleMirror(rt, w, m)) != nil {
 				c.checkLater(rt, m, false)
 			}
 		}

@@ -10,7 +10,6 @@ import (
 	"os"
 	"strings"
 
-	"github.com/bradfitz/gomemcache/memcache"
 	"github.com/cenkalti/backoff/v4"
 	"golang.org/x/time/rate"
 
@@ -183,7 +182,7 @@ func (s *syncer) syncKey(from *member, key string) (*int, error) {
 	if !s.opts.DryRun {
 		err = c.copy(&rt, from, to, source, target)
 	}
-	if errors.Is(err, memcache.ErrNotStored) || errors.Is(err, memcache.ErrCASConflict) {
+	if overtaken(err) {
 		return &s.report.Present, nil
 	}
 	return &s.report.Copied, err

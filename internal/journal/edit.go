@@ -64,6 +64,7 @@ func (j *Journal) RecordAll(key string, misses []Miss) {
 }
 
 // StillLists is Lists, after asking Redis whether another process has cleared key's entry.
+// It is for a replay, by when even an unanswered write of our own can no longer land.
 func (b *Book) StillLists(key string) bool {
 	if e, ok := b.Lookup(key); ok && e.version != 0 {
 		b.start(confirm, e).Wait()
@@ -221,7 +222,7 @@ func (b *Book) apply(requests []*Request, reply []any) {
 		switch {
 		case r.action == ask && version != 0:
 			b.learn(r.entry.Key, version)
-		case r.action == confirm && answered && version == 0 && e.version == r.entry.version && !e.ours:
+		case r.action == confirm && answered && version == 0 && e.version == r.entry.version:
 			b.drop(r.entry.Key)
 		case r.action == share && version == 0:
 			b.stranded = true

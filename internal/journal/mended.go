@@ -9,13 +9,14 @@ import (
 	"github.com/twinring/twinring/internal/redistier"
 )
 
-// An unanswered write may land on top of a newer one, so the newer one cannot clear its
-// entry. It leaves its digest instead: if the server still holds that value when the
-// entry is replayed, the entry needs no source. Any further miss gives the entry
-// another version, and so voids the digest.
+// A write cannot always clear the entry of a server that took it: an unanswered write
+// may land on top of it, and an entry recorded meanwhile may be that of a later write.
+// It leaves its digest instead. If the server still holds that value when the entry is
+// replayed, the entry needs no source. Any further miss gives the entry another
+// version, and so voids the digest.
 
-// mendedLife is how long a digest is kept. It outlasts its entry, which the writer of
-// the unanswered write replays too.
+// mendedLife is how long a digest is kept. It outlasts its entry, which two processes
+// may be replaying at once.
 const mendedLife = time.Hour
 
 func (b *Book) mendedKey() string { return b.journal.prefix + "mended:" + b.name }
@@ -24,7 +25,7 @@ func mendedMember(key string, digest uint64) string {
 	return key + " " + strconv.FormatUint(digest, 16)
 }
 
-// Mend notes that the server took a value with this digest after it had missed e.
+// Mend notes that the server took a value with this digest, in a write that ended after e was recorded.
 func (b *Book) Mend(e Entry, digest uint64) {
 	b.mu.Lock()
 	if now, ok := b.entries[e.Key]; ok && now.serial == e.serial {
@@ -40,7 +41,7 @@ func (b *Book) Mend(e Entry, digest uint64) {
 	}
 }
 
-// Mended reports whether a value with this digest is newer than every write to key
+// Mended reports whether a value with this digest is no older than any write to key
 // that the server is known to have missed.
 func (b *Book) Mended(key string, digest uint64) bool {
 	b.Ask(key).Wait()
