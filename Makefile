@@ -3,6 +3,7 @@ TESTFLAGS ?=
 # Arguments for the demo or the benchmark.
 ARGS ?=
 SOAK_DURATION ?= 20m
+SIM_SEEDS ?= 1000
 
 LINT_VERSION := v2.15.0
 LINT_DIR := .bin/golangci-lint-$(LINT_VERSION)
@@ -12,7 +13,7 @@ DRIVER := "$(or $(strip $(TESTCLUSTER_DRIVER)),auto)"
 # servers that go test's cache knows nothing about.
 GO_TEST := go test -p 2 -count=1
 
-.PHONY: help test demo test-compose test-extras soak bench vet lint dist
+.PHONY: help test demo test-compose test-extras test-release sim soak bench vet lint api dist
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -29,6 +30,12 @@ test-compose: ## Run the integration tests on the servers of docker-compose.yml
 test-extras: ## Also test with PHP, Python, memccapable, nginx, promtool and twemproxy (installs them)
 	@scripts/with-extras.sh scripts/each-module.sh $(GO_TEST) -tags extras $(TESTFLAGS) ./...
 
+test-release: ## Run a process built from the release in a pool with today's (needs the git history)
+	@scripts/with-servers.sh process $(GO_TEST) $(TESTFLAGS) ./integration/release -mixed
+
+sim: ## Run SIM_SEEDS (1000) seeds of the simulator, from SIM_SEED (1)
+	@SIM_SEEDS="$(strip $(SIM_SEEDS))" $(GO_TEST) -v -timeout 0 $(TESTFLAGS) ./integration/sim -run TestSeeds
+
 soak: ## Run traffic under random faults for SOAK_DURATION (20m)
 	@SOAK_DURATION="$(strip $(SOAK_DURATION))" scripts/with-servers.sh process $(GO_TEST) -v -timeout 0 $(TESTFLAGS) ./integration/soak -run TestSoak
 
@@ -40,6 +47,9 @@ vet: ## Run go vet in every module
 
 lint: $(LINT_DIR)/golangci-lint ## Run golangci-lint in every module
 	@scripts/each-module.sh "$(CURDIR)/$<" run --config "$(CURDIR)/.golangci.yml" ./...
+
+api: ## Check that the API is compatible with the release's
+	@scripts/check-api.sh
 
 dist: ## Build the twinring command for Linux and macOS into dist/
 	@scripts/dist.sh

@@ -1,54 +1,66 @@
 #!/usr/bin/env bash
-# Shows that the short soak notices when a safety mechanism is switched off. Each
-# mutant is a patched copy of one file, which go test lays over the real one.
+# Shows that the tests notice when a safety mechanism is switched off. Each mutant
+# is a patched copy of one file, which go test lays over the real one.
 #
-# Usage: scripts/check-mutants.sh [journal] [salt] [settling]
-# It needs memcached and redis-server on PATH.
+# Usage: scripts/check-mutants.sh [NAME...]
+# It tries up to SIM_SEEDS seeds (2000) of the simulator, and its scripted tests.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
+wanted=("$@") known=() status=0
 
-fail() {
-	echo "check-mutants: $*" >&2
-	exit 1
-}
-
-# mutant NAME PROMISE FILE OLD NEW: with OLD replaced, the soak must report PROMISE broken.
+# mutant NAME FILE OLD NEW: with OLD replaced, a seed or a scripted test must fail.
 mutant() {
-	local name=$1 promise=$2 file=$3 old=$4 new=$5 source log=$work/$1.log
+	local name=$1 file=$2 old=$3 new=$4 source log=$work/$1.log seed tests
+	known+=("$name")
+	((${#wanted[@]} == 0)) || [[ " ${wanted[*]} " == *" $name "* ]] || return 0
 	source=$(<"$file")
-	[[ $source == *"$old"* && ${source#*"$old"} != *"$old"* ]] ||
-		fail "the $name patch no longer applies: $file must contain this exactly once: $old"
+	if [[ $source != *"$old"* || ${source#*"$old"} == *"$old"* ]]; then
+		echo "$name: the patch no longer applies: $file must contain this exactly once: $old"
+		status=1
+		return
+	fi
 	printf '%s\n' "${source%%"$old"*}$new${source#*"$old"}" >"$work/$name.go"
 	printf '{"Replace": {"%s": "%s"}}\n' "$file" "$work/$name.go" >"$work/$name.json"
 
-	# CI makes a missing server a failure instead of a skip.
-	if CI=1 SOAK_DURATION='' go test -overlay "$work/$name.json" -vet=off -count=1 -run '^TestSoak$' ./integration/soak >"$log" 2>&1; then
-		fail "the soak passed without the $name"
+	SIM_SEEDS=${SIM_SEEDS:-2000} SIM_REPORTS=1 go test -overlay "$work/$name.json" -vet=off -count=1 ./integration/sim ./failover >"$log" 2>&1 || true
+	seed=$(grep -m1 -oE 'SIM_SEED=[0-9]+: .*|limits excused more calls than their caps allow' "$log" || true)
+	tests=$(sed -n 's/^--- FAIL: \(Test[^ ]*\).*/\1/p' "$log" | grep -vx TestSeeds || true)
+	if [[ -z $seed$tests ]]; then
+		cat "$log"
+		echo "$name: NOT CAUGHT"
+		status=1
+	else
+		echo "$name: ${seed:-no seed}; $(wc -w <<<"$tests") scripted tests"
 	fi
-	if ! grep -q "violated: $promise" "$log"; then
-		cat "$log" >&2
-		fail "without the $name the soak failed, but not by breaking $promise"
-	fi
-	echo "$name off: caught, $(grep -m1 -o "violated: $promise.*" "$log")"
 }
 
-(($#)) || set -- journal salt settling
-for name; do
-	case $name in
-	journal)
-		mutant journal P2 internal/journal/edit.go \
-			'return b.start(share, b.record(key, unanswered))' 'return nil'
-		;;
-	salt)
-		mutant salt P3 ring/dial.go 'c.salt = ' '_ = '
-		;;
-	settling)
-		add='func (q *settleQueue) add(key string, w written) {'
-		mutant settling P5 failover/settlequeue.go "$add" "$add return;"
-		;;
-	*) fail "no mutant is called \"$name\": choose from journal, salt and settling" ;;
-	esac
+mutant journal failover/delivery.go 'd.chain.journal.RecordAll(d.route.key, misses)' '_ = misses'
+mutant salt ring/dial.go 'c.salt = ' '_ = '
+mutant settling failover/settlequeue.go 'func (q *settleQueue) add(key string, w written) {' 'func (q *settleQueue) add(key string, w written) { return;'
+mutant confirm failover/delivery.go 'err = d.confirm(item)' '_ = item'
+mutant void failover/confirm.go 'f.errs[i] = f.voidTokens(m, held)' '_ = held'
+mutant notice failover/notice.go 'return age <= tier.Since(since)+clockGrain' 'return age < 0'
+mutant replay-wait failover/replay.go '!tier.Sleep(ctx, c.inFlight)' '!tier.Sleep(ctx, 0)'
+mutant first-look failover/copy.go 'err != nil || now.matches(source) ||' 'true || err != nil ||'
+mutant second-look failover/copy.go 'if item != nil && (added || !target.aged) {' 'if false {'
+mutant stored-again failover/copy.go 'return errStoredAgain' 'return memcache.ErrCASConflict'
+mutant checks failover/copy.go 'm.checks.Record(rt.key, unanswered).Wait()' '_ = m'
+mutant checks-answer failover/copy.go 'm.checks.Record(rt.key, unanswered)' 'm.book.Record(rt.key, unanswered)'
+mutant resent failover/delivery.go 'if last.Resent &&' 'if false &&'
+mutant catch-up failover/catchup.go 'if !c.overdue(last) {' 'if true {'
+mutant redis-vouches failover/repair.go 'return err == nil && held.matches(target) &&' 'return false && err == nil &&'
+mutant mended failover/repair.go 'case m.book.Mended(rt.key, target.digest):' 'case false:'
+mutant compare-redis failover/repair.go 'if rt.redis == nil || counts.content() == absent {' 'if true {'
+mutant skipped-entry failover/repair.go $'Lists(rt.key) {\n\t\treturn errUnlisted' $'Lists(rt.key) {\n\t\treturn nil'
+mutant close-bound failover/close.go 'r.Abandon()' '_ = r'
+
+for name in "${wanted[@]}"; do
+	if [[ " ${known[*]} " != *" $name "* ]]; then
+		echo "No mutant is called \"$name\". Choose from: ${known[*]}" >&2
+		status=2
+	fi
 done
+exit $status

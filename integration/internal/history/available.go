@@ -45,7 +45,7 @@ func (k *checker) checkAvailable(r *Call) {
 	born := k.Lives[r.Client].From
 	switch {
 	case excuse != noLimit, k.out(r.Client, k.master(), r.When):
-	case k.behind(k.master(), r.When.To) && k.noSource(k.backup(), since):
+	case k.behind(k.master(), r.When.To) && k.noSource(k.backup(), since) && !k.redisVouches(latest, since):
 		excuse = NoCleanSource
 	case k.restarted(k.master(), since) && k.troubled(r.Client, k.master(), Span{born - Bound, born + Bound}),
 		k.restarted(k.master(), Span{since.From, born}):
@@ -81,6 +81,17 @@ func (k *checker) certainValue(c *Call) []*Call {
 		return nil
 	}
 	return latest
+}
+
+// redisVouches reports whether the master and Redis certainly held the same value
+// throughout s, and everyone could tell. A repair then needs no other source.
+func (k *checker) redisVouches(latest []*Call, s Span) bool {
+	w := latest[0]
+	mayLandLate := func(f *Fault) bool {
+		return f.When.Overlaps(s.Lagged()) && slices.Contains([]Kind{Freeze, Reset, Late, Slow}, f.Kind)
+	}
+	return len(latest) == 1 && w.Op == Set && !k.mayHaveMissed(k.master(), w) && !k.emptied(k.master(), s) &&
+		!k.noSource(Redis, s) && !k.any(everyClient, k.master(), mayLandLate)
 }
 
 // noSource reports whether a repair in s may have been unable to copy from n.

@@ -83,6 +83,11 @@ func (c *Call) HasValue() bool {
 	return slices.Contains([]Op{Set, Add, Replace, Append, Prepend, CAS, Update, Load}, c.Op)
 }
 
+// heedsRedis reports whether the call gives a ring the Redis copy, if that is the only one.
+func (c *Call) heedsRedis() bool {
+	return slices.Contains([]Op{Add, Replace, Append, Prepend, Touch, GetAndTouch}, c.Op)
+}
+
 func (c *Call) removes() bool { return c.Op == Delete || c.Op == Flush }
 
 // acknowledged includes a delete that found nothing.

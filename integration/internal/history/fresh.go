@@ -106,20 +106,38 @@ func (k *checker) copyRacedDelete(r, w *Call) bool {
 		// Unasked, only a node that was emptied or left behind is given a copy.
 		copying := k.had(Sync, everyClient, EveryNode, Span{0, r.When.To}) ||
 			len(k.homesWhere(func(n Node) bool { return k.behind(n, deleting.To) || k.emptied(n, Span{0, deleting.To}) })) > 0
-		looked := func(by Moment) bool { return k.reachedFor(Bound, everyClient, Span{deleting.To, by}, k.homes[:2]...) }
-		for _, life := range k.Lives {
-			if copying && life.Closing == 0 && deleting.From < life.To && life.To < r.When.From && !looked(life.To) {
-				return true // its maker may have died first
+		for maker, life := range k.Lives {
+			// A client's own copies and deletes take turns. One that ends before it has looked never does.
+			if copying && maker != d.Client && life.Overlaps(deleting) && !k.reachedFor(Bound, maker, Span{deleting.To, r.When.From}, k.homes[:2]...) {
+				return true
 			}
 		}
-		return copying && !looked(r.When.From)
+		return false
 	})
 }
 
-// copiedUnknowingly reports whether a ring may have missed w without a client that
+// copiedUnknowingly reports whether a tier may have missed w without a client that
 // copied from it being able to know.
 func (k *checker) copiedUnknowingly(r, w *Call) bool {
-	return slices.ContainsFunc(k.homes[:2], func(source Node) bool {
-		return k.mayHaveMissed(source, w) && (!k.shared(w, r.When.To) || k.troubled(everyClient, Redis, Span{w.When.From, r.When.To}))
-	})
+	since := Span{w.When.From, r.When.To}
+	sources := k.homes[:2]
+	// Only a conditional write copies from Redis, and only for want of a healthy master.
+	if (!k.reaches(everyClient, k.master(), since) || k.behind(k.master(), r.When.To) || k.emptied(k.master(), Span{0, r.When.To})) &&
+		slices.ContainsFunc(k.calls, func(c *Call) bool { return c.heedsRedis() && c.When.Overlaps(since) }) {
+		sources = k.homes[:]
+	}
+	return slices.ContainsFunc(sources, func(n Node) bool {
+		// The node that missed w keeps the old value only if that has been to the other ring and back.
+		return k.mayHaveMissed(n, w) && !k.had(Absent, everyClient, n, since) && (!slices.Equal(k.servers(r), []Node{n}) || k.mayHaveSpread(n, w, since))
+	}) && (!k.shared(w, r.When.To) || k.troubled(everyClient, Redis, since))
+}
+
+// mayHaveSpread reports whether anyone had a reason to copy from n, which missed w, to the other ring.
+func (k *checker) mayHaveSpread(n Node, w *Call, since Span) bool {
+	other := k.master()
+	if n == other {
+		other = k.backup()
+	}
+	return k.behind(other, since.To) || k.emptied(other, Span{0, since.To}) || k.had(Sync, everyClient, EveryNode, since) ||
+		slices.ContainsFunc(k.calls, func(c *Call) bool { return c != w && c.mayBeMissed() && (c.removes() || k.working(c).Overlaps(since)) })
 }

@@ -136,9 +136,7 @@ func (tl *Timeline) killedWithin(n Node, s Span) bool {
 // reachedFor reports whether s has a stretch of that length in which who was alive,
 // and reached each of the nodes with no added delay.
 func (tl *Timeline) reachedFor(length Moment, who int, s Span, nodes ...Node) bool {
-	if who != everyClient {
-		s.To = min(s.To, tl.Lives[who].To)
-	}
+	s.To = min(s.To, tl.Lives[who].To)
 	clearFrom := func(start Moment) bool {
 		stretch := Span{start, start + length}
 		return s.covers(stretch) && !slices.ContainsFunc(nodes, func(n Node) bool {

@@ -1,0 +1,126 @@
+package sim
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/twinring/twinring/client"
+	"github.com/twinring/twinring/internal/simnet"
+)
+
+// refilling returns two clients of a restarted master, whose mirrors hold "old".
+func refilling(p *pool) (a, z *process) {
+	a, z = p.client(leaveRepairsToOthers), p.client()
+	z.set("old")
+	p.awaitCalm()
+	p.hosts[master].Restart()
+	a.warmUp()
+	z.warmUp()
+	p.awaitCalm()
+	return a, z
+}
+
+// deleteReachesBackupLate has a refill the master after z's delete has been there, and
+// look at the backup before the delete has.
+func deleteReachesBackupLate(p *pool, a, z *process) {
+	z.link(backup).Trap(simnet.Trap{Text: key, Late: timeout / 2})
+	deleted := inBackground(z.remove)
+	assert.Equal(p.t, "old from backup", a.read())
+	p.await(deleted)
+	require.Equal(p.t, []string{"old", "", ""}, p.copies())
+}
+
+// The race on copy.
+func TestACopyThatRacedADeleteIsTakenBackHoweverLateItsMakerLooksAgain(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := refilling(p)
+		deleteReachesBackupLate(p, a, z)
+		a.Pause()
+		time.Sleep(patience)
+		assert.Equal(t, []string{"old", "", ""}, p.copies(), "the deleter must not spread it")
+		a.Resume()
+		p.awaitCalm()
+		p.assertEverywhere("")
+	})
+}
+
+func TestACopyThatRacedADeleteIsTakenBackThoughItsSourceIsGone(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := refilling(p)
+		deleteReachesBackupLate(p, a, z)
+		p.hosts[backup].Kill()
+		time.Sleep(bound)
+		assert.Equal(t, "miss", z.read())
+	})
+}
+
+// The race on recheckAdded.
+func TestACopyIsNotConfirmedByACopyOfItself(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := refilling(p)
+		adding, add := a.hold(master, "add "+key)
+		read := inBackground(func() { a.read() })
+		p.await(adding)
+		z.lose(backup)
+		z.remove()
+		p.memcached[backup].Evict(key)
+		looking, look := a.hold(backup, "mg "+key)
+		add()
+		p.await(looking)
+		z.link(backup).Heal()
+		time.Sleep(2 * bound)
+		require.Equal(t, []string{"old", "old", ""}, p.copies())
+		look()
+		p.await(read)
+		p.awaitCalm()
+		p.assertEverywhere("")
+	})
+}
+
+func TestACopyFollowsASourceThatChangedUnderIt(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := refilling(p)
+		adding, add := a.hold(master, "add "+key)
+		read := inBackground(func() { a.read() })
+		p.await(adding)
+		z.set("new")
+		p.memcached[master].Evict(key)
+		add()
+		p.await(read)
+		p.assertEverywhere("new")
+	})
+}
+
+func TestASyncDoesNotUndoASlowDelete(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client()
+		z.set("old")
+		p.awaitCalm()
+		a.fillQueue(master)
+		deleted := inBackground(a.remove)
+		_, err := z.Cache.Admin().Sync(t.Context(), client.SyncOptions{From: client.Master, To: client.Backup})
+		require.NoError(t, err)
+		require.Equal(t, "old", p.copies()[1])
+		p.await(deleted)
+		p.assertEverywhere("")
+	})
+}
+
+func TestACopyStaysThoughItsSourceWasGivenTheSameValueAgain(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client()
+		z.lose(backup)
+		z.set("v")
+		z.link(backup).Heal()
+		p.awaitCalm() // the repair leaves a notice on the backup
+		p.hosts[master].Restart()
+		a.warmUp()
+		require.Equal(t, "v from backup", a.read())
+		z.set("v")
+		p.awaitCalm()
+		p.assertEverywhere("v")
+	})
+}

@@ -1,0 +1,153 @@
+package sim
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/twinring/twinring/client"
+	"github.com/twinring/twinring/internal/simnet"
+)
+
+// missedByMaster returns two clients, of which only z knows that the master has missed its write.
+func missedByMaster(p *pool, options ...func(*client.Config)) (a, z *process) {
+	a, z = p.client(options...), p.client(options...)
+	a.set("first")
+	p.awaitCalm()
+	z.lose(master)
+	z.set("missed")
+	return a, z
+}
+
+// The race on redisVouches.
+func TestARepairKeepsAValueThatRedisHoldsToo(t *testing.T) {
+	for name, loseCopy := range map[string]func(p *pool){
+		"the backup dies":   func(p *pool) { p.hosts[backup].Kill() },
+		"the backup evicts": func(p *pool) { p.memcached[backup].Evict(key) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			scripted(t, shape{}, func(t *testing.T, p *pool) {
+				a, z := missedByMaster(p)
+				a.set("new")
+				loseCopy(p)
+				z.link(master).Heal()
+				time.Sleep(3 * bound)
+				assert.Equal(t, "new from master", z.read())
+				assert.Equal(t, "new", p.copies()[2])
+			})
+		})
+	}
+}
+
+// The race on askWhatTakersMissed.
+func TestAWriteThatMissesARingMendsAnEntryThatItHadNotHeardOf(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := missedByMaster(p, keepOutOfRedis)
+		p.hosts[backup].Kill()
+		a.set("new")
+		z.link(master).Heal()
+		time.Sleep(3 * bound)
+		assert.Equal(t, "new from master", z.read())
+	})
+}
+
+func TestARepairAsksWhetherItsEntryWasClearedBeforeItRemoves(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(keepOutOfRedis, leaveRepairsToOthers), p.client(keepOutOfRedis)
+		z.lose(master)
+		z.set("missed")
+		picked, release := z.hold(master, "mg "+key)
+		z.link(master).Heal()
+		p.await(picked)
+		surveying, survey := z.hold(redis, "hgetall") // or a survey would tell z
+		p.await(surveying)
+		p.hosts[backup].Kill()
+		time.Sleep(timeout) // a learns of the entry
+		a.set("new")
+		release()
+		time.Sleep(2 * timeout)
+		survey()
+		time.Sleep(3 * bound)
+		assert.Equal(t, "new", p.copies()[0])
+	})
+}
+
+func TestARepairKeepsAValueThatWasWrittenAfterAnUnansweredOne(t *testing.T) {
+	for name, late := range map[string]time.Duration{"lands before it": 0, "lands on top of it": 2 * timeout} {
+		t.Run(name, func(t *testing.T) {
+			scripted(t, shape{}, func(t *testing.T, p *pool) {
+				a, z := p.client(keepOutOfRedis), p.client(keepOutOfRedis)
+				z.link(master).Trap(simnet.Trap{Text: key, Late: late, LateReply: bound})
+				z.set("unanswered")
+				z.link(master).Cut()
+				p.hosts[backup].Kill()
+				a.set("new")
+				z.link(master).Heal() // z shares its entry afresh
+				time.Sleep(4 * bound)
+				assert.Equal(t, map[bool]string{true: "new", false: ""}[late == 0], p.copies()[0])
+			})
+		})
+	}
+}
+
+// Nothing tells z's repair that the master has a newer write, so it removes that.
+func TestSettlingDoesNotSpreadARepairsRemoval(t *testing.T) {
+	scripted(t, shape{noRedis: true}, func(t *testing.T, p *pool) {
+		a, z := missedByMaster(p)
+		z.lose(backup)
+		settling, settle := a.hold(master, "gets "+key)
+		a.set("new")
+		p.await(settling)
+		z.link(master).Heal()
+		time.Sleep(bound)
+		settle()
+		time.Sleep(bound)
+		assert.Equal(t, []string{"", "new"}, p.copies())
+	})
+}
+
+func TestARingThatARepairLeftEmptyDoesNotEmptyRedis(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a := p.client()
+		a.lose(master, backup)
+		a.fillQueue(redis)
+		a.set("v")
+		a.link(master).Heal()
+		a.link(backup).Heal()
+		p.awaitCalm()
+		assert.Equal(t, []string{"", "", "v"}, p.copies())
+	})
+}
+
+func TestSettlingDoesNotSpreadTheBackupsEviction(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a := p.client()
+		a.lose(master)
+		a.set("v")
+		p.memcached[backup].Evict(key)
+		time.Sleep(bound)
+		assert.Equal(t, "v from redis", a.read())
+	})
+}
+
+func TestAFetchThatGivesUpItsMarkerLosesNoWriteThatTheMarkerReplaced(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client(leaveRepairsToOthers)
+		z.lose(master)
+		z.remove()
+		a.Pause() // or it would repair the master
+		z.link(master).Heal()
+		time.Sleep(timeout)
+		a.Resume()
+		time.Sleep(5 * time.Millisecond)
+
+		a.link(backup).Trap(simnet.Trap{Text: "set " + key, Late: timeout / 4})
+		a.link(redis).Trap(simnet.Trap{Text: recordPrefix + key, Late: timeout / 4})
+		written := inBackground(func() { a.set("written") })
+		z.Fetch(3*timeout, key)
+		p.await(written)
+		p.awaitCalm()
+		p.assertEverywhere("written")
+	})
+}

@@ -1,0 +1,66 @@
+package sim
+
+import (
+	"testing"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+
+	"github.com/twinring/twinring/client"
+	"github.com/twinring/twinring/integration/internal/history"
+	"github.com/twinring/twinring/internal/simnet"
+)
+
+// resetAndOvertake has the first copy of a's write land on n after z's newer one.
+func resetAndOvertake(t *testing.T, p *pool, a *process, n history.Node, write func()) {
+	z := p.client()
+	a.link(n).Trap(simnet.Trap{Text: key, Reset: true, Late: 3 * timeout})
+	write()
+	z.set("new")
+	for range 30 {
+		time.Sleep(timeout / 2)
+		assert.Contains(t, z.read(), "new from ")
+	}
+	p.awaitCalm()
+	p.assertEverywhere("new")
+}
+
+func TestAWriteThatWasSentTwiceIsInDoubt(t *testing.T) {
+	for _, n := range []history.Node{master, backup, redis} {
+		t.Run("set on "+n.String(), func(t *testing.T) {
+			scripted(t, shape{}, func(t *testing.T, p *pool) {
+				a := p.client()
+				resetAndOvertake(t, p, a, n, func() { a.set("old") })
+			})
+		})
+		t.Run("delete on "+n.String(), func(t *testing.T) {
+			scripted(t, shape{}, func(t *testing.T, p *pool) {
+				a := p.client()
+				resetAndOvertake(t, p, a, n, a.remove)
+			})
+		})
+	}
+}
+
+// Left to itself, go-redis sends a command again and reports success.
+func TestAUsersRedisClientHidesNoSecondSend(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a := p.client(func(cfg *client.Config) {
+			rdb := goredis.NewClient(&goredis.Options{Addr: cfg.RedisURL, Dialer: cfg.Dial})
+			t.Cleanup(func() { _ = rdb.Close() })
+			cfg.RedisURL, cfg.Redis = "", rdb
+		})
+		resetAndOvertake(t, p, a, redis, func() { a.set("old") })
+	})
+}
+
+func TestAWriteSentAgainAfterARestartIsNotInDoubt(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a := p.client()
+		p.awaitCalm()
+		a.link(master).Trap(simnet.Trap{Text: key, Before: func() { time.AfterFunc(time.Microsecond, p.hosts[master].Restart) }})
+		a.set("v")
+		assert.Equal(t, "v from master", a.read())
+	})
+}

@@ -1,0 +1,193 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/twinring/twinring/integration/internal/history"
+	"github.com/twinring/twinring/integration/internal/workload"
+	"github.com/twinring/twinring/internal/fake"
+)
+
+const (
+	// rest is a worker's mean pause between calls.
+	rest = 200 * time.Millisecond
+	// minCalls is the least that a seed makes. Clients held up by faults go on for longer.
+	minCalls = 200
+	// closeWithin is the bound that Client.Close states.
+	closeWithin = 30 * timeout
+	// fillerSize is just below the size from which a value travels alone.
+	fillerSize = 22 << 10
+)
+
+// A run is one seed's traffic and faults.
+type run struct {
+	*pool
+	seed   uint64
+	plan   plan
+	keys   keys
+	filler []byte
+
+	workers sync.WaitGroup
+	steps   atomic.Int64
+	looks   int
+
+	mu       sync.Mutex
+	problems []string // those that are not about one key
+}
+
+// An outcome is what the checker made of a run.
+type outcome struct {
+	verdict *history.Verdict
+	broken  []history.Rule
+	// report is empty if the run kept every promise.
+	report string
+}
+
+// simulate must be called in a bubble.
+func simulate(t *testing.T, seed uint64, scripts *fake.Scripts) outcome {
+	plan := newPlan(seed)
+	r := &run{pool: newPool(t, seed, plan.shape, scripts), seed: seed, plan: plan, filler: make([]byte, fillerSize)}
+	r.keys = keys{now: r.net.Now, busyFor: plan.busyFor, group: plan.group}
+	for range plan.clients {
+		r.addSeat().start()
+	}
+	for _, s := range r.seats {
+		r.startTraffic(s.client())
+	}
+	var faults, watcher sync.WaitGroup
+	for _, e := range plan.events {
+		faults.Go(func() { r.inflict(e) })
+	}
+	watcher.Go(func() {
+		for r.net.Now() < trafficFor+bound {
+			time.Sleep(bound / 2)
+			r.inspect()
+		}
+	})
+	faults.Wait()
+	r.workers.Wait()
+	for _, s := range r.seats {
+		for _, n := range r.nodes() {
+			s.link(n).Disarm()
+		}
+	}
+	watcher.Wait()
+	r.finish()
+	return r.judge()
+}
+
+func (r *run) sleepUntil(m history.Moment) { time.Sleep(m - r.net.Now()) }
+
+func (r *run) complain(format string, args ...any) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.problems = append(r.problems, fmt.Sprintf(format, args...))
+}
+
+func (r *run) startTraffic(c *process) {
+	useValue := (*workload.Worker).UseValue
+	for i, step := range []func(*workload.Worker){useValue, useValue, useValue, r.useOthers} {
+		d := newDice(r.seed, uint64(c.ID<<8|i))
+		w := &workload.Worker{Caller: c.Caller, Rand: d.Rand, Keys: r.keys}
+		r.workers.Go(func() {
+			for {
+				time.Sleep(d.between(0, 2*rest))
+				if c.AwaitResume(); c.leaving.Load() || r.net.Now() > trafficFor && r.steps.Load() >= minCalls {
+					return
+				}
+				step(w)
+				r.steps.Add(1)
+			}
+		})
+	}
+}
+
+func (r *run) useOthers(w *workload.Worker) {
+	switch dice := w.Rand.IntN(100); {
+	case dice < 3 && r.plan.flushes:
+		w.Perform(history.Call{Op: history.Flush})
+	case dice < 50:
+		w.UseRow()
+	case dice < 85:
+		w.LockAndCount()
+	case r.net.Now() < bound:
+		w.Perform(history.Call{Op: history.Set, Key: shortLived(w.Rand.IntN(2)), TTL: time.Second})
+	default:
+		w.Perform(history.Call{Op: history.Get, Key: shortLived(w.Rand.IntN(2))})
+	}
+}
+
+// replace ends a seat's client, and starts another when the event is over.
+func (r *run) replace(e event) {
+	s := r.seats[e.Seat]
+	old := s.client()
+	if e.Kind == history.Crash {
+		old.crash()
+	}
+	r.workers.Go(func() { r.close(old) })
+	r.sleepUntil(e.When.To)
+	r.startTraffic(s.start())
+}
+
+func (r *run) close(c *process) {
+	c.AwaitResume()
+	if took := c.close(); took > closeWithin {
+		r.complain("client %d took %v to close", c.ID, took)
+	}
+}
+
+// inspect records what the tiers hold. The checker knows whether they must agree yet.
+func (r *run) inspect() {
+	now := r.net.Now()
+	for _, key := range r.keys.all() {
+		r.looks++
+		r.history.Record(history.Call{ID: r.looks, Op: history.Inspect, Key: key, Outcome: history.OK, When: history.Span{From: now, To: now}, Held: r.held(key)})
+	}
+}
+
+// finish lets the pool heal, and then looks at every key: directly, and through a
+// client while one ring after the other dies.
+func (r *run) finish() {
+	var clients []*process
+	for _, s := range r.seats {
+		clients = append(clients, s.client())
+	}
+	if !awaitCalm(clients...) {
+		r.complain("with no fault left, the pool is not repaired: %+v", clients[0].Cache.Stats().Nodes)
+	}
+	r.sleepUntil(r.history.LastTrouble() + 3*bound + 1)
+	r.inspect()
+	together(len(clients)-1, func(i int) { r.close(clients[i+1]) })
+	reader := clients[0]
+	for _, ring := range [][]history.Node{nil, r.ring(history.Master0), r.ring(history.Backup0)} {
+		for _, n := range ring {
+			r.hosts[n].Kill()
+			dead := history.Span{From: r.net.Now(), To: history.Forever}
+			r.history.Note(history.Fault{Kind: history.Kill, Node: n, Seat: history.EverySeat, When: dead, Sure: dead})
+		}
+		reader.GetMulti(append(r.keys.all(), shortLived(0), shortLived(1))...)
+		time.Sleep(time.Millisecond)
+	}
+	r.close(reader)
+}
+
+func (r *run) judge() outcome {
+	tl, calls := r.history.Take(r.net.Now())
+	o := outcome{verdict: history.NewVerdict(nil)}
+	problems := r.problems
+	for _, v := range o.verdict.Check(tl, calls) {
+		if !slices.Contains(o.broken, v.Rule) {
+			o.broken = append(o.broken, v.Rule)
+			problems = append(problems, fmt.Sprintf("%s\nIts commands (sent, run, connection):\n%s", v.Describe(calls), r.net.Trace(v.Call.Key, "flush_all")))
+		}
+	}
+	for _, problem := range problems {
+		o.report += fmt.Sprintf("SIM_SEED=%d: %s\nThe faults, in seconds:\n%v\n", r.seed, problem, tl)
+	}
+	return o
+}

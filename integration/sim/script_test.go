@@ -1,0 +1,168 @@
+package sim
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/twinring/twinring/client"
+	"github.com/twinring/twinring/integration/internal/history"
+	"github.com/twinring/twinring/internal/simnet"
+)
+
+// Scripted tests force one order of events on one key, with one node in each tier.
+const (
+	key = "the-key"
+
+	master = history.Master0
+	backup = history.Backup0
+	redis  = history.Redis
+)
+
+// scripted runs test in a bubble, and prints the key's commands if it fails.
+func scripted(t *testing.T, s shape, test func(t *testing.T, p *pool)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		s.ringSize = 1
+		p := newPool(t, 1, s, nil)
+		t.Cleanup(func() {
+			for _, s := range p.seats {
+				s.client().Resume()
+				s.client().close()
+				for _, n := range p.nodes() {
+					assert.Empty(t, s.link(n).Disarm(), "a request never came, so its race was not forced")
+				}
+			}
+			if t.Failed() {
+				t.Log("\n" + p.net.Trace(key, "flush_all"))
+			}
+		})
+		test(t, p)
+	})
+}
+
+// withAndWithoutRedis is scripted for a promise that needs no shared journal.
+func withAndWithoutRedis(t *testing.T, test func(t *testing.T, p *pool)) {
+	t.Helper()
+	t.Run("with Redis", func(t *testing.T) { scripted(t, shape{}, test) })
+	t.Run("without Redis", func(t *testing.T) { scripted(t, shape{noRedis: true}, test) })
+}
+
+func (p *pool) client(options ...func(*client.Config)) *process {
+	c := p.addSeat().start(options...)
+	c.warmUp()
+	return c
+}
+
+// leaveRepairsToOthers decides which client replays the shared journal, if there is one.
+func leaveRepairsToOthers(cfg *client.Config) { cfg.Observer = cfg.RedisURL != "" }
+
+func keepOutOfRedis(cfg *client.Config) { cfg.Policies = []client.Policy{{Prefix: key, NoRedis: true}} }
+
+func (p *pool) awaitCalm() {
+	p.t.Helper()
+	time.Sleep(timeout) // for a survey
+	var clients []*process
+	for _, s := range p.seats {
+		if !s.client().leaving.Load() {
+			clients = append(clients, s.client())
+		}
+	}
+	require.True(p.t, awaitCalm(clients...), "the pool is not calm")
+}
+
+// copies lists what each tier holds, with "" for nothing.
+func (p *pool) copies() []string {
+	held := p.held(key)
+	return held[:len(p.nodes())]
+}
+
+func (p *pool) assertEverywhere(value string) {
+	p.t.Helper()
+	assert.Equal(p.t, slices.Repeat([]string{value}, len(p.nodes())), p.copies())
+}
+
+func (c *process) trySet(value string) error {
+	return c.Cache.Set(c.pool.t.Context(), &memcache.Item{Key: key, Value: []byte(value)})
+}
+
+func (c *process) set(value string) {
+	c.pool.t.Helper()
+	assert.NoError(c.pool.t, c.trySet(value))
+}
+
+func (c *process) remove() {
+	c.pool.t.Helper()
+	if err := c.Cache.Delete(c.pool.t.Context(), key); !errors.Is(err, memcache.ErrCacheMiss) {
+		assert.NoError(c.pool.t, err)
+	}
+}
+
+// read describes a Get: "v from master", "miss" or an error.
+func (c *process) read() string {
+	r, err := c.Cache.Get(c.pool.t.Context(), key)
+	switch {
+	case errors.Is(err, memcache.ErrCacheMiss):
+		return "miss"
+	case err != nil:
+		return err.Error()
+	}
+	return fmt.Sprintf("%s from %s", r.Value, r.Source)
+}
+
+// lose cuts links, and returns once c knows. Its later writes there are never sent.
+func (c *process) lose(nodes ...history.Node) {
+	for _, n := range nodes {
+		c.link(n).Cut()
+	}
+	_ = c.Cache.Ping(c.pool.t.Context()) // only its effect matters
+}
+
+// hold stops c's next request that contains text. arrived is closed once it has.
+func (c *process) hold(n history.Node, text string) (arrived <-chan struct{}, release func()) {
+	stopped, released := make(chan struct{}), make(chan struct{})
+	c.link(n).Trap(simnet.Trap{Text: text, Before: func() {
+		close(stopped)
+		<-released
+	}})
+	release = sync.OnceFunc(func() { close(released) })
+	c.pool.t.Cleanup(release)
+	return stopped, release
+}
+
+func (p *pool) await(event <-chan struct{}) {
+	p.t.Helper()
+	select {
+	case <-event:
+	case <-time.After(patience):
+		require.FailNow(p.t, "the event never came")
+	}
+}
+
+// inBackground starts work, and lets it reach the servers that are not held up.
+func inBackground(work func()) (done <-chan struct{}) {
+	finished := make(chan struct{})
+	go func() {
+		defer close(finished)
+		work()
+	}()
+	time.Sleep(5 * time.Millisecond)
+	return finished
+}
+
+// fillQueue makes c's writes to n wait for about five timeouts, though each round
+// trip is in time. The other tiers' queues have emptied when it returns.
+func (c *process) fillQueue(n history.Node) (drained <-chan struct{}) {
+	c.link(n).SetDelay(timeout * 3 / 20)
+	drained = inBackground(func() { c.queueSets(96, make([]byte, 30<<10)) })
+	time.Sleep(timeout / 10)
+	return drained
+}

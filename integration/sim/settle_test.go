@@ -1,0 +1,98 @@
+package sim
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/twinring/twinring/integration/internal/history"
+	"github.com/twinring/twinring/internal/simnet"
+)
+
+// cross leaves z's write on every tier but n, which a's reaches after it.
+func cross(p *pool, a, z *process, n history.Node) {
+	a.link(n).Trap(simnet.Trap{Text: key, Late: timeout / 4})
+	written := inBackground(func() { a.set("a") })
+	z.set("z")
+	p.await(written)
+}
+
+func TestATierThatTookAWriteAnswersThoughASettlingWriterCannotReachIt(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client(leaveRepairsToOthers)
+		a.set("a")
+		z.set("z")
+		a.link(backup).Cut()
+		time.Sleep(bound)
+		for _, c := range []*process{a, z} {
+			c.lose(master, redis)
+		}
+		assert.Equal(t, "z from backup", z.read())
+		a.link(backup).Heal()
+		time.Sleep(bound)
+		assert.Equal(t, "z from backup", a.read())
+	})
+}
+
+func TestAMirrorThatSettlingCouldNotReachAgreesOnceItIsBack(t *testing.T) {
+	withAndWithoutRedis(t, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client()
+		cross(p, a, z, backup)
+		p.hosts[backup].Freeze()
+		time.Sleep(patience)
+		assert.Equal(t, "a", p.copies()[1])
+		p.hosts[backup].Thaw()
+		p.awaitCalm()
+		p.assertEverywhere("z")
+	})
+}
+
+func TestAWriterThatClosesLeavesWhatItCannotSettleToOthers(t *testing.T) {
+	for _, unreachable := range []history.Node{master, backup} {
+		t.Run(unreachable.String(), func(t *testing.T) {
+			scripted(t, shape{}, func(t *testing.T, p *pool) {
+				a, z := p.client(), p.client()
+				cross(p, a, z, backup)
+				a.lose(unreachable)
+				a.close()
+				p.awaitCalm()
+				p.assertEverywhere("z")
+			})
+		})
+	}
+}
+
+func TestTheMirrorsAgreeThoughTheMasterRestartsBeforeARaceIsSettled(t *testing.T) {
+	for n, want := range map[history.Node]string{backup: "a", redis: "z"} {
+		t.Run(n.String(), func(t *testing.T) {
+			scripted(t, shape{}, func(t *testing.T, p *pool) {
+				a, z := p.client(), p.client()
+				cross(p, a, z, n)
+				p.hosts[master].Restart()
+				p.awaitCalm()
+				assert.Equal(t, want+" from backup", z.read())
+				p.assertEverywhere(want)
+			})
+		})
+	}
+}
+
+// The race on compareRedis.
+func TestRedisFollowsAMasterThatIsRepairedAfterARaceWasSettled(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client()
+		z.lose(master)
+		surveying, survey := a.hold(redis, "hgetall") // so that a settles against the master
+		p.await(surveying)
+		z.link(backup).Trap(simnet.Trap{Text: key, Late: timeout / 4})
+		written := inBackground(func() { z.set("z") })
+		a.set("a")
+		p.await(written)
+		time.Sleep(2 * timeout)
+		survey()
+		z.link(master).Heal()
+		p.awaitCalm()
+		p.assertEverywhere("z")
+	})
+}
