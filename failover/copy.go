@@ -80,12 +80,11 @@ func (c *Chain) place(rt *route, m *member, held holding, item *memcache.Item) e
 // process cannot finish doing so. A mirror goes on answering meanwhile, since it has
 // missed no write. A master does not: its copy would be taken for the truth.
 func (c *Chain) checkLater(rt *route, m *member, unanswered bool) {
-	switch {
-	case m.tier == Master:
-		m.book.Record(rt.key, unanswered).Wait()
-	case unanswered || !m.book.Lists(rt.key):
-		m.checks.Record(rt.key, unanswered).Wait()
+	book := m.checks
+	if m.tier == Master {
+		book = m.book
 	}
+	book.Record(rt.key, unanswered).Wait()
 }
 
 // withdraw removes our own write from m, if it is still there.

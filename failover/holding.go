@@ -105,13 +105,19 @@ func (c *Chain) inspect(m *member, key string) (holding, error) {
 }
 
 // inspectSource reads m for copying, and fails if m has missed a write to key. The
-// journal is asked afterwards, so that it covers whatever m missed before.
+// journal is asked first. Asked afterwards, it could vouch for what m no longer holds:
+//
+//  1. We read the old value from m, which has missed a write.
+//  2. Z repairs m, and clears the entry.
+//  3. We find no entry, and copy the old value.
 func (c *Chain) inspectSource(m *member, key string) (holding, error) {
-	source, err := c.inspect(m, key)
-	if err == nil && !m.book.Clean(key) {
+	if err := m.spell().Err; err != nil {
+		return holding{}, err
+	}
+	if !m.book.Clean(key) {
 		return holding{}, behindError(m.name)
 	}
-	return source, err
+	return c.inspect(m, key)
 }
 
 // swap gives m the item, or nothing if item is nil, provided that m still has

@@ -38,14 +38,13 @@ func (c *Chain) repair(rt *route, m *member, e journal.Entry, target holding) er
 			return err
 		}
 		return nil
-	case target.digest == absent || c.redisVouches(rt, m, target, from != nil):
+	case target.digest == absent:
 		return nil
-	case m.book.Mended(rt.key, target.digest):
-		// Racing writes may each have mended another tier.
-		if m.tier != Master {
-			m.checks.Record(rt.key, false).Wait()
+	case c.redisVouches(rt, m, target, from != nil) || m.book.Mended(rt.key, target.digest):
+		// It is no old value, but the other tiers may have kept a write that raced with it.
+		for _, mirror := range rt.tiers()[1:] {
+			c.checkLater(rt, mirror, false)
 		}
-		c.compareRedis(rt, target)
 		return nil
 	case !m.book.StillLists(rt.key): // a newer write has cleared the entry, and may be what m holds
 		return errUnlisted
@@ -76,7 +75,7 @@ func (c *Chain) redisVouches(rt *route, m *member, target holding, againstRing b
 func (c *Chain) check(rt *route, m *member, e journal.Entry, target holding) error {
 	from := rt.master()
 	source, err := c.inspectSource(from, rt.key)
-	if err != nil || c.halfKnown(e) {
+	if err != nil || c.halfKnown(e) || target.digest == absent && !c.journalIsWhole() { // see settleMirror
 		return tier.ErrUnavailable
 	}
 	if source.content() == absent && from.warming() { // it is going to be refilled from the backup
@@ -134,7 +133,7 @@ func (c *Chain) align(rt *route, from, to *member, source, target holding) error
 //  2. A settles before it has learnt of Z's entry, and finds its own write on the master.
 //  3. The master is repaired with Z's write, and Redis keeps A's.
 func (c *Chain) compareRedis(rt *route, counts holding) {
-	if rt.redis == nil || counts.content() == absent {
+	if rt.redis == nil || counts.content() == absent || rt.redis.spell().Err != nil && rt.redis.book.Lists(rt.key) {
 		return
 	}
 	if held, err := c.inspect(rt.redis, rt.key); err != nil || held.content() != absent && held.digest != counts.digest {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/expiry"
+	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/tier"
 	"github.com/twinring/twinring/ring"
 )
@@ -131,26 +132,29 @@ func (c *Chain) settleAll(ready func(written) bool) {
 func (c *Chain) settleBatch(writes []unsettled) {
 	source := writes[0].source
 	replies := make([]ring.Command, len(writes))
+	var asked []*journal.Request
 	for i := range writes {
-		replies[i] = ring.On(ring.Get, writes[i].key)
+		if replies[i] = ring.On(ring.Get, writes[i].key); writes[i].added {
+			asked = append(asked, source.book.Ask(writes[i].key)) // first, as in inspectSource
+		}
+	}
+	for _, request := range asked {
+		request.Wait()
 	}
 	if source.node != nil {
 		replies = source.node.Start(context.Background(), replies...).Replies()
 	}
-	var left []int
+	var left []*unsettled
 	for i := range writes {
 		switch w := &writes[i]; {
 		case tier.Failed(replies[i].Err) && !w.added:
 			c.awaitSource(w)
-		case w.added || !w.stands(&replies[i]) || source.book.Holds(w.key):
-			left = append(left, i)
+		case !w.stands(&replies[i]) || source.book.Holds(w.key):
+			left = append(left, w)
 		}
 	}
 	batch.Each(len(left), func(n int) {
-		w, reply := &writes[left[n]], &replies[left[n]]
-		if w.added && w.stands(reply) && reply.CasID == w.token && source.book.Clean(w.key) {
-			return
-		}
+		w := left[n]
 		if rt, err := c.route(w.key); err == nil {
 			c.turns.alone(w.key, func() { c.settle(&rt, w) })
 		}
@@ -159,5 +163,6 @@ func (c *Chain) settleBatch(writes []unsettled) {
 
 // stands reports whether a read of w's source shows that w is still the last write there.
 func (w *written) stands(reply *ring.Command) bool {
-	return !w.doubted && reply.Incarnation == w.incarnation && holdingOf(reply).content() == w.digest
+	return !w.doubted && reply.Incarnation == w.incarnation && holdingOf(reply).content() == w.digest &&
+		(!w.added || reply.CasID == w.token)
 }

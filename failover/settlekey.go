@@ -42,7 +42,12 @@ func (c *Chain) checkMirrorsLater(rt *route, w *unsettled) {
 	}
 }
 
-// settleMirror replaces w in m, if it is still there, with what won.
+// settleMirror replaces w in m, if it is still there, with what won. Deletes all look
+// alike, so none is replaced while the journal may be incomplete:
+//
+//  1. We delete the key, and Z sets it to v.
+//  2. Z's delete reaches the backup, but neither the master nor Redis.
+//  3. We take that delete for ours, and replace it with the master's v.
 func (c *Chain) settleMirror(rt *route, w *unsettled, m *member) error {
 	target, err := c.inspect(m, rt.key)
 	if err != nil || target.digest != w.digest {
@@ -54,6 +59,9 @@ func (c *Chain) settleMirror(rt *route, w *unsettled, m *member) error {
 	}
 	if err != nil || from == m || source.content() == w.digest || c.keeps(rt, w, from, source) {
 		return err
+	}
+	if w.digest == absent && !c.journalIsWhole() {
+		return tier.ErrUnavailable
 	}
 	return c.copy(rt, from, m, source, target)
 }
@@ -85,20 +93,12 @@ func (c *Chain) winner(rt *route, w *unsettled) (*member, holding, error) {
 // What a copier has done to from is no write, and must not spread. If it emptied from
 // for want of a source, the mirrors may hold the last copies of w. If it filled from
 // while w deleted the key, it has yet to look again and take that back.
-//
-// And deletes all look alike, so none is replaced while the journal may be incomplete:
-//
-//  1. We delete the key, and Z sets it to v.
-//  2. Z's delete reaches the backup, but neither the master nor Redis.
-//  3. We take that delete for ours, and replace it with the master's v.
 func (c *Chain) keeps(rt *route, w *unsettled, from *member, source holding) bool {
 	switch {
 	case w.digest != absent && source.content() != absent:
 		return false
 	case w.digest != absent && from.tier == Backup:
 		return true // a backup evicts what nobody reads there, so its miss proves no delete
-	case w.digest == absent && !c.journalIsWhole():
-		return true
 	case !w.expires.IsZero() && time.Until(w.expires) < clockGrain:
 		return true // it has expired, by memcached's clock, and an expired Redis copy is worth keeping
 	}

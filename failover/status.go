@@ -49,7 +49,10 @@ func (c *Chain) Nodes() []NodeStatus {
 func (c *Chain) Unsettled() int {
 	n := c.settling.pending()
 	for _, m := range c.members {
-		n += m.checks.Depth()
+		// A check that waits for a server's return is part of that outage.
+		if m.spell().Err == nil && (c.store == nil || c.store.Spell().Err == nil) {
+			n += m.checks.Depth()
+		}
 	}
 	return n
 }

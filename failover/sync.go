@@ -15,6 +15,7 @@ import (
 
 	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/expiry"
+	"github.com/twinring/twinring/internal/tier"
 )
 
 // syncPatience is how many timeouts a sync waits for a server that has stopped answering.
@@ -174,10 +175,12 @@ func (s *syncer) syncKey(from *member, key string) (*int, error) {
 	if err != nil || target.digest != absent && (to.node != nil || target.Expiration != expiry.Past) {
 		return &s.report.Present, err
 	}
-	// Not inspectSource, which would pass a failed read off as a skipped key.
-	source, err := c.inspect(from, key)
-	if err != nil || !source.isValue() || source.copyable() == nil || !from.book.Clean(key) {
-		return &s.report.Skipped, err
+	source, err := c.inspectSource(from, key)
+	if tier.Failed(err) {
+		return nil, err
+	}
+	if !source.isValue() || source.copyable() == nil {
+		return &s.report.Skipped, nil
 	}
 	if !s.opts.DryRun {
 		err = c.copy(&rt, from, to, source, target)

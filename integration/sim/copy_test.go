@@ -124,3 +124,29 @@ func TestACopyStaysThoughItsSourceWasGivenTheSameValueAgain(t *testing.T) {
 		p.assertEverywhere("v")
 	})
 }
+
+// The race on inspectSource.
+func TestACopierIsNotMisledByARepairOfItsSource(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(leaveRepairsToOthers), p.client()
+		z.set("old")
+		p.awaitCalm()
+		z.lose(master)
+		z.set("new")
+		p.redis.Evict(recordPrefix + key)
+		asking, ask := a.hold(redis, "ask")
+		synced := inBackground(func() {
+			_, err := a.Cache.Admin().Sync(t.Context(), client.SyncOptions{From: client.Master, To: client.Redis})
+			assert.NoError(t, err)
+		})
+		p.await(asking)
+		z.link(master).Heal()
+		time.Sleep(2 * bound)
+		ask()
+		for range 200 {
+			time.Sleep(time.Millisecond / 10)
+			require.NotEqual(t, "old", p.copies()[2])
+		}
+		p.await(synced)
+	})
+}

@@ -96,3 +96,40 @@ func TestRedisFollowsAMasterThatIsRepairedAfterARaceWasSettled(t *testing.T) {
 		p.assertEverywhere("z")
 	})
 }
+
+func TestADeleteThatLostARaceWhileRedisWasDownIsReplacedOnceItIsBack(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client()
+		p.hosts[redis].Kill()
+		a.link(backup).Trap(simnet.Trap{Text: key, Late: timeout / 4})
+		deleted := inBackground(a.remove)
+		z.set("z")
+		p.await(deleted)
+		time.Sleep(bound)
+		assert.Equal(t, []string{"z", "", ""}, p.copies())
+		p.hosts[redis].Restart()
+		time.Sleep(bound)
+		p.awaitCalm()
+		p.assertEverywhere("z")
+	})
+}
+
+func TestTheBackupFollowsAMasterThatARepairLeftAsItWas(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(leaveRepairsToOthers), p.client()
+		z.lose(master)
+		z.link(backup).Trap(simnet.Trap{Text: key, Late: timeout / 4})
+		written := inBackground(func() { z.set("z") })
+		a.set("a")
+		a.crash() // or its settling would bring Redis into line with the backup
+		p.await(written)
+		time.Sleep(bound)
+		z.lose(backup)
+		z.link(master).Heal()
+		time.Sleep(2 * bound)
+		z.link(backup).Heal()
+		a.close()
+		p.awaitCalm()
+		p.assertEverywhere("a")
+	})
+}

@@ -95,7 +95,11 @@ func (b *Book) Holds(key string) bool { return b.Flooded() || b.Lists(key) }
 
 // Clean asks Redis, and reports whether the server has missed no write to key.
 func (b *Book) Clean(key string) bool {
-	b.Ask(key).Wait()
+	if e, ok := b.Lookup(key); ok && e.version != 0 && !e.ours {
+		b.start(confirm, e).Wait() // it may have been cleared since the last survey
+	} else {
+		b.Ask(key).Wait()
+	}
 	return !b.Lists(key) && (b.journal.reachable() || !b.Flooded())
 }
 

@@ -220,7 +220,7 @@ func (b *Book) apply(requests []*Request, reply []any) {
 		}
 		e, known := b.entries[r.entry.Key]
 		switch {
-		case r.action == ask && version != 0:
+		case (r.action == ask || r.action == confirm) && version != 0:
 			b.learn(r.entry.Key, version)
 		case r.action == confirm && answered && version == 0 && e.version == r.entry.version:
 			b.drop(r.entry.Key)

@@ -98,9 +98,11 @@ func (k *checker) checkCounter(change *Call) {
 		}
 	}
 	life := Span{k.calls[0].When.From, change.When.To}
+	// Another client may have repaired one ring from the other, not knowing that both were behind.
+	unknownMiss := k.behind(k.master(), life.To) && k.behind(k.backup(), life.To) && !k.reaches(everyClient, Redis, life)
 	switch {
 	case change.Outcome == OK:
-		k.judge(CounterIsExact, change, least <= change.Number && change.Number <= most, noLimit, fmt.Sprintf("want %d to %d", least, most))
+		k.judge(CounterIsExact, change, least <= change.Number && change.Number <= most, when(unknownMiss, UnknownMiss), fmt.Sprintf("want %d to %d", least, most))
 	case change.Outcome == Miss && !k.evicted(k.master(), life):
 		k.judge(CounterIsExact, change, false, k.lossLimit(life), "the counter is gone")
 	}
