@@ -14,9 +14,14 @@ type surveyMark struct {
 	superseded chan struct{}
 }
 
+// markSurvey never moves the mark back.
 func (c *Chain) markSurvey(began time.Time) {
-	if last := c.lastSurvey.Swap(&surveyMark{began, make(chan struct{})}); last != nil {
-		close(last.superseded)
+	next := &surveyMark{began, make(chan struct{})}
+	for last := c.lastSurvey.Load(); !began.Before(last.began); last = c.lastSurvey.Load() {
+		if c.lastSurvey.CompareAndSwap(last, next) {
+			close(last.superseded)
+			return
+		}
 	}
 }
 

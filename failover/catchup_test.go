@@ -18,7 +18,7 @@ func TestCatchingUpTriesRedisThoughItWasDownBeforeThePause(t *testing.T) {
 		require.Error(t, a.store.Spell().Err)
 
 		redis.Restart()
-		a.markSurvey(time.Now().Add(-time.Minute))
+		a.lastSurvey.Store(&surveyMark{time.Now().Add(-time.Minute), make(chan struct{})})
 		began := time.Now()
 		a.catchUp(t.Context())
 		assert.NoError(t, a.store.Spell().Err)

@@ -116,7 +116,7 @@ func New(cfg Config) *Chain {
 
 	ctx, stop := context.WithCancel(context.Background())
 	c.stop, c.stopped = stop, ctx.Done()
-	c.markSurvey(time.Now())
+	c.lastSurvey.Store(&surveyMark{time.Now(), make(chan struct{})})
 	_ = c.Ping(ctx) // dead servers are no reason not to start
 	c.survey(ctx)
 	c.background.Go(func() { c.watch(ctx, changes) })

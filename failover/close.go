@@ -62,6 +62,9 @@ func (c *Chain) Close() (err error) {
 		if lost := m.book.Unshared(); lost > 0 && !c.cfg.Observer {
 			c.cfg.Logger.Warn("twinring: closing with missed writes that no other client knows of", "node", m.name, "keys", lost)
 		}
+		if lost := m.checks.Unshared(); lost > 0 && !c.cfg.Observer {
+			c.cfg.Logger.Warn("twinring: closing with copies that no other client knows to compare", "node", m.name, "keys", lost)
+		}
 	}
 
 	c.local.clear()

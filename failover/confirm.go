@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -8,6 +9,7 @@ import (
 
 	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/tier"
+	"github.com/twinring/twinring/ring"
 )
 
 // maxLooks bounds the rounds in which a slow write finds a copier at work.
@@ -35,7 +37,7 @@ type confirmation struct {
 //  3. Our write reaches the backup, and we acknowledge it.
 //  4. Z swaps v2 for v1.
 //
-// Storing v2 again voids Z's token. If Z was quicker, a Set is repeated. Nothing else
+// So we void Z's token first. If Z was quicker, a Set is repeated. Nothing else
 // can be: a second delete could free another's lock, and a second increment counts twice.
 func (d *delivery) confirm(item *memcache.Item) error {
 	f := confirmation{delivery: d, item: item, digest: digestOfItem(item)}
@@ -69,7 +71,7 @@ func (f *confirmation) run() error {
 			repeatable = false
 		}
 		// A tier that held a copy may have been the source of another, so it takes one more round.
-		if unchanged := f.storeAgain(); unchanged && !anyCopied {
+		if unchanged := f.reassert(); unchanged && !anyCopied {
 			return nil
 		}
 		if voided = !anyCopied; anyCopied {
@@ -122,10 +124,10 @@ func (f *confirmation) listTakers() {
 	}
 }
 
-// storeAgain voids every token that a copier may hold, and reports whether each tier
+// reassert voids every token that a copier may hold, and reports whether each tier
 // was still as we had found it. A tier gets our write back if it holds a copy, or if
 // it shows a write that lost to ours, whose writer may have settled before ours landed.
-func (f *confirmation) storeAgain() (unchanged bool) {
+func (f *confirmation) reassert() (unchanged bool) {
 	lead := f.took[0]
 	ours := f.held[lead].content() == f.digest || f.copied[lead]
 	batch.Each(len(f.took), func(n int) {
@@ -141,19 +143,19 @@ func (f *confirmation) storeAgain() (unchanged bool) {
 	return !slices.ContainsFunc(f.took, func(i int) bool { return f.errs[i] != nil })
 }
 
-// voidTokens gives m's item a new token, and changes nothing else.
+// voidTokens gives m's item a new token, and fails if that is no longer what m held. It
+// appends nothing to the item: storing it again would undo a touch that came meanwhile.
 func (f *confirmation) voidTokens(m *member, held holding) error {
-	item := held.copyable()
-	if item == nil && held.digest == f.digest {
-		item = f.item // a node without meta commands cannot tell its expiry
-	}
+	key := f.route.key
 	switch {
 	case held.content() == absent:
 		return nil
 	case m.node == nil:
-		return f.chain.store.Restamp(f.route.key, held.stamp)
-	case item == nil || held.CasID == 0:
-		return nil
+		return f.chain.store.Restamp(key, held.stamp)
 	}
-	return f.chain.swap(f.route, m, held, item)
+	replies := m.node.DoAll(nil, ring.On(ring.Append, key), ring.On(ring.Inspect, key))
+	if err := cmp.Or(replies[0].Err, replies[1].Err); err != nil || holdingOf(&replies[1]).digest == held.digest {
+		return err
+	}
+	return memcache.ErrCASConflict
 }

@@ -16,9 +16,9 @@ import (
 // maxCopies is how often a copy follows a source that keeps changing.
 const maxCopies = 3
 
-// errStoredAgain means that a swap failed though the target is no newer for it: a slow
+// errVoided means that a swap failed though the target is no newer for it: a slow
 // write voids the tokens of whatever it finds.
-var errStoredAgain = errors.New("the item was stored again")
+var errVoided = errors.New("the token was voided")
 
 // copy swaps to's holding for from's. The target's token catches a write that lands
 // there meanwhile, but not one that landed before and has yet to reach the source:
@@ -68,9 +68,12 @@ func (c *Chain) place(rt *route, m *member, held holding, item *memcache.Item) e
 	switch {
 	case item != nil && errors.Is(err, tier.ErrOutcomeUnknown):
 		c.checkLater(rt, m, true)
+	case errors.Is(err, errNoNotice):
+		c.withdraw(rt, m, digestOfItem(item))
+		return nil
 	case errors.Is(err, memcache.ErrCASConflict):
 		if now, err := c.inspect(m, rt.key); err != nil || now.digest == held.digest {
-			return errStoredAgain
+			return errVoided
 		}
 	}
 	return err

@@ -121,9 +121,9 @@ func (c *Chain) inspectSource(m *member, key string) (holding, error) {
 }
 
 // swap gives m the item, or nothing if item is nil, provided that m still has
-// what it held. If m will not take the item, it is left with nothing. A node runs
-// the commands in first just before.
-func (c *Chain) swap(rt *route, m *member, held holding, item *memcache.Item, first ...ring.Command) error {
+// what it held. If m will not take the item, it is left with nothing. A node is given
+// the notice, if there is one, just before.
+func (c *Chain) swap(rt *route, m *member, held holding, item *memcache.Item, notice ...ring.Command) error {
 	if item == nil && held.digest == absent {
 		return nil
 	}
@@ -137,7 +137,10 @@ func (c *Chain) swap(rt *route, m *member, held holding, item *memcache.Item, fi
 			return nil
 		}
 	} else {
-		err = m.node.DoAll(nil, append(first, swapCommand(rt.key, held, item))...)[len(first)].Err
+		replies := m.node.DoAll(nil, append(notice, swapCommand(rt.key, held, item))...)
+		if err = replies[len(notice)].Err; err == nil && item != nil && replies[0].Err != nil {
+			return errNoNotice
+		}
 	}
 	if item != nil && (errors.Is(err, ring.ErrTooLarge) || errors.Is(err, tier.ErrNoRoom)) {
 		return c.swap(rt, m, held, nil)

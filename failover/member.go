@@ -44,6 +44,9 @@ func (m *member) distrust(key string) error {
 	return spell.Err
 }
 
+// out reports whether the member answers for no key at all.
+func (m *member) out() bool { return m.spell().Err != nil || len(m.book.Debts()) > 0 }
+
 type behindError string
 
 func (e behindError) Error() string { return string(e) + " has missed writes and awaits repair" }

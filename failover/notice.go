@@ -2,6 +2,7 @@ package failover
 
 import (
 	"encoding/binary"
+	"errors"
 	"strconv"
 	"time"
 
@@ -15,23 +16,28 @@ import (
 
 // A writer that finds something else in place of its write must know whether that is
 // a later write or an older value that a copier put back. The two look alike, so a
-// copier leaves a notice on the node just before each swap: an empty item, whose key
+// copier leaves a notice on the node just before it swaps: an empty item, whose key
 // is a hash of what it puts where. The node is the one place that both are sure to
 // reach, with or without Redis.
 
 const (
 	noticePrefix = "twinring:copied1:"
-	// noticeKeys bounds the room that notices take. Copies that share a key raise
-	// a false alarm, which errs on the safe side.
-	noticeKeys = 4096
+	// noticeKeys bounds the room that notices take. When two share a key, a write is
+	// taken for a copy: a slow writer reports doubt, or settling leaves a mirror alone.
+	noticeKeys = 1 << 16
 	noticeLife = 5 * time.Minute
 	// clockGrain is how far memcached's clock can be off.
 	clockGrain = 2 * time.Second
 )
 
+// errNoNotice means that a full node took a copy, but not its notice. No writer could tell it from a write.
+var errNoNotice = errors.New("there was no room for the notice")
+
+// noticeKey is even for a removal and odd for a value, so that a long repair raises no
+// false alarms about deletes.
 func noticeKey(key string, digest uint64) string {
 	hash := xxhash.Sum64(binary.BigEndian.AppendUint64([]byte(key), digest))
-	return noticePrefix + strconv.FormatUint(hash%noticeKeys, 16)
+	return noticePrefix + strconv.FormatUint(hash%noticeKeys&^1|digest&1, 16)
 }
 
 func noticeOf(key string, digest uint64) ring.Command {

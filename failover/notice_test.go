@@ -11,6 +11,6 @@ import (
 func TestNoticeFormat1(t *testing.T) {
 	digest := digestOf(7, []byte("value"))
 	assert.Equal(t, uint64(0x107876e4e94ea9cf), digest)
-	assert.Equal(t, memcache.Item{Key: "twinring:copied1:1f5", Expiration: 300}, noticeOf("key", digest).Item)
-	assert.Equal(t, "twinring:copied1:ecc", noticeOf("key", absent).Key)
+	assert.Equal(t, memcache.Item{Key: "twinring:copied1:71f5", Expiration: 300}, noticeOf("key", digest).Item)
+	assert.Equal(t, "twinring:copied1:5ecc", noticeOf("key", absent).Key)
 }

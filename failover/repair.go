@@ -40,7 +40,7 @@ func (c *Chain) repair(rt *route, m *member, e journal.Entry, target holding) er
 		return nil
 	case target.digest == absent:
 		return nil
-	case c.redisVouches(rt, m, target, from != nil) || m.book.Mended(rt.key, target.digest):
+	case c.redisVouches(rt, m, target) || m.book.Mended(rt.key, target.digest):
 		// It is no old value, but the other tiers may have kept a write that raced with it.
 		for _, mirror := range rt.tiers()[1:] {
 			c.checkLater(rt, mirror, false)
@@ -61,13 +61,13 @@ func (c *Chain) repair(rt *route, m *member, e journal.Entry, target holding) er
 //  2. A's reaches every tier, before A has learnt of Z's entry.
 //  3. The backup dies, and Z's entry is replayed.
 //
-// A strict record may be a copy that raced with a delete, so it does not count against a ring.
-func (c *Chain) redisVouches(rt *route, m *member, target holding, againstRing bool) bool {
+// A strict record does not count, since it may be a copy of that very value which raced with a delete.
+func (c *Chain) redisVouches(rt *route, m *member, target holding) bool {
 	if rt.redis == nil || m == rt.redis || !c.journalIsWhole() {
 		return false
 	}
 	held, err := c.inspectSource(rt.redis, rt.key)
-	return err == nil && held.matches(target) && !(held.strict && againstRing)
+	return err == nil && held.matches(target) && !held.strict
 }
 
 // check makes a mirror agree with the master, once that is clean. The mirror has

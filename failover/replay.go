@@ -22,6 +22,7 @@ const (
 )
 
 func (c *Chain) keepRepairing(ctx context.Context, m *member) {
+	var checked time.Time
 	for {
 		select {
 		case <-ctx.Done():
@@ -32,7 +33,11 @@ func (c *Chain) keepRepairing(ctx context.Context, m *member) {
 			}
 			c.replayOwn(ctx, m)
 			c.replayShared(ctx, m, m.book)
-			c.replayShared(ctx, m, m.checks)
+			// Checks wait for their masters, so while one is out they are fetched less often.
+			if time.Since(checked) > c.lateLanding || !slices.ContainsFunc(c.rings[0].members, (*member).out) {
+				checked = time.Now()
+				c.replayShared(ctx, m, m.checks)
+			}
 		}
 	}
 }
@@ -113,8 +118,8 @@ func (c *Chain) replay(ctx context.Context, m *member, book *journal.Book, entri
 	switch {
 	case len(debts) > 0 && book == m.book:
 		return c.payDebts(ctx, m, debts)
-	case len(debts) > 0: // so many checks were dropped that any of m's copies may differ
-		m.book.Record(debts[0].Key, false).Wait()
+	case len(debts) > 0: // m has missed nothing, so this is no reason to take it out
+		c.cfg.Logger.Warn("twinring: dropped more checks than the journal holds; copies of keys whose writes raced may differ", "node", m.name)
 		book.Clear(debts[0])
 		return true
 	}

@@ -6,6 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -15,6 +16,11 @@ import (
 	"github.com/twinring/twinring/internal/simnet"
 	"github.com/twinring/twinring/ring"
 )
+
+func TestMain(m *testing.M) {
+	logging.Disable()
+	m.Run()
+}
 
 // observers returns two chains on one master and Redis. They replay nothing unasked.
 func observers(t *testing.T) (a, z *Chain, redis *simnet.Host) {

@@ -44,7 +44,7 @@ type unsettled struct {
 	written
 }
 
-// A settleQueue holds one entry for a key however often it is written, since
+// A settleQueue holds one write for a key and its source however often it is written, since
 // each of this process's writes lands everywhere before the next begins.
 type settleQueue struct {
 	size atomic.Int64

@@ -45,13 +45,14 @@ func (c *Chain) Nodes() []NodeStatus {
 	return nodes
 }
 
-// Unsettled is the number of recent writes whose copies have yet to be compared.
+// Unsettled is the number of recent writes whose copies have yet to be compared. It
+// includes those that this client is checking for others.
 func (c *Chain) Unsettled() int {
 	n := c.settling.pending()
 	for _, m := range c.members {
 		// A check that waits for a server's return is part of that outage.
 		if m.spell().Err == nil && (c.store == nil || c.store.Spell().Err == nil) {
-			n += m.checks.Depth()
+			n += m.checks.Len()
 		}
 	}
 	return n

@@ -16,12 +16,15 @@ import (
 	"github.com/twinring/twinring/internal/tier"
 )
 
-// A connection may have died while it lay idle, and a write sent on it would then be
-// in doubt. So after this long the socket is looked at before a write, which costs no
-// round trip, and after this long it is tried before one that cannot be repeated.
+// A connection may have died while it lay idle, and a write sent on it would then be in doubt.
 const (
+	// peekAfter is the idle time after which the socket is looked at before a write. That
+	// costs no round trip, but shows only a close that has arrived on a bare socket.
 	peekAfter = time.Millisecond
+	// pingAfter is the idle time after which it is tried before a write that cannot be repeated.
 	pingAfter = 100 * time.Millisecond
+	// pingAlwaysAfter is the same for any write, by when a server or a firewall may have dropped it.
+	pingAlwaysAfter = 10 * time.Second
 )
 
 var (
@@ -63,7 +66,7 @@ func (c *conn) close() { _ = c.socket.Close() }
 func (c *conn) exchange(calls []*Call) error {
 	now := time.Now()
 	switch idle := now.Sub(c.lastUsed); {
-	case idle > pingAfter && anyCommand(calls, Command.conditional):
+	case idle > pingAfter && anyCommand(calls, Command.conditional), idle > pingAlwaysAfter && anyCommand(calls, Command.writes):
 		if err := c.ping(); err != nil {
 			return err
 		}

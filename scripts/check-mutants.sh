@@ -46,7 +46,7 @@ mutant notice failover/notice.go 'return age <= tier.Since(since)+clockGrain' 'r
 mutant replay-wait failover/replay.go '!tier.Sleep(ctx, c.inFlight)' '!tier.Sleep(ctx, 0)'
 mutant first-look failover/copy.go 'err != nil || now.matches(source) ||' 'true || err != nil ||'
 mutant second-look failover/copy.go 'if item != nil && (added || !target.aged) {' 'if false {'
-mutant stored-again failover/copy.go 'return errStoredAgain' 'return memcache.ErrCASConflict'
+mutant voided-swap failover/copy.go 'return errVoided' 'return memcache.ErrCASConflict'
 mutant checks failover/copy.go 'book := m.checks' 'if m.tier != Master { return }; book := m.checks'
 mutant checks-answer failover/copy.go 'book := m.checks' 'book := m.book'
 mutant resent failover/delivery.go 'if last.Resent &&' 'if false &&'

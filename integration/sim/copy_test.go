@@ -150,3 +150,29 @@ func TestACopierIsNotMisledByARepairOfItsSource(t *testing.T) {
 		p.await(synced)
 	})
 }
+
+func TestARedisCopyThatRacedADeleteDoesNotVouchForTheRings(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(leaveRepairsToOthers), p.client()
+		z.set("old")
+		p.awaitCalm()
+		p.redis.Evict(recordPrefix + key)
+		z.lose(master, backup)
+		swapping, swap := a.hold(redis, "0, 13")
+		synced := inBackground(func() {
+			_, _ = a.Cache.Admin().Sync(t.Context(), client.SyncOptions{From: client.Master, To: client.Redis})
+		})
+		p.await(swapping)
+		z.remove()
+		looking, look := a.hold(master, "mg "+key)
+		swap()
+		p.await(looking)
+		z.link(master).Heal()
+		z.link(backup).Heal()
+		time.Sleep(2 * bound)
+		look()
+		p.await(synced)
+		p.awaitCalm()
+		p.assertEverywhere("")
+	})
+}

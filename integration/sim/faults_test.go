@@ -2,7 +2,6 @@ package sim
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
@@ -39,7 +38,7 @@ func (r *run) inflict(e event) {
 		link := r.seats[e.Seat].link(e.Node)
 		lasting(link.DropReplies, link.Heal)
 	case history.Slow:
-		r.slowDown(d, f)
+		r.slowDown(d, f, e.queued)
 	case history.Reset, history.Late:
 		r.disturb(d, f)
 	case history.Pause:
@@ -62,28 +61,43 @@ func (r *run) sync(d dice, f history.Fault) {
 }
 
 // slowDown delays a link, within the timeout, and at times fills its queue.
-func (r *run) slowDown(d dice, f history.Fault) {
+func (r *run) slowDown(d dice, f history.Fault, queued bool) {
 	c := r.seats[f.Seat].client()
 	link := c.link(f.Node)
 	c.warmUp()
-	link.SetDelay(d.between(timeout/10, timeout*9/20))
 	if d.oneIn(4) {
 		link.SetBandwidth(4 << 20)
 	}
-	var bursts sync.WaitGroup
-	for range d.IntN(3) {
-		at, size := d.between(f.When.From, f.When.To), 8+d.IntN(16)
-		bursts.Go(func() {
-			r.sleepUntil(at)
-			c.queueSets(size, r.filler)
+	if queued {
+		// Even a call of two round trips is in time, so it is the queue alone that makes writes slow.
+		link.SetDelay(d.between(timeout*3/20, timeout/5))
+		together(40+d.IntN(30), func(i int) {
+			for r.net.Now() < min(f.When.To, f.When.From+bound) && !c.leaving.Load() {
+				_ = c.Cache.Set(context.Background(), &memcache.Item{Key: fillerFor(f.Node, i), Value: r.filler})
+				time.Sleep(timeout / 4)
+			}
 		})
+	} else {
+		link.SetDelay(d.between(timeout/10, timeout*9/20))
+		r.sleepUntil(d.between(f.When.From, f.When.To))
+		c.queueSets(d.IntN(16), r.filler)
 	}
 	r.sleepUntil(f.When.To)
 	link.SetDelay(0)
 	link.SetBandwidth(0)
-	bursts.Wait()
 	f.When.To = r.net.Now() + timeout // what is on its way is still slow
 	r.history.Note(f)
+}
+
+// fillerFor returns a key that goes to n's tier, and to as few others as it can.
+func fillerFor(n history.Node, i int) string {
+	return name([history.NodeCount]string{"to-master:", "to-master:", "to-backup:", "to-backup:", "to-redis:"}[n], i)
+}
+
+func fillerPolicies() []client.Policy {
+	return []client.Policy{
+		{Prefix: "to-master:", NoBackup: true, NoRedis: true}, {Prefix: "to-backup:", NoRedis: true}, {Prefix: "to-redis:", NoBackup: true},
+	}
 }
 
 // warmUp opens the connections that a busy client has. Opening one takes several

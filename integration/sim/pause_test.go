@@ -53,3 +53,19 @@ func TestAClientThatResumesWaitsForASilentRedisOnlyOnce(t *testing.T) {
 		assert.InDelta(t, timeout, time.Since(began), float64(timeout/10))
 	})
 }
+
+func TestAClientWhoseWritesQueueForRedisIsNotTakenForPaused(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a := p.client()
+		a.set("v")
+		a.link(redis).SetDelay(timeout * 3 / 20)
+		drained := inBackground(func() { a.queueSets(600, make([]byte, 30<<10)) })
+		for range 100 {
+			time.Sleep(timeout / 10)
+			began := time.Now()
+			assert.Equal(t, "v from master", a.read())
+			assert.Less(t, time.Since(began), timeout/10)
+		}
+		p.await(drained)
+	})
+}

@@ -30,6 +30,8 @@ type event struct {
 	history.Fault
 	// seed picks the details when the event comes.
 	seed uint64
+	// queued makes a slow link's queue long.
+	queued bool
 }
 
 type dice struct{ *rand.Rand }
@@ -70,6 +72,9 @@ func newPlan(seed uint64) plan {
 // add leaves out an event that would end another early.
 func (p *plan) add(d dice, kind history.Kind) {
 	from := d.between(100*time.Millisecond, stormFor)
+	if n := len(p.events); n > 0 && d.oneIn(3) { // close behind the last, where the two can meet
+		from = min(p.events[n-1].When.From+d.between(0, bound), stormFor)
+	}
 	e := event{seed: d.Uint64(), Fault: history.Fault{
 		Kind: kind, Node: oneOf(d, p.nodes()...), Seat: d.IntN(p.clients),
 		When: history.Span{From: from, To: from + d.between(0, oneOf(d, 2*timeout, bound, 2*bound))},
@@ -80,14 +85,21 @@ func (p *plan) add(d dice, kind history.Kind) {
 	case history.Pause, history.Crash, history.Leave:
 		e.Node = history.EveryNode
 	case history.Slow:
-		e.When.To = from + d.between(bound, 3*bound)
+		e.When.To, e.queued = from+d.between(bound, 3*bound), d.oneIn(4)
 	default:
 	}
 	// Many faults matter only when a second tier has one at the same time.
 	twin := e
 	twin.Node, twin.seed, twin.When.To = oneOf(d, p.nodes()...), d.Uint64(), e.When.To+d.between(0, bound)
 	events := []event{e}
-	if e.Node != history.EveryNode && d.oneIn(4) {
+	switch {
+	case e.queued && e.Node != history.Redis && !d.oneIn(4):
+		// While another client misses the other ring, replays run beside the queued writes.
+		twin.Kind, twin.Seat = history.Cut, (e.Seat+1)%p.clients
+		twin.Node, twin.When = (e.Node+history.Backup0)%history.Redis, history.Span{From: max(from-2*timeout, 0), To: from + bound}
+		events = append(events, twin)
+	case e.Node != history.EveryNode && d.oneIn(4):
+		twin.queued = false
 		events = append(events, twin)
 	}
 	for _, e := range events {

@@ -148,7 +148,7 @@ func (s *seat) start(options ...func(*client.Config)) *process {
 	}
 	cfg := client.Config{
 		Master: p.addrs(p.ring(history.Master0)), Backup: p.addrs(p.ring(history.Backup0)),
-		Timeout: timeout, Dial: c.Dial, Logger: slog.New(slog.DiscardHandler),
+		Timeout: timeout, Policies: fillerPolicies(), Dial: c.Dial, Logger: slog.New(slog.DiscardHandler),
 	}
 	if !p.noRedis {
 		cfg.RedisURL = p.hosts[history.Redis].Addr()

@@ -64,3 +64,15 @@ func TestAWriteSentAgainAfterARestartIsNotInDoubt(t *testing.T) {
 		assert.Equal(t, "v from master", a.read())
 	})
 }
+
+func TestAConnectionThatWasDroppedWhileLongIdleLeavesNoWriteInDoubt(t *testing.T) {
+	scripted(t, shape{noRedis: true}, func(t *testing.T, p *pool) {
+		a := p.client()
+		time.Sleep(time.Minute)
+		for _, n := range p.nodes() {
+			a.link(n).Reset()
+		}
+		a.set("v")
+		assert.Equal(t, "v from master", a.read())
+	})
+}

@@ -42,6 +42,7 @@ func scripted(t *testing.T, s shape, test func(t *testing.T, p *pool)) {
 				}
 			}
 			if t.Failed() {
+				time.Sleep(patience) // a goroutine that outlives its bubble would end the whole test run
 				t.Log("\n" + p.net.Trace(key, "flush_all"))
 			}
 		})

@@ -246,3 +246,19 @@ func TestATierThatMissedASlowSetIsRepairedAgainAfterTheSetIsRepeated(t *testing.
 		assert.NotContains(t, p.copies(), "old")
 	})
 }
+
+func TestASlowWriteDoesNotUndoATouch(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client()
+		a.fillQueue(backup)
+		voiding, void := a.hold(master, "append "+key)
+		written := inBackground(func() { a.set("a") })
+		require.NoError(t, z.Cache.Set(t.Context(), &memcache.Item{Key: key, Value: []byte("z"), Expiration: 5}))
+		p.await(voiding)
+		require.NoError(t, z.Cache.Touch(t.Context(), key, 3600))
+		void()
+		p.await(written)
+		time.Sleep(10 * time.Second)
+		assert.Equal(t, "z from master", z.read())
+	})
+}

@@ -141,6 +141,9 @@ func (b *Book) Debts() (debts []Entry) {
 // Depth is the number of entries, here or in Redis, whichever is more.
 func (b *Book) Depth() int { return int(max(b.size.Load(), b.backlog.Load())) }
 
+// Len is the number of entries that this process has recorded or learnt of.
+func (b *Book) Len() int { return int(b.size.Load()) }
+
 // Backlog is the number of entries in Redis at the last survey.
 func (b *Book) Backlog() int { return int(b.backlog.Load()) }
 

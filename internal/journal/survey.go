@@ -29,7 +29,7 @@ func (j *Journal) Survey(ctx context.Context) (Summary, error) {
 	}
 	holding := slices.ContainsFunc(j.books, func(b *Book) bool { return b.size.Load() > 0 })
 	cmd := redistier.Command("eval", surveyScript, 1, j.prefix+"summary", holding)
-	if err := j.store.Do(ctx, 0, cmd); err != nil {
+	if err := j.store.DoNow(ctx, 0, cmd); err != nil {
 		return nil, err
 	}
 	pairs, _ := cmd.StringSlice()
@@ -121,7 +121,11 @@ type page struct {
 
 func (b *Book) list(ctx context.Context, offset, count, debtsOnlyAbove int) (p page, err error) {
 	cmd := redistier.Command(b.scriptArgs(listScript, offset, count, debtsOnlyAbove)...)
-	if err := b.journal.store.Do(ctx, 64*count, cmd); err != nil {
+	do := b.journal.store.Do
+	if debtsOnlyAbove == maxListed { // part of a survey, which callers may be waiting for
+		do = b.journal.store.DoNow
+	}
+	if err := do(ctx, 64*count, cmd); err != nil {
 		return p, err
 	}
 	reply, err := cmd.Slice()

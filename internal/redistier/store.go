@@ -107,6 +107,16 @@ func (s *Store) Do(ctx context.Context, size int, commands ...*redis.Cmd) error 
 	return c.err
 }
 
+// DoNow is Do past the queue, for a rare call that must not wait behind this process's own writes.
+func (s *Store) DoNow(ctx context.Context, size int, commands ...*redis.Cmd) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	c := &call{commands: commands, weight: size, done: make(chan struct{})}
+	s.run([]*call{c})
+	return c.err
+}
+
 func (s *Store) run(calls []*call) {
 	spell := s.Spell()
 	if spell.Err != nil {
