@@ -47,9 +47,7 @@ func (d *delivery) confirm(item *memcache.Item) error {
 	if f.listTakers(); err != nil || f.took[0] != first || d.route.members[first].node == nil {
 		_ = d.journalMisses() // of the last round
 		// Settling knows only of our own write, and needs the ring that we went by.
-		for _, m := range d.route.tiers()[1:] {
-			d.chain.checkLater(d.route, m, false)
-		}
+		d.chain.checkMirrors(d.route)
 	}
 	return err
 }
@@ -62,7 +60,8 @@ func (f *confirmation) run() error {
 		}
 		anyCopied := slices.Contains(f.copied[:], true)
 		if voided && !anyCopied {
-			return nil // what changed under us was a later write, which voids tokens as well
+			f.checkLosers() // what changed under us was another write, which voids tokens as well
+			return nil
 		}
 		if f.copied[f.took[0]] {
 			if !repeatable {
@@ -141,6 +140,15 @@ func (f *confirmation) reassert() (unchanged bool) {
 		}
 	})
 	return !slices.ContainsFunc(f.took, func(i int) bool { return f.errs[i] != nil })
+}
+
+// checkLosers hands on the tiers that reassert could not give our write, though it won.
+func (f *confirmation) checkLosers() {
+	for _, i := range f.took[1:] {
+		if f.held[f.took[0]].content() == f.digest && f.held[i].content() != f.digest {
+			f.chain.checkLater(f.route, f.route.members[i], false)
+		}
+	}
 }
 
 // voidTokens gives m's item a new token, and fails if that is no longer what m held. It

@@ -66,6 +66,8 @@ func (c *Chain) copy(rt *route, from, to *member, source, target holding) error 
 func (c *Chain) place(rt *route, m *member, held holding, item *memcache.Item) error {
 	err := c.swap(rt, m, held, item, noticeOf(rt.key, digestOfItem(item)))
 	switch {
+	case item != nil && errors.Is(err, tier.ErrOutcomeUnknown) && held.digest == absent:
+		m.book.Record(rt.key, true).Wait() // it may land after a delete, and must not be read or copied then
 	case item != nil && errors.Is(err, tier.ErrOutcomeUnknown):
 		c.checkLater(rt, m, true)
 	case errors.Is(err, errNoNotice):
@@ -90,6 +92,12 @@ func (c *Chain) checkLater(rt *route, m *member, unanswered bool) {
 	book.Record(rt.key, unanswered).Wait()
 }
 
+func (c *Chain) checkMirrors(rt *route) {
+	for _, m := range rt.tiers()[1:] {
+		c.checkLater(rt, m, false)
+	}
+}
+
 // withdraw removes our own write from m, if it is still there.
 func (c *Chain) withdraw(rt *route, m *member, digest uint64) {
 	held, err := c.inspect(m, rt.key)
@@ -111,15 +119,16 @@ func (c *Chain) withdraw(rt *route, m *member, digest uint64) {
 func (c *Chain) recheckAdded(rt *route, w *unsettled) {
 	from, to := w.source, w.copiedTo
 	target, err := c.inspect(to, rt.key)
-	if err != nil {
-		c.checkLater(rt, to, false)
+	if err == nil && target.digest != w.digest {
 		return
 	}
-	if target.digest != w.digest {
-		return
-	}
+	unreachable := err != nil
 	source, err := c.inspectSource(from, rt.key)
 	switch {
+	case unreachable && source.isValue():
+		c.checkLater(rt, to, false)
+	case unreachable: // the key may have been deleted, so the copy must not be read or copied
+		to.book.Record(rt.key, false).Wait()
 	case tier.Failed(err) || err == nil && source.incarnation != w.incarnation:
 		if stands, known := c.askThirdTier(rt, w); known && !stands {
 			c.withdraw(rt, to, w.digest)

@@ -42,16 +42,12 @@ func (c *Chain) repair(rt *route, m *member, e journal.Entry, target holding) er
 		return nil
 	case c.redisVouches(rt, m, target) || m.book.Mended(rt.key, target.digest):
 		// It is no old value, but the other tiers may have kept a write that raced with it.
-		for _, mirror := range rt.tiers()[1:] {
-			c.checkLater(rt, mirror, false)
-		}
+		c.checkMirrors(rt)
 		return nil
 	case !m.book.StillLists(rt.key): // a newer write has cleared the entry, and may be what m holds
 		return errUnlisted
-	case from != nil:
-		return c.align(rt, from, m, source, target)
 	}
-	return ignoreOvertaken(c.place(rt, m, target, nil))
+	return c.align(rt, from, m, source, target)
 }
 
 // redisVouches reports whether Redis has missed nothing, and holds what m does. That is
@@ -107,23 +103,27 @@ func (c *Chain) cleanRing(rt *route, except *member) (*member, holding) {
 	return nil, holding{}
 }
 
-// align copies source unless the target matches it already.
-func (c *Chain) align(rt *route, from, to *member, source, target holding) error {
-	if source.matches(target) {
+// align gives to what from holds, or nothing if from is nil.
+func (c *Chain) align(rt *route, from, to *member, source, target holding) (err error) {
+	switch {
+	case source.matches(target):
 		return nil
+	case from == nil:
+		err = c.place(rt, to, target, nil)
+	default:
+		err = c.copy(rt, from, to, source, target)
 	}
-	switch err := c.copy(rt, from, to, source, target); {
+	switch {
 	case errors.Is(err, memcache.ErrCacheMiss) && source.copyable() != nil:
 		return err // the target has expired, and gets the source's item next time
+	case to.tier != Master:
 	case overtaken(err):
-		return nil // a newer write has mended it
-	case err != nil:
-		return err
-	}
-	if to.tier == Master {
+		// That write may have lost on the mirrors, to one that settled against the backup.
+		c.checkMirrors(rt)
+	case err == nil:
 		c.compareRedis(rt, source)
 	}
-	return nil
+	return ignoreOvertaken(err)
 }
 
 // compareRedis is for when an item comes to count in place of the master's. Whoever

@@ -55,13 +55,13 @@ func (c *Chain) replayOwn(ctx context.Context, m *member) {
 // replayShared replays what is in Redis, unless another process is doing so.
 func (c *Chain) replayShared(ctx context.Context, m *member, book *journal.Book) {
 	life := replayLockLife * c.cfg.Timeout
-	if book.Backlog() == 0 || m.spell().Err != nil || !book.Lock(ctx, life) {
+	if book.Backlog() == 0 || m.spell().Err != nil || ctx.Err() != nil || !book.Lock(life) {
 		return
 	}
-	defer book.Lock(context.WithoutCancel(ctx), 0)
+	defer book.Lock(0)
 	for more := true; more; {
 		pulled := book.Pull(ctx, replayChunk, c.replayable(m, book))
-		more = c.replay(ctx, m, book, pulled) && book.Lock(ctx, life)
+		more = c.replay(ctx, m, book, pulled) && book.Lock(life)
 	}
 }
 

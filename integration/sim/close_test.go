@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/twinring/twinring/internal/simnet"
 )
 
 func TestCloseGivesUpOnWritesThatASlowLinkHasQueued(t *testing.T) {
@@ -19,5 +21,20 @@ func TestCloseGivesUpOnWritesThatASlowLinkHasQueued(t *testing.T) {
 
 		p.awaitCalm()
 		assert.Equal(t, "v from master", z.read())
+	})
+}
+
+func TestAClientThatClosesWhileItTakesTheReplayLockGivesItUp(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, writer := p.client(), p.client(leaveRepairsToOthers)
+		writer.lose(master)
+		locking := make(chan struct{})
+		a.link(redis).Trap(simnet.Trap{Text: ":lock:master-0", Before: func() { close(locking) }, Late: timeout / 2})
+		writer.set("v")
+		p.await(locking)
+		a.close()
+		p.client()
+		time.Sleep(bound)
+		p.assertEverywhere("v")
 	})
 }

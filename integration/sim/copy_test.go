@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -172,6 +173,26 @@ func TestARedisCopyThatRacedADeleteDoesNotVouchForTheRings(t *testing.T) {
 		time.Sleep(2 * bound)
 		look()
 		p.await(synced)
+		p.awaitCalm()
+		p.assertEverywhere("")
+	})
+}
+
+func TestACopyThatMayLandAfterADeleteIsNotCopiedOn(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client()
+		z.set("old")
+		p.awaitCalm()
+		p.memcached[backup].Evict(key)
+		a.link(backup).Trap(simnet.Trap{Text: "add " + key, Late: 2 * timeout})
+		ctx, cancel := context.WithTimeout(t.Context(), timeout)
+		defer cancel()
+		inBackground(func() { _, _ = a.Cache.Admin().Sync(ctx, client.SyncOptions{From: client.Master, To: client.Backup}) })
+		z.remove()
+		time.Sleep(3 * timeout)
+		require.Equal(t, []string{"", "old", ""}, p.copies())
+		_, err := z.Cache.Admin().Sync(t.Context(), client.SyncOptions{From: client.Backup, To: client.Master})
+		require.NoError(t, err)
 		p.awaitCalm()
 		p.assertEverywhere("")
 	})

@@ -133,3 +133,17 @@ func TestTheBackupFollowsAMasterThatARepairLeftAsItWas(t *testing.T) {
 		p.assertEverywhere("a")
 	})
 }
+
+func TestTheMirrorsFollowAWriteThatOvertookTheMastersRepair(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(leaveRepairsToOthers), p.client()
+		z.lose(master)
+		a.link(master).Trap(simnet.Trap{Text: key, Late: timeout * 3 / 4})
+		written := inBackground(func() { a.set("a") })
+		z.set("z")
+		z.link(master).Heal()
+		p.await(written)
+		p.awaitCalm()
+		p.assertEverywhere("a")
+	})
+}

@@ -29,7 +29,7 @@ func TestMain(m *testing.M) {
 	logging.Disable()
 	// A run's heap is small and short-lived, so collecting it as often as usual would take most of the time.
 	debug.SetGCPercent(-1)
-	debug.SetMemoryLimit(256 << 20)
+	debug.SetMemoryLimit(512 << 20)
 	os.Exit(m.Run())
 }
 

@@ -126,7 +126,7 @@ func (u *user) runJournal(steps int) (history []string) {
 		case action < 17:
 			fmt.Fprint(&state, len(b.Pull(ctx, 100, func(journal.Entry) bool { return true })))
 		case action < 19:
-			fmt.Fprint(&state, b.Lock(ctx, pick(u.rng, 0, time.Hour)))
+			fmt.Fprint(&state, b.Lock(pick(u.rng, 0, time.Hour)))
 		default:
 			u.rdb.Del(ctx, prefix+"keys:master-0") // as an eviction would
 		}

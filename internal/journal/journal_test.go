@@ -142,8 +142,8 @@ func TestAFullRedisStillTakesEntries(t *testing.T) {
 	require.NoError(t, rdb.ConfigSet(t.Context(), "maxmemory", "1").Err())
 	a.Record("k", false).Wait()
 	assert.False(t, z.Clean("k"))
-	assert.True(t, z.Lock(t.Context(), time.Minute))
-	assert.False(t, a.Lock(t.Context(), time.Minute))
-	z.Lock(t.Context(), 0)
-	assert.True(t, a.Lock(t.Context(), time.Minute))
+	assert.True(t, z.Lock(time.Minute))
+	assert.False(t, a.Lock(time.Minute))
+	z.Lock(0)
+	assert.True(t, a.Lock(time.Minute))
 }

@@ -147,11 +147,12 @@ func (b *Book) list(ctx context.Context, offset, count, debtsOnlyAbove int) (p p
 }
 
 // Lock takes or renews, for life, the right to replay what is in Redis. A life of
-// zero gives it up. It only saves work: two replays at once do no harm.
-func (b *Book) Lock(ctx context.Context, life time.Duration) bool {
+// zero gives it up. It only saves work: two replays at once do no harm. It cannot be
+// cancelled, or a process that closes could take the lock and never know.
+func (b *Book) Lock(life time.Duration) bool {
 	j := b.journal
 	cmd := redistier.Command("eval", lockScript, 1, j.prefix+"lock:"+b.name, j.id, life.Milliseconds())
-	return j.reachable() && j.store.Do(ctx, 0, cmd) == nil && cmd.Val() == int64(1)
+	return j.reachable() && j.store.Do(context.Background(), 0, cmd) == nil && cmd.Val() == int64(1)
 }
 
 // Announce lists layout as in use, so that clients that disagree can be found.

@@ -1,6 +1,7 @@
 package simnet
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/twinring/twinring/internal/fake"
@@ -21,6 +22,7 @@ type Host struct {
 
 	conns        []*conn
 	dead, frozen bool
+	scratch      []byte // replies are gathered here, so that each packet is allocated once
 }
 
 // AddHost makes server reachable at addr. The name labels it in traces.
@@ -76,7 +78,7 @@ func (h *Host) serve(c *conn) {
 		return
 	}
 	var (
-		replies []byte
+		replies = h.scratch[:0]
 		hangUp  bool
 	)
 	for len(c.requests) > 0 && !hangUp {
@@ -85,11 +87,11 @@ func (h *Host) serve(c *conn) {
 		if used, replies, hangUp = c.session.Step(c.requests, replies); used == 0 {
 			break
 		}
-		h.net.trace = append(h.net.trace, exchange{at: h.net.Now(), conn: c, sent: c.sent, request: c.requests[:used], reply: replies[start:]})
+		h.net.record(c, c.requests[:used], replies[start:])
 		c.requests = c.requests[used:]
 	}
-	if len(replies) > 0 {
-		c.sendReplies(replies)
+	if h.scratch = replies; len(replies) > 0 {
+		c.sendReplies(bytes.Clone(replies))
 	}
 	if hangUp {
 		c.session = nil

@@ -16,6 +16,12 @@ type exchange struct {
 	request, reply []byte
 }
 
+// record keeps the request itself, which nothing changes, and the start of the reply.
+func (n *Network) record(c *conn, request, reply []byte) {
+	const maxReply = 512
+	n.trace = append(n.trace, exchange{at: n.Now(), sent: c.sent, conn: c, request: request, reply: bytes.Clone(reply[:min(len(reply), maxReply)])})
+}
+
 // Trace lists the commands that contain any of the texts, on every link, in the
 // order in which the servers ran them.
 func (n *Network) Trace(texts ...string) string {

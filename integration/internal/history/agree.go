@@ -17,10 +17,16 @@ func (k *checker) checkCopies(look *Call) {
 	excuse := when(k.replayerDied(look.When.From), AwaitingRepair)
 	for _, w := range suspects {
 		life, working := k.Lives[w.Client], k.working(w)
+		settled := k.reachedFor(Bound, w.Client, Span{working.To, life.To}, k.homes[:]...)
+		if w.Outcome == Unknown { // it is settled only once it can no longer land
+			settled = k.reachedFor(repairTime, w.Client, Span{working.To, life.To}, k.homes[:]...)
+		}
+		handedOver := life.Closing != 0 && k.reaches(w.Client, Redis, Span{life.Closing, life.To}) && !k.restarted(Redis, Span{life.Closing, look.When.From})
 		switch {
-		case life.To < look.When.From && life.Closing == 0 && !k.reachedFor(Bound, w.Client, Span{working.To, life.To}, k.homes[:]...):
+		case life.To > look.When.From:
+		case !settled && !handedOver:
 			excuse = WriterDies
-		case k.lost(w, look.When.From) && slices.ContainsFunc(k.homes[:], func(n Node) bool { return k.troubled(w.Client, n, Span{working.From - Bound, life.To}) }):
+		case k.lost(w, look.When.From) && len(k.homesWhere(func(n Node) bool { return k.mayHaveMissed(n, w) })) > 0:
 			excuse = ForgottenMiss
 		}
 	}
