@@ -109,59 +109,6 @@ func (c *Chain) withdraw(rt *route, m *member, digest uint64) {
 	}
 }
 
-// recheckAdded is the second look at a copy that was added where there was nothing.
-// Its source may have been given that very copy meanwhile, and then proves nothing:
-//
-//  1. We read v from the backup, and are paused.
-//  2. Z deletes the key from the master, and journals that the backup missed that.
-//  3. We add v to the master. Z repairs the backup from the master.
-//  4. We find v in the backup, as before, but with another token and a notice.
-func (c *Chain) recheckAdded(rt *route, w *unsettled) {
-	from, to := w.source, w.copiedTo
-	target, err := c.inspect(to, rt.key)
-	if err == nil && target.digest != w.digest {
-		return
-	}
-	unreachable := err != nil
-	source, err := c.inspectSource(from, rt.key)
-	switch {
-	case unreachable && source.isValue():
-		c.checkLater(rt, to, false)
-	case unreachable: // the key may have been deleted, so the copy must not be read or copied
-		to.book.Record(rt.key, false).Wait()
-	case tier.Failed(err) || err == nil && source.incarnation != w.incarnation:
-		if stands, known := c.askThirdTier(rt, w); known && !stands {
-			c.withdraw(rt, to, w.digest)
-		} else if !known && err != nil {
-			c.awaitSource(w)
-		}
-	case err != nil:
-		c.withdraw(rt, to, w.digest)
-	case source.digest != w.digest:
-		if ignoreOvertaken(c.copy(rt, from, to, source, target)) != nil {
-			c.checkLater(rt, to, false)
-		}
-	case source.CasID != w.token && c.mayBeCopy(from, rt.key, w.digest, w.began):
-		if stands, _ := c.askThirdTier(rt, w); !stands {
-			c.withdraw(rt, to, w.digest)
-			c.withdraw(rt, from, w.digest)
-		}
-	}
-}
-
-// askThirdTier is for a copy that its source cannot vouch for.
-func (c *Chain) askThirdTier(rt *route, w *unsettled) (stands, known bool) {
-	for _, m := range rt.tiers() {
-		if m == w.source || m == w.copiedTo {
-			continue
-		}
-		if held, err := c.inspectSource(m, rt.key); err == nil && (held.digest != absent || !m.warming()) {
-			return held.digest == w.digest, true
-		}
-	}
-	return false, false
-}
-
 // refill copies the backup's item to a master that lacks it, and returns what
 // the master holds afterwards. It copies nothing while the journal may be
 // incomplete, or an old value would outlast the backup's repair:

@@ -54,6 +54,12 @@ func (c *Chain) tryDecide(rt *route, group []*op) (again bool, err error) {
 	if group[0].kind != touching && (len(group) > 1 || !group[0].storesWholeItem()) {
 		commands = append(commands, ring.On(ring.Inspect, rt.key))
 	}
+	// A node that has restarted since the read would decide without the item:
+	//
+	//  1. We read a counter from the master.
+	//  2. The master restarts, empty.
+	//  3. Our increment misses there, though the backup has the counter.
+	commands[0].OnlyOn = r.incarnations[r.decider.tier-Master]
 	d := c.newDelivery(rt, r.decider)
 	replies := r.decider.node.DoAll(nil, commands...)
 	if err := replies[len(replies)-1].Err; tier.Failed(err) {

@@ -47,6 +47,8 @@ type reading struct {
 	done    bool
 	decider *member // the first ring that answered
 	expires time.Time
+	// incarnations are those of the master and the backup that answered.
+	incarnations [2]uint64
 }
 
 // wants reports whether to ask m.
@@ -73,6 +75,7 @@ func (r *reading) hearRing(m *member, reply *ring.Command) {
 		return
 	}
 	r.decider, r.Outage = cmp.Or(r.decider, m), nil
+	r.incarnations[m.tier-Master] = reply.Incarnation
 	if reply.Err == nil && r.isValue(reply.Flags, reply.Value) {
 		r.Result = Result{Value: reply.Value, Flags: reply.Flags, CasID: reply.CasID, Source: m.tier}
 	}

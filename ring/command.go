@@ -49,6 +49,9 @@ type Command struct {
 	Number uint64
 	// Incarnation is that of the server process that the command was last sent to.
 	Incarnation uint64
+	// OnlyOn, if not zero, keeps the command and the rest of its call from being sent to
+	// any other incarnation. They then fail as unavailable.
+	OnlyOn uint64
 	// Resent means that a connection to that same process broke after the command was
 	// first sent. That first copy may yet run, even after a later command.
 	Resent bool

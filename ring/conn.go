@@ -29,6 +29,7 @@ const (
 
 var (
 	errGarbled        = errors.New("the reply makes no sense")
+	errRestarted      = errors.New("the server has restarted")
 	errUnknownCommand = errors.New("the server does not know the command")
 )
 
@@ -77,6 +78,10 @@ func (c *conn) exchange(calls []*Call) error {
 	for _, call := range calls {
 		for i := call.answered; i < len(call.commands); i++ {
 			cmd := &call.commands[i]
+			if cmd.OnlyOn != 0 && cmd.OnlyOn != c.identity.Incarnation {
+				call.fail(errRestarted)
+				break
+			}
 			cmd.Resent = call.sent && cmd.Incarnation == c.identity.Incarnation
 			cmd.Incarnation = c.identity.Incarnation
 		}

@@ -55,6 +55,7 @@ mutant redis-vouches failover/repair.go 'return err == nil && held.matches(targe
 mutant mended failover/repair.go 'm.book.Mended(rt.key, target.digest)' 'false'
 mutant compare-redis failover/repair.go 'counts.content() == absent ||' 'true ||'
 mutant skipped-entry failover/repair.go $'Lists(rt.key) {\n\t\treturn errUnlisted' $'Lists(rt.key) {\n\t\treturn nil'
+mutant only-on failover/decide.go 'commands[0].OnlyOn =' '_ ='
 mutant close-bound failover/close.go 'r.Abandon()' '_ = r'
 
 for name in "${wanted[@]}"; do

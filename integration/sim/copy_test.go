@@ -197,3 +197,18 @@ func TestACopyThatMayLandAfterADeleteIsNotCopiedOn(t *testing.T) {
 		p.assertEverywhere("")
 	})
 }
+
+func TestTwoCopiesThatRacedADeleteDoNotVouchForEachOther(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client()
+		a.remove()
+		z.set("old")
+		time.Sleep(timeout * 5 / 4)
+		z.link(master).Trap(simnet.Trap{Text: key, Late: timeout * 3 / 4})
+		z.remove() // a settles meanwhile, and takes this delete for its own
+		require.Equal(t, []string{"", "old", "old"}, p.copies())
+		p.hosts[master].Restart()
+		p.awaitCalm()
+		p.assertEverywhere("")
+	})
+}

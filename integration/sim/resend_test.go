@@ -76,3 +76,17 @@ func TestAConnectionThatWasDroppedWhileLongIdleLeavesNoWriteInDoubt(t *testing.T
 		assert.Equal(t, "v from master", a.read())
 	})
 }
+
+// The race in tryDecide.
+func TestAConditionalWriteIsNotDecidedByAMasterThatRestartedSinceItsRead(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a := p.client()
+		a.set("41")
+		p.awaitCalm()
+		a.link(redis).Trap(simnet.Trap{Text: "ask", Late: timeout * 3 / 4})
+		time.AfterFunc(timeout/4, p.hosts[master].Restart)
+		n, err := a.Cache.Increment(t.Context(), key, 1)
+		assert.NoError(t, err)
+		assert.EqualValues(t, 42, n)
+	})
+}
