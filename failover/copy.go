@@ -33,19 +33,20 @@ func (c *Chain) copy(rt *route, from, to *member, source, target holding) error 
 	added := target.digest == absent
 	for range maxCopies {
 		item, began := source.copyable(), time.Now()
-		if err := c.place(rt, to, target, item); err != nil {
-			return err
-		}
-		if item != nil && (added || !target.aged) {
+		err := c.place(rt, to, target, item)
+		unanswered := added && to.tier != Master && errors.Is(err, tier.ErrOutcomeUnknown)
+		if item != nil && (err == nil || unanswered) && (added || !target.aged) {
 			w := c.newWritten(from, source.incarnation, item, began)
-			w.copiedTo, w.added, w.token = to, added, source.CasID
+			w.copiedTo, w.added, w.token, w.awaitsTarget = to, added, source.CasID, unanswered
 			c.settling.add(rt.key, w)
+		}
+		if err != nil {
+			return err
 		}
 		if now, err := c.inspect(from, rt.key); err != nil || now.matches(source) || now.incarnation != source.incarnation {
 			return nil
 		}
 
-		var err error
 		if target, err = c.inspect(to, rt.key); err != nil {
 			break
 		}
@@ -66,8 +67,6 @@ func (c *Chain) copy(rt *route, from, to *member, source, target holding) error 
 func (c *Chain) place(rt *route, m *member, held holding, item *memcache.Item) error {
 	err := c.swap(rt, m, held, item, noticeOf(rt.key, digestOfItem(item)))
 	switch {
-	case item != nil && errors.Is(err, tier.ErrOutcomeUnknown) && held.digest == absent:
-		m.book.Record(rt.key, true).Wait() // it may land after a delete, and must not be read or copied then
 	case item != nil && errors.Is(err, tier.ErrOutcomeUnknown):
 		c.checkLater(rt, m, true)
 	case errors.Is(err, errNoNotice):

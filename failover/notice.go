@@ -60,3 +60,9 @@ func (c *Chain) mayBeCopy(m *member, key string, digest uint64, since time.Time)
 	}
 	return age <= tier.Since(since)+clockGrain
 }
+
+// wasCopied is mayBeCopy for a replay, which does not know when the writes began. It
+// looks back far enough for any copy whose maker has yet to look again.
+func (c *Chain) wasCopied(m *member, key string, held holding) bool {
+	return c.mayBeCopy(m, key, held.content(), time.Now().Add(-noticeLife/2))
+}

@@ -1,6 +1,10 @@
 package failover
 
-import "github.com/twinring/twinring/internal/tier"
+import (
+	"time"
+
+	"github.com/twinring/twinring/internal/tier"
+)
 
 // recheckAdded is the second look at a copy that was added where there was nothing.
 // Its source may have been given that very copy meanwhile, and then proves nothing:
@@ -12,16 +16,18 @@ import "github.com/twinring/twinring/internal/tier"
 func (c *Chain) recheckAdded(rt *route, w *unsettled) {
 	from, to := w.source, w.copiedTo
 	target, err := c.inspect(to, rt.key)
-	if err == nil && target.digest != w.digest {
+	if err != nil {
+		c.checkLater(rt, to, false) // in case this process ends first
+		if w.awaitsTarget = true; to.tier != Master && !c.outwaited(w.written, time.Now()) {
+			c.settling.postpone(w, w.due)
+		}
 		return
 	}
-	unreachable := err != nil
+	if target.digest != w.digest {
+		return
+	}
 	source, err := c.inspectSource(from, rt.key)
 	switch {
-	case unreachable && source.isValue():
-		c.checkLater(rt, to, false)
-	case unreachable: // the key may have been deleted, so the copy must not be read or copied
-		to.book.Record(rt.key, false).Wait()
 	case tier.Failed(err) || err == nil && source.incarnation != w.incarnation:
 		// With the source gone the third tier can vouch, unless what it holds is a copy too.
 		third, held := c.thirdTier(rt, w)

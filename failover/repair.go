@@ -2,7 +2,6 @@ package failover
 
 import (
 	"errors"
-	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
 
@@ -30,6 +29,13 @@ func (c *Chain) repair(rt *route, m *member, e journal.Entry, target holding) er
 	switch {
 	case c.halfKnown(e): // Redis has gone since e was chosen
 		return tier.ErrUnavailable
+	case source.matches(target) && source.content() != absent && (source.copyable() == nil || !c.wasCopied(from, rt.key, source)):
+		// A match with a copy is written all the same. It may be m's own old value, and
+		// the new token tells the copy's maker so: see recheckAdded.
+		if m.tier == Master {
+			c.compareRedis(rt, source)
+		}
+		return nil
 	case source.content() != absent:
 		return c.align(rt, from, m, source, target)
 	case target.digest == absent && m.node != nil:
@@ -83,7 +89,7 @@ func (c *Chain) check(rt *route, m *member, e journal.Entry, target holding) err
 		}
 	}
 	// As in keeps, what a copier has added or removed does not spread.
-	if (source.content() == absent || target.digest == absent) && c.mayBeCopy(from, rt.key, source.content(), time.Now().Add(-noticeLife/2)) {
+	if source.matches(target) || (source.content() == absent || target.digest == absent) && c.wasCopied(from, rt.key, source) {
 		return nil
 	}
 	return c.align(rt, from, m, source, target)
@@ -105,12 +111,9 @@ func (c *Chain) cleanRing(rt *route, except *member) (*member, holding) {
 
 // align gives to what from holds, or nothing if from is nil.
 func (c *Chain) align(rt *route, from, to *member, source, target holding) (err error) {
-	switch {
-	case source.matches(target):
-		return nil
-	case from == nil:
+	if from == nil {
 		err = c.place(rt, to, target, nil)
-	default:
+	} else {
 		err = c.copy(rt, from, to, source, target)
 	}
 	switch {

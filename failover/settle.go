@@ -59,22 +59,31 @@ func (c *Chain) keepSettling(ctx context.Context) {
 	for tier.Sleep(ctx, c.cfg.Timeout/4) {
 		now := time.Now()
 		c.settleAll(func(w written) bool {
-			return (w.added || c.reachable(w, now)) && now.After(w.due) || c.outwaited(w, now)
+			return (w.added && !w.awaitsTarget || c.reachable(w, now)) && now.After(w.due) || c.outwaited(w, now)
 		})
 	}
 }
 
-// reachable reports whether w's source can be read, and no late write can still change it.
-func (c *Chain) reachable(w written, now time.Time) bool {
-	spell := w.source.spell()
-	return spell.Err == nil && w.source.surveyed.Load() == spell &&
-		(!w.doubted || min(now.Sub(spell.Since), now.Sub(w.began)) > c.lateLanding)
+// awaited is the server that w cannot be settled without.
+func (w *written) awaited() *member {
+	if w.awaitsTarget {
+		return w.copiedTo
+	}
+	return w.source
 }
 
-// outwaited reports whether to give up on a source that is down. It may come back
-// with its items, but waiting must not fill the queue.
+// reachable reports whether the awaited server can be read, and no late write can still change it.
+func (c *Chain) reachable(w written, now time.Time) bool {
+	m := w.awaited()
+	spell := m.spell()
+	return spell.Err == nil && m.surveyed.Load() == spell &&
+		(!w.doubted && !w.awaitsTarget || min(now.Sub(spell.Since), now.Sub(w.began)) > c.lateLanding)
+}
+
+// outwaited reports whether to give up on an awaited server that is down. It may come
+// back with its items, but waiting must not fill the queue.
 func (c *Chain) outwaited(w written, now time.Time) bool {
-	spell := w.source.spell()
+	spell := w.awaited().spell()
 	return spell.Err != nil && !w.doubted && (now.Sub(spell.Since) > settlePatience*c.cfg.Timeout || c.settling.size.Load() > maxUnsettled/2)
 }
 
@@ -163,6 +172,6 @@ func (c *Chain) settleBatch(writes []unsettled) {
 
 // stands reports whether a read of w's source shows that w is still the last write there.
 func (w *written) stands(reply *ring.Command) bool {
-	return !w.doubted && reply.Incarnation == w.incarnation && holdingOf(reply).content() == w.digest &&
+	return !w.doubted && !w.awaitsTarget && reply.Incarnation == w.incarnation && holdingOf(reply).content() == w.digest &&
 		(!w.added || reply.CasID == w.token)
 }

@@ -26,6 +26,9 @@ type written struct {
 	copiedTo *member
 	added    bool
 	token    uint64
+	// awaitsTarget means that copiedTo did not answer, so the copy is looked at once it
+	// is back and nothing can land there late.
+	awaitsTarget bool
 }
 
 // A settleKey keeps apart the entries of one key that do not replace each other.

@@ -60,6 +60,11 @@ func TestACopyThatRacedADeleteIsTakenBackThoughItsSourceIsGone(t *testing.T) {
 
 // The race on recheckAdded.
 func TestACopyIsNotConfirmedByACopyOfItself(t *testing.T) {
+	t.Run("the source is rewritten", func(t *testing.T) { copyComesBack(t, true) })
+	t.Run("the source still matches", func(t *testing.T) { copyComesBack(t, false) })
+}
+
+func copyComesBack(t *testing.T, evicted bool) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
 		a, z := refilling(p)
 		adding, add := a.hold(master, "add "+key)
@@ -67,7 +72,9 @@ func TestACopyIsNotConfirmedByACopyOfItself(t *testing.T) {
 		p.await(adding)
 		z.lose(backup)
 		z.remove()
-		p.memcached[backup].Evict(key)
+		if evicted {
+			p.memcached[backup].Evict(key)
+		}
 		looking, look := a.hold(backup, "mg "+key)
 		add()
 		p.await(looking)
@@ -178,7 +185,7 @@ func TestARedisCopyThatRacedADeleteDoesNotVouchForTheRings(t *testing.T) {
 	})
 }
 
-func TestACopyThatMayLandAfterADeleteIsNotCopiedOn(t *testing.T) {
+func TestACopyThatLandsLateAfterADeleteIsTakenBackWhereverItHasSpread(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
 		a, z := p.client(), p.client()
 		z.set("old")

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/twinring/twinring/client"
 	"github.com/twinring/twinring/integration/internal/history"
 	"github.com/twinring/twinring/internal/simnet"
 )
@@ -143,6 +144,26 @@ func TestTheMirrorsFollowAWriteThatOvertookTheMastersRepair(t *testing.T) {
 		z.set("z")
 		z.link(master).Heal()
 		p.await(written)
+		p.awaitCalm()
+		p.assertEverywhere("a")
+	})
+}
+
+func TestRedisFollowsAnUnansweredWriteThatReachedBothRings(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client()
+		z.set("z")
+		p.awaitCalm()
+		a.lose(backup, redis)
+		a.link(master).Trap(simnet.Trap{Text: key, LateReply: bound, Before: func() { time.AfterFunc(time.Millisecond, a.link(master).Cut) }})
+		assert.ErrorIs(t, a.trySet("a"), client.ErrOutcomeUnknown)
+		p.memcached[backup].Evict(key)
+		_, err := z.Cache.Admin().Sync(t.Context(), client.SyncOptions{From: client.Master, To: client.Backup})
+		assert.NoError(t, err)
+		time.Sleep(3 * time.Minute) // the backup's item no longer counts as a copy
+		for _, n := range p.nodes() {
+			a.link(n).Heal()
+		}
 		p.awaitCalm()
 		p.assertEverywhere("a")
 	})

@@ -13,8 +13,8 @@ import (
 )
 
 // replayOvertakes has z replay an older write while a's next is on its way to the backup.
-func replayOvertakes(p *pool, write func(a *process)) (a, z *process) {
-	a, z = p.client(leaveRepairsToOthers), p.client()
+func replayOvertakes(p *pool, write func(a *process)) *process {
+	a, z := p.client(leaveRepairsToOthers), p.client()
 	z.set("1")
 	p.awaitCalm()
 	z.lose(master)
@@ -24,7 +24,7 @@ func replayOvertakes(p *pool, write func(a *process)) (a, z *process) {
 	z.link(master).Heal()
 	p.await(written)
 	p.await(drained)
-	return a, z
+	return a
 }
 
 // The race on confirm.
@@ -42,7 +42,7 @@ func TestAReplayDoesNotUndoASlowSet(t *testing.T) {
 func TestASlowSetVoidsTheTokenOfAReplayThatIsPaused(t *testing.T) {
 	scripted(t, shape{noRedis: true}, func(t *testing.T, p *pool) {
 		var release func()
-		a, _ := replayOvertakes(p, func(a *process) {
+		a := replayOvertakes(p, func(a *process) {
 			_, release = p.seats[1].client().hold(master, "cas "+key)
 			a.set("new")
 		})

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"net"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -76,7 +77,7 @@ func join(buffered, packet []byte) []byte {
 	if len(buffered) == 0 {
 		return packet
 	}
-	return append(buffered[:len(buffered):len(buffered)], packet...)
+	return append(slices.Clip(buffered), packet...)
 }
 
 // Read, like a socket's, reports a passed deadline even if a reply is waiting.

@@ -125,27 +125,26 @@ func (c *Caller) GetMulti(keys ...string) {
 // Fetch reads one key, or several with FetchMulti. A load takes as long as slowness.
 func (c *Caller) Fetch(slowness time.Duration, keys ...string) {
 	calls := c.beginEach(history.Fetch, keys)
-	load := func(_ context.Context, keys []string) (map[string][]byte, error) {
+	load := func(keys []string) map[string][]byte {
 		loads, values := c.beginEach(history.Load, keys), make(map[string][]byte)
 		time.Sleep(slowness)
 		for _, l := range loads {
 			l.Asked, values[l.Key] = calls[0].When.From, []byte(l.Value)
 			c.end(l, client.Result{}, nil)
 		}
-		return values, nil
+		return values
 	}
 	// A dead holder's lease is not worth waiting out.
 	ctx, cancel := context.WithTimeout(context.Background(), history.Bound)
 	defer cancel()
 	if len(keys) > 1 {
-		results, err := c.Cache.FetchMulti(ctx, keys, longTTL, load)
+		results, err := c.Cache.FetchMulti(ctx, keys, longTTL, func(_ context.Context, keys []string) (map[string][]byte, error) {
+			return load(keys), nil
+		})
 		c.endEach(calls, results, err)
 		return
 	}
-	r, err := c.Cache.Fetch(ctx, keys[0], longTTL, func(ctx context.Context) ([]byte, error) {
-		values, err := load(ctx, keys)
-		return values[keys[0]], err
-	})
+	r, err := c.Cache.Fetch(ctx, keys[0], longTTL, func(context.Context) ([]byte, error) { return load(keys)[keys[0]], nil })
 	if err == nil || ctx.Err() == nil {
 		c.end(calls[0], r, err)
 	}
