@@ -3,8 +3,6 @@ package failover
 import (
 	"errors"
 
-	"github.com/bradfitz/gomemcache/memcache"
-
 	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/tier"
 )
@@ -92,7 +90,7 @@ func (c *Chain) check(rt *route, m *member, e journal.Entry, target holding) err
 	if source.matches(target) || (source.content() == absent || target.digest == absent) && c.wasCopied(from, rt.key, source) {
 		return nil
 	}
-	return c.align(rt, from, m, source, target)
+	return ignoreOvertaken(c.copy(rt, from, m, source, target)) // that write is settled by its own writer
 }
 
 // cleanRing reads a ring other than except that has missed no write to the key. It
@@ -109,24 +107,21 @@ func (c *Chain) cleanRing(rt *route, except *member) (*member, holding) {
 	return nil, holding{}
 }
 
-// align gives to what from holds, or nothing if from is nil.
-func (c *Chain) align(rt *route, from, to *member, source, target holding) (err error) {
+// align gives to what from holds, or nothing if from is nil. A repair that is overtaken
+// fails, and is tried again, since what overtook it need not be newer:
+//
+//  1. An increment times out on the master. Later ones go to the backup.
+//  2. We take the master's token, and the first increment lands there.
+//  3. Our swap fails. If that ended the repair, the later increments would be lost.
+func (c *Chain) align(rt *route, from, to *member, source, target holding) error {
 	if from == nil {
-		err = c.place(rt, to, target, nil)
-	} else {
-		err = c.copy(rt, from, to, source, target)
+		return c.place(rt, to, target, nil)
 	}
-	switch {
-	case errors.Is(err, memcache.ErrCacheMiss) && source.copyable() != nil:
-		return err // the target has expired, and gets the source's item next time
-	case to.tier != Master:
-	case overtaken(err):
-		// That write may have lost on the mirrors, to one that settled against the backup.
-		c.checkMirrors(rt)
-	case err == nil:
+	err := c.copy(rt, from, to, source, target)
+	if err == nil && to.tier == Master {
 		c.compareRedis(rt, source)
 	}
-	return ignoreOvertaken(err)
+	return err
 }
 
 // compareRedis is for when an item comes to count in place of the master's. Whoever

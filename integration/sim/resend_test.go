@@ -90,3 +90,22 @@ func TestAConditionalWriteIsNotDecidedByAMasterThatRestartedSinceItsRead(t *test
 		assert.EqualValues(t, 42, n)
 	})
 }
+
+// The race on align.
+func TestAnIncrementThatLandsLateDoesNotEndTheMastersRepair(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a := p.client()
+		p.client() // it reaches the master, and so replays at once
+		a.set("0")
+		p.awaitCalm()
+		a.link(master).Trap(simnet.Trap{Text: "incr", Late: timeout * 9 / 4, Before: func() { time.AfterFunc(time.Millisecond, a.link(master).Cut) }})
+		_, err := a.Cache.Increment(t.Context(), key, 1)
+		assert.ErrorIs(t, err, client.ErrOutcomeUnknown)
+		_, err = a.Cache.Increment(t.Context(), key, 10)
+		assert.NoError(t, err)
+		time.Sleep(bound)
+		a.link(master).Heal()
+		p.awaitCalm()
+		p.assertEverywhere("10")
+	})
+}

@@ -135,7 +135,7 @@ func TestTheBackupFollowsAMasterThatARepairLeftAsItWas(t *testing.T) {
 	})
 }
 
-func TestTheMirrorsFollowAWriteThatOvertookTheMastersRepair(t *testing.T) {
+func TestTheTiersAgreeAfterAWriteOvertookTheMastersRepair(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
 		a, z := p.client(leaveRepairsToOthers), p.client()
 		z.lose(master)
@@ -145,7 +145,7 @@ func TestTheMirrorsFollowAWriteThatOvertookTheMastersRepair(t *testing.T) {
 		z.link(master).Heal()
 		p.await(written)
 		p.awaitCalm()
-		p.assertEverywhere("a")
+		p.assertEverywhere("z")
 	})
 }
 
