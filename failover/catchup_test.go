@@ -15,13 +15,13 @@ func TestCatchingUpTriesRedisThoughItWasDownBeforeThePause(t *testing.T) {
 		a, _, redis := observers(t)
 		redis.Kill()
 		time.Sleep(time.Minute)
-		require.Error(t, a.store.Spell().Err)
+		require.Error(t, a.store.Status().Err)
 
 		redis.Restart()
 		a.lastSurvey.Store(&surveyMark{time.Now().Add(-time.Minute), make(chan struct{})})
 		began := time.Now()
 		a.catchUp(t.Context())
-		assert.NoError(t, a.store.Spell().Err)
+		assert.NoError(t, a.store.Status().Err)
 		assert.Less(t, time.Since(began), 10*time.Millisecond)
 	})
 }

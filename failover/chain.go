@@ -111,7 +111,7 @@ func New(cfg Config) *Chain {
 		c.addRing(Backup, ring.New(*cfg.Backup, changes))
 	}
 	if c.store != nil {
-		c.redis = c.addMember(&member{name: "redis", tier: Redis, spell: c.store.Spell})
+		c.redis = c.addMember(&member{name: "redis", tier: Redis, spell: c.store.Status})
 	}
 
 	ctx, stop := context.WithCancel(context.Background())
@@ -132,7 +132,7 @@ func New(cfg Config) *Chain {
 func (c *Chain) addRing(source Source, r *ring.Ring) {
 	added := memberRing{Ring: r}
 	for _, node := range r.Nodes() {
-		added.members = append(added.members, c.addMember(&member{name: node.Name(), tier: source, node: node, spell: node.Spell}))
+		added.members = append(added.members, c.addMember(&member{name: node.Name(), tier: source, node: node, spell: node.Status}))
 	}
 	c.rings = append(c.rings, added)
 }

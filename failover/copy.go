@@ -130,6 +130,6 @@ func (c *Chain) journalIsWhole() bool {
 	if c.store == nil {
 		return true
 	}
-	spell := c.store.Spell()
+	spell := c.store.Status()
 	return spell.Err == nil && (!spell.Returned || time.Since(spell.Since) > c.lateLanding)
 }

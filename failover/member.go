@@ -17,13 +17,13 @@ type member struct {
 	name  string
 	tier  Source
 	node  *ring.Node // nil for Redis
-	spell func() *tier.Spell
+	spell func() *tier.Status
 	// book lists the keys whose writes it has missed, which it must not answer for.
 	// checks lists keys whose writes it took, but whose copies may yet differ.
 	book, checks *journal.Book
 	warmFor      time.Duration
 
-	surveyed      atomic.Pointer[tier.Spell] // the spell in which the last survey began
+	surveyed      atomic.Pointer[tier.Status] // the spell in which the last survey began
 	surveyedAgain chan struct{}
 	seen          atomic.Uint64 // the incarnation that the pool knows it by
 	emptied       atomic.Int64  // when it was last flushed to pay a debt, Unix nanoseconds

@@ -51,7 +51,7 @@ func (c *Chain) Unsettled() int {
 	n := c.settling.pending()
 	for _, m := range c.members {
 		// A check that waits for a server's return is part of that outage.
-		if m.spell().Err == nil && (c.store == nil || c.store.Spell().Err == nil) {
+		if m.spell().Err == nil && (c.store == nil || c.store.Status().Err == nil) {
 			n += m.checks.Len()
 		}
 	}

@@ -63,9 +63,9 @@ func (c *Chain) keepSurveying(ctx context.Context) {
 func (c *Chain) survey(ctx context.Context) {
 	began := time.Now()
 	if c.overdue(c.lastSurvey.Load()) {
-		c.store.Retry(ctx) // what we know of Redis's health is as old
+		c.store.ProbeNow(ctx) // what we know of Redis's health is as old
 	}
-	spells := make([]*tier.Spell, len(c.members))
+	spells := make([]*tier.Status, len(c.members))
 	for i, m := range c.members {
 		spells[i] = m.spell()
 	}
@@ -93,7 +93,7 @@ func (c *Chain) survey(ctx context.Context) {
 		tier.Signal(m.surveyedAgain)
 	}
 	// A survey that failed only because this process stood still is no attempt.
-	if complete || c.store.Spell().Err != nil {
+	if complete || c.store.Status().Err != nil {
 		c.markSurvey(began)
 	}
 }

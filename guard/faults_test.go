@@ -173,7 +173,7 @@ func countCommands(rdb *redis.Client) *atomic.Int64 {
 	return &commands
 }
 
-// The race on link.blame.
+// The race on tier.Health.Fail.
 func TestALookupLeftOverFromAnOutageDoesNotStartAnother(t *testing.T) {
 	_, rdb := startRedis(t)
 	f := builtFilter(t, rdb)

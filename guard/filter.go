@@ -103,12 +103,7 @@ func NewFilter(rdb redis.UniversalClient, namespace string, cfg FilterConfig) (*
 	bits, hashes := bloom.EstimateParameters(cfg.Capacity, rate)
 	log := cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)).With("filter", cfg.Name)
 	return &Filter{
-		link: &link{
-			rdb:     rdb,
-			keys:    redisKeys(namespace, cfg.Name),
-			timeout: cmp.Or(cfg.Timeout, defaultFilterTimeout),
-			log:     log,
-		},
+		link: newLink(rdb, redisKeys(namespace, cfg.Name), cmp.Or(cfg.Timeout, defaultFilterTimeout), log),
 		size: size{bits: max(bits, minBits), hashes: hashes},
 		log:  log,
 	}, nil

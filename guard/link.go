@@ -1,41 +1,49 @@
 package guard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/twinring/twinring/internal/tier"
 )
 
 const maxBacklog = 10_000
 
+var errMissedAdds = errors.New("some adds have yet to reach Redis")
+
 // A link is a filter's way to Redis. After a failure it is down: calls fail at
-// once while a timer retries, until Redis has taken every add that it missed.
+// once, until Redis has taken every add that it missed.
 type link struct {
 	rdb     redis.UniversalClient
 	keys    []string
 	timeout time.Duration
 	log     *slog.Logger
+	health  *tier.Health
 
 	mu      sync.Mutex
-	down    error     // why, or nil while up
-	upSince time.Time // the end of the last outage
-	backlog []digest  // adds that Redis may have missed
-	dropped int       // how many more did not fit
+	backlog []digest // adds that Redis may have missed
+	dropped int      // how many more did not fit
+}
+
+func newLink(rdb redis.UniversalClient, keys []string, timeout time.Duration, log *slog.Logger) *link {
+	l := &link{rdb: rdb, keys: keys, timeout: timeout, log: log}
+	l.health = tier.NewHealth(l.sendBacklog, l.healthChanged)
+	return l
 }
 
 // call runs a script for a request, unless the link is down.
 func (l *link) call(ctx context.Context, script *redis.Script, args []any) (*redis.Cmd, error) {
-	l.mu.Lock()
-	down := l.down
-	l.mu.Unlock()
-	if down != nil {
-		return nil, down
+	if err := cmp.Or(l.health.Status().Err, l.missedAdds()); err != nil {
+		return nil, err
 	}
 	return l.send(ctx, l.timeout, script, args)
 }
@@ -49,9 +57,9 @@ func (l *link) send(ctx context.Context, timeout time.Duration, script *redis.Sc
 		return nil, err
 	}
 	replied, failed := make(chan *redis.Cmd, 1), make(chan error, 1)
-	sent := time.Now()
+	began := l.health.Status()
 	giveUp := func(err error) {
-		l.blame(err, sent)
+		l.health.Fail(began, err)
 		failed <- err
 	}
 	timer := time.AfterFunc(timeout, func() { giveUp(fmt.Errorf("no answer from Redis in %v", timeout)) })
@@ -85,52 +93,43 @@ func (l *link) run(ctx context.Context, timeout time.Duration, script *redis.Scr
 	return reply, nil
 }
 
-// blame takes the link down, unless it has recovered since the call was sent:
-//
-//  1. Two calls wait for a frozen Redis. The first times out.
-//  2. Redis answers a probe, and the link comes up.
-//  3. The second times out, which says nothing about Redis now.
-func (l *link) blame(cause error, sent time.Time) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !sent.Before(l.upSince) {
-		l.takeDown(cause)
-	}
-}
-
 // fail takes the link down, and keeps the adds that Redis missed.
 func (l *link) fail(cause error, missed []digest) {
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	fit := min(len(missed), maxBacklog-len(l.backlog))
 	l.backlog = append(l.backlog, missed[:fit]...)
 	l.dropped += len(missed) - fit
-	l.takeDown(cause)
+	l.mu.Unlock()
+	l.health.Fail(l.health.Status(), cause)
 }
 
-// takeDown is called with mu held.
-func (l *link) takeDown(cause error) {
-	if l.down == nil {
-		l.down = cause
-		l.log.Warn("Redis failed the filter; every key passes until it answers", "error", cause)
-		l.retryLater(backoff.NewExponentialBackOff(
-			backoff.WithInitialInterval(10*time.Millisecond),
-			backoff.WithMaxInterval(500*time.Millisecond),
-			backoff.WithMaxElapsedTime(0)))
+func (l *link) missedAdds() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.backlog) > 0 || l.dropped > 0 {
+		return errMissedAdds
+	}
+	return nil
+}
+
+// healthChanged takes a link that has come up down again if it still has a backlog.
+// Nothing else would send that:
+//
+//  1. A probe sends the last of the backlog.
+//  2. An add finds the link down, and joins the backlog.
+//  3. The link comes up.
+func (l *link) healthChanged(now *tier.Status) {
+	if now.Err != nil {
+		l.log.Warn("Redis failed the filter; every key passes until it answers", "error", now.Err)
+	} else if err := l.missedAdds(); err != nil {
+		l.health.Fail(now, err)
+	} else {
+		l.log.Info("Redis answers the filter again")
 	}
 }
 
-func (l *link) retryLater(pause backoff.BackOff) {
-	time.AfterFunc(pause.NextBackOff(), func() {
-		if err := l.catchUp(); err != nil && !errors.Is(err, redis.ErrClosed) {
-			l.retryLater(pause)
-		}
-	})
-}
-
-// catchUp sends Redis the backlog and brings the link up. With no backlog, its
-// one empty add is the probe.
-func (l *link) catchUp() error {
+// sendBacklog is the link's probe. With no backlog it sends one empty add.
+func (l *link) sendBacklog(ctx context.Context) error {
 	for {
 		l.mu.Lock()
 		sent, dropped := min(len(l.backlog), batchSize), l.dropped
@@ -140,28 +139,19 @@ func (l *link) catchUp() error {
 		}
 		l.mu.Unlock()
 
-		if _, err := l.run(context.Background(), l.timeout, script, args); err != nil {
+		if _, err := l.run(ctx, l.timeout, script, args); errors.Is(err, redis.ErrClosed) {
+			return backoff.Permanent(err)
+		} else if err != nil {
 			return err
 		}
 		if dropped > 0 {
 			l.log.Warn("deleted the filter, which had missed too many adds; rebuild it", "missed", sent+dropped)
 		}
-		if l.settle(sent, dropped) {
-			l.log.Info("Redis answers the filter again")
+		l.mu.Lock()
+		l.backlog, l.dropped = slices.Clone(l.backlog[sent:]), l.dropped-dropped
+		l.mu.Unlock()
+		if l.missedAdds() == nil {
 			return nil
 		}
 	}
-}
-
-// settle forgets adds that are dealt with, and brings the link up if no more
-// have failed meanwhile.
-func (l *link) settle(sent, dropped int) (up bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.backlog, l.dropped = l.backlog[sent:], l.dropped-dropped
-	if len(l.backlog) > 0 || l.dropped > 0 {
-		return false
-	}
-	l.down, l.upSince, l.backlog = nil, time.Now(), nil
-	return true
 }

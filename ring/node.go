@@ -43,7 +43,7 @@ type Node struct {
 func newNode(name string, address Address, cfg Config, changes chan<- struct{}) *Node {
 	n := &Node{name: name, address: address, seed: maphash.MakeSeed()}
 	n.pool = newPool(dialer{name: name, address: address, cfg: cfg, noteSize: n.noteSize})
-	n.health = tier.NewHealth(n.pool.probe, changes)
+	n.health = tier.NewHealth(n.pool.probe, func(*tier.Status) { tier.Signal(changes) })
 	n.reads = batch.New(lanes, maxBatch, n.run)
 	n.writes = batch.New(lanes, maxBatch, n.run)
 	n.bulk = batch.New(lanes, 0, n.run)
@@ -56,8 +56,13 @@ func (n *Node) Name() string { return n.name }
 // Addr is the node's address as it was configured.
 func (n *Node) Addr() string { return n.address.Addr }
 
-// Spell says whether the node is up, and since when.
-func (n *Node) Spell() *tier.Spell { return n.health.Spell() }
+// Status says whether the node is up, and since when.
+func (n *Node) Status() *tier.Status { return n.health.Status() }
+
+// Spell is the released name of Status.
+//
+// Deprecated: use [Node.Status].
+func (n *Node) Spell() *tier.Spell { return (*tier.Spell)(n.Status()) }
 
 // Identity describes the server process last connected to.
 func (n *Node) Identity() *Identity { return n.pool.identity.Load() }
@@ -107,7 +112,7 @@ func (n *Node) DoAll(meanwhile func(), commands ...Command) []Command {
 }
 
 func (n *Node) enqueue(ctx context.Context, queue *batch.Queue[*Call], call *Call) {
-	err := n.Spell().Err
+	err := n.Status().Err
 	if err == nil {
 		call.done = make(chan struct{})
 		err = queue.Add(ctx, call)
@@ -150,11 +155,11 @@ func (n *Node) noteSize(key string, size int) {
 
 // run carries a batch to the server, and judges the node by how that goes.
 func (n *Node) run(calls []*Call) {
-	ctx, spell := context.Background(), n.Spell()
+	ctx, status := context.Background(), n.Status()
 	if calls[0].owner != nil {
 		ctx = calls[0].owner
 	}
-	err := spell.Err
+	err := status.Err
 	if err == nil {
 		if err = n.attempt(ctx, calls); err == nil {
 			return
@@ -164,7 +169,7 @@ func (n *Node) run(calls []*Call) {
 			<-ctx.Done() // a dial can notice the deadline before the context does
 		}
 		if ctx.Err() == nil {
-			n.health.Fail(spell, err)
+			n.health.Fail(status, err)
 		} else {
 			n.Start(ctx, Command{Verb: Ping}) // or a frozen node would never be found out by impatient callers
 		}

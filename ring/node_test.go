@@ -32,10 +32,10 @@ func TestSilenceCostsOneTimeoutAndOnlyAnAnswerEndsIt(t *testing.T) {
 		accept().expect("stats\r\nstats settings\r\nmn\r\n").reply("ERROR Too many open connections")
 		silent := accept()
 		synctest.Wait()
-		require.Error(t, n.Spell().Err)
+		require.Error(t, n.Status().Err)
 		silent.greet("1")
 		synctest.Wait()
-		assert.NoError(t, n.Spell().Err)
+		assert.NoError(t, n.Status().Err)
 	})
 }
 
@@ -67,7 +67,7 @@ func TestADeadIdleConnectionNeverCarriesAConditionalWrite(t *testing.T) {
 		replies := together(n, On(Increment, "k"))
 		accept().greet("1").expect("incr k 0\r\n").reply("3")
 		require.NoError(t, replies()[0].Err)
-		assert.NoError(t, n.Spell().Err)
+		assert.NoError(t, n.Status().Err)
 		assert.False(t, n.Identity().Restarted)
 	})
 }
@@ -176,9 +176,9 @@ func TestImpatientLoneCallersStillFindOutAFrozenNode(t *testing.T) {
 		_, err := n.Get(ctx, "k")
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 		assert.Equal(t, timeout/4, time.Since(start))
-		require.NoError(t, n.Spell().Err, "a caller's deadline is not the node's fault")
+		require.NoError(t, n.Status().Err, "a caller's deadline is not the node's fault")
 		time.Sleep(timeout * 11 / 10)
-		assert.Error(t, n.Spell().Err)
+		assert.Error(t, n.Status().Err)
 	})
 }
 

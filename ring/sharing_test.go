@@ -42,7 +42,7 @@ func TestARefusalInAPipelineIsOnlyItsOwnCallers(t *testing.T) {
 			assert.Equal(t, want, got[i].Err, i)
 		}
 		assert.EqualValues(t, 41, got[4].Number)
-		assert.NoError(t, n.Spell().Err)
+		assert.NoError(t, n.Status().Err)
 	})
 }
 
@@ -119,7 +119,7 @@ func TestGarbledRepliesFailTheCallAndAreNotQuoted(t *testing.T) {
 				err := replies()[0].Err
 				require.ErrorIs(t, err, errGarbled)
 				assert.NotContains(t, err.Error(), "secret")
-				assert.Error(t, n.Spell().Err)
+				assert.Error(t, n.Status().Err)
 			})
 		})
 	}
@@ -142,6 +142,6 @@ func TestACutPipelineKeepsItsRepliesAndRepeatsOnlyWhatIsSafe(t *testing.T) {
 		require.ErrorIs(t, got[1].Err, tier.ErrOutcomeUnknown)
 		require.NoError(t, got[2].Err)
 		require.ErrorIs(t, got[3].Err, memcache.ErrCacheMiss)
-		assert.NoError(t, n.Spell().Err)
+		assert.NoError(t, n.Status().Err)
 	})
 }

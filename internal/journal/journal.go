@@ -68,11 +68,11 @@ func (j *Journal) Blind(after time.Duration) {
 	if j.store == nil {
 		return
 	}
-	if spell := j.store.Spell(); spell.Err != nil && time.Since(spell.Since) > after {
+	if status := j.store.Status(); status.Err != nil && time.Since(status.Since) > after {
 		for _, b := range j.books {
 			b.backlog.Store(0)
 		}
 	}
 }
 
-func (j *Journal) reachable() bool { return j.store != nil && j.store.Spell().Err == nil }
+func (j *Journal) reachable() bool { return j.store != nil && j.store.Status().Err == nil }

@@ -45,7 +45,7 @@ type Store struct {
 // back, that is signalled on changes if there is room.
 func New(cfg Config, changes chan<- struct{}) *Store {
 	s := &Store{cfg: cfg, prefix: cfg.Namespace + ":v:"}
-	s.health = tier.NewHealth(s.probe, changes)
+	s.health = tier.NewHealth(s.probe, func(*tier.Status) { tier.Signal(changes) })
 	s.queue = batch.New(lanes, maxBatch, s.run)
 	return s
 }
@@ -53,11 +53,11 @@ func New(cfg Config, changes chan<- struct{}) *Store {
 // Namespace starts every key that belongs to this pool.
 func (s *Store) Namespace() string { return s.cfg.Namespace }
 
-// Spell says whether Redis is up, and since when.
-func (s *Store) Spell() *tier.Spell { return s.health.Spell() }
+// Status says whether Redis is up, and since when.
+func (s *Store) Status() *tier.Status { return s.health.Status() }
 
-// Retry probes Redis now, if it is down.
-func (s *Store) Retry(ctx context.Context) { s.health.Retry(ctx) }
+// ProbeNow probes Redis now, if it is down.
+func (s *Store) ProbeNow(ctx context.Context) { s.health.ProbeNow(ctx) }
 
 // Abandon takes Redis out for good, so that the calls queued for it fail at once.
 func (s *Store) Abandon() { s.health.Abandon(batch.ErrClosed) }
@@ -91,7 +91,7 @@ func (c *call) finish(err error) {
 // Do sends commands that carry size bytes, and returns once they have their
 // replies or cannot have them. After an error they must not be looked at.
 func (s *Store) Do(ctx context.Context, size int, commands ...*redis.Cmd) error {
-	if err := s.Spell().Err; err != nil {
+	if err := s.Status().Err; err != nil {
 		return err
 	}
 	c := &call{commands: commands, weight: size + len(commands)*commandWeight, done: make(chan struct{})}
@@ -118,10 +118,10 @@ func (s *Store) DoNow(ctx context.Context, size int, commands ...*redis.Cmd) err
 }
 
 func (s *Store) run(calls []*call) {
-	spell := s.Spell()
-	if spell.Err != nil {
+	status := s.Status()
+	if status.Err != nil {
 		for _, c := range calls {
-			c.finish(spell.Err)
+			c.finish(status.Err)
 		}
 		return
 	}
@@ -149,7 +149,7 @@ func (s *Store) run(calls []*call) {
 		if err != nil && !errors.Is(err, tier.ErrNoRoom) {
 			err = fmt.Errorf("redis: %w", err)
 			if !tier.IsTimeout(err) || !tier.Overslept(deadline, timeout) {
-				s.health.Fail(spell, err)
+				s.health.Fail(status, err)
 			}
 			err = tier.OutcomeUnknown(err)
 		}

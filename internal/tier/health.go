@@ -9,8 +9,9 @@ import (
 	"github.com/cenkalti/backoff/v4"
 )
 
-// A Spell is an unbroken stretch of being up, or of being down.
-type Spell struct {
+// A Status says whether a server is up. Every change makes a new one, so comparing
+// two pointers tells whether the server has gone or returned in between.
+type Status struct {
 	// Err is nil while the server is up, and an [ErrUnavailable] while it is not.
 	Err   error
 	Since time.Time
@@ -18,76 +19,93 @@ type Spell struct {
 	Returned bool
 }
 
-// Health takes a server out at its first fault and probes until it answers.
+// Spell is the released name of [Status].
+type Spell Status
+
+// Health takes a server out at its first fault, and probes it until it answers.
 // A false alarm costs little, as the first probe follows within milliseconds.
+// It has a goroutine only while the server is down.
 type Health struct {
-	spell   atomic.Pointer[Spell]
+	status  atomic.Pointer[Status]
 	probe   func(context.Context) error
-	changes chan<- struct{}
-	failed  chan struct{}
+	changed func(*Status)
+
 	probing context.Context //nolint:containedctx // it ends with Close or Abandon
 	stop    context.CancelFunc
-	prober  sync.WaitGroup
+	mu      sync.Mutex // keeps a prober from starting while Close waits for them
+	probers sync.WaitGroup
 }
 
-// NewHealth presumes the server up. Each change is signalled on changes, if
-// there is room.
-func NewHealth(probe func(context.Context) error, changes chan<- struct{}) *Health {
-	ctx, stop := context.WithCancel(context.Background())
-	h := &Health{probe: probe, probing: ctx, changes: changes, failed: make(chan struct{}, 1), stop: stop}
-	h.spell.Store(&Spell{Since: time.Now()})
-	h.prober.Go(func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-h.failed:
-				h.awaitReturn(ctx)
-			}
-		}
-	})
+// NewHealth presumes the server up. It calls changed, which must not block, with each
+// new status. A probe that returns a [backoff.Permanent] error is the last.
+func NewHealth(probe func(context.Context) error, changed func(*Status)) *Health {
+	h := &Health{probe: probe, changed: changed}
+	h.probing, h.stop = context.WithCancel(context.Background())
+	h.status.Store(&Status{Since: time.Now()})
 	return h
 }
 
-// Spell returns the current spell. Each has its own address.
-func (h *Health) Spell() *Spell { return h.spell.Load() }
+// Status returns the server's present status.
+func (h *Health) Status() *Status { return h.status.Load() }
 
-// Fail ends the spell in which the failed attempt began. An attempt that has
-// outlived its spell says nothing about the present one.
-func (h *Health) Fail(during *Spell, cause error) {
-	if during.Err == nil && h.spell.CompareAndSwap(during, &Spell{Err: Unavailable(cause), Since: time.Now()}) {
-		Signal(h.failed)
-		Signal(h.changes)
+// Fail takes the server out, unless it has been out since the failed attempt began.
+// began is the status of that moment. Without it this would happen:
+//
+//  1. Two calls wait for a frozen server. The first times out.
+//  2. The server answers a probe, and is up again.
+//  3. The second times out, and takes a healthy server out.
+func (h *Health) Fail(began *Status, cause error) {
+	down := &Status{Err: Unavailable(cause), Since: time.Now()}
+	if began.Err != nil || !h.status.CompareAndSwap(began, down) {
+		return
+	}
+	h.changed(down)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.probing.Err() == nil {
+		h.probers.Go(func() { h.probeUntilUp(down) })
 	}
 }
 
-// Retry probes a server that is down now, for a caller that cannot wait for the next probe.
-func (h *Health) Retry(ctx context.Context) {
-	if down := h.Spell(); down.Err != nil && h.probing.Err() == nil && h.probe(ctx) == nil &&
-		h.spell.CompareAndSwap(down, &Spell{Since: time.Now(), Returned: true}) {
-		Signal(h.changes)
+// ProbeNow is for a caller that cannot wait for the next probe of a server that is down.
+func (h *Health) ProbeNow(ctx context.Context) {
+	if status := h.Status(); status.Err != nil && h.probing.Err() == nil {
+		_ = h.probeOnce(ctx, status) // the status tells the outcome
 	}
 }
 
 // Abandon takes the server out for good, so that whatever is queued for it fails at once.
 func (h *Health) Abandon(cause error) {
 	h.stop()
-	h.spell.Store(&Spell{Err: Unavailable(cause), Since: time.Now()})
+	h.status.Store(&Status{Err: Unavailable(cause), Since: time.Now()})
 }
 
 // Close stops the probes.
 func (h *Health) Close() {
+	h.mu.Lock()
 	h.stop()
-	h.prober.Wait()
+	h.mu.Unlock()
+	h.probers.Wait()
 }
 
-func (h *Health) awaitReturn(ctx context.Context) {
+func (h *Health) probeUntilUp(down *Status) {
 	pauses := backoff.NewExponentialBackOff(
 		backoff.WithInitialInterval(10*time.Millisecond),
 		backoff.WithMaxInterval(300*time.Millisecond),
 		backoff.WithMaxElapsedTime(0),
 	)
-	for h.Spell().Err != nil && Sleep(ctx, pauses.NextBackOff()) {
-		h.Retry(ctx)
+	if Sleep(h.probing, pauses.NextBackOff()) {
+		_ = backoff.Retry(func() error { return h.probeOnce(h.probing, down) }, backoff.WithContext(pauses, h.probing))
 	}
+}
+
+func (h *Health) probeOnce(ctx context.Context, down *Status) error {
+	if h.Status() != down {
+		return nil // someone else's probe was answered
+	}
+	err := h.probe(ctx)
+	if up := (&Status{Since: time.Now(), Returned: true}); err == nil && h.status.CompareAndSwap(down, up) {
+		h.changed(up)
+	}
+	return err
 }

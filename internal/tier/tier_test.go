@@ -6,10 +6,12 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/cenkalti/backoff/v4"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -37,18 +39,33 @@ func TestAServerIsProbedBackAndOldFaultsAreIgnored(t *testing.T) {
 				return errors.New("still down")
 			}
 			return nil
-		}, changes)
+		}, func(*Status) { Signal(changes) })
 		defer h.Close()
 
-		first := h.Spell()
+		first := h.Status()
 		h.Fail(first, io.EOF)
 		<-changes
-		require.ErrorIs(t, h.Spell().Err, ErrUnavailable)
+		require.ErrorIs(t, h.Status().Err, ErrUnavailable)
 		<-changes
-		require.NoError(t, h.Spell().Err)
+		require.NoError(t, h.Status().Err)
 		assert.Less(t, longest, 500*time.Millisecond)
 
 		h.Fail(first, io.EOF)
-		require.NoError(t, h.Spell().Err)
+		require.NoError(t, h.Status().Err)
+	})
+}
+
+func TestAProbeThatCanNeverSucceedIsTheLast(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var probes atomic.Int32
+		h := NewHealth(func(context.Context) error {
+			probes.Add(1)
+			return backoff.Permanent(net.ErrClosed)
+		}, func(*Status) {})
+
+		h.Fail(h.Status(), io.EOF)
+		time.Sleep(time.Minute)
+		assert.EqualValues(t, 1, probes.Load())
+		assert.ErrorIs(t, h.Status().Err, io.EOF)
 	})
 }
