@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/bradfitz/gomemcache/memcache"
+
 	"github.com/twinring/twinring/internal/tier"
 )
 
@@ -66,9 +68,22 @@ func (c *Call) repeatable() bool {
 	return !c.sent || !slices.ContainsFunc(c.commands[c.answered:], Command.conditional)
 }
 
-func (c Command) conditional() bool { return c.Verb >= Add }
-
-func (c Command) writes() bool { return c.Verb > Inspect && c.Verb != Ping }
+// addressTo notes which server process the rest of the call is about to be sent to,
+// or ends the call if it must not be sent.
+func (c *Call) addressTo(incarnation uint64) {
+	for i := c.answered; i < len(c.commands) && !c.finished(); i++ {
+		switch cmd := &c.commands[i]; {
+		case cmd.OnlyOn != 0 && cmd.OnlyOn != incarnation:
+			c.fail(errRestarted)
+		case cmd.Verb > Decrement:
+			c.fail(errUnknownCommand)
+		case cmd.hasKey() && CheckKey(cmd.Key) != nil:
+			c.fail(memcache.ErrMalformedKey)
+		default:
+			cmd.Resent, cmd.Incarnation = c.sent && cmd.Incarnation == incarnation, incarnation
+		}
+	}
+}
 
 // anyCommand reports whether one of the calls has a command that passes test.
 func anyCommand(calls []*Call, test func(Command) bool) bool {

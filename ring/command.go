@@ -4,8 +4,6 @@ import (
 	"errors"
 
 	"github.com/bradfitz/gomemcache/memcache"
-
-	"github.com/twinring/twinring/internal/expiry"
 )
 
 // Refusals by a healthy node, besides gomemcache's own.
@@ -38,8 +36,8 @@ const (
 	Decrement
 )
 
-// A Command is a request to a node and, once answered, the reply. Its key must
-// have passed [CheckKey].
+// A Command is a request to a node and, once answered, the reply. One whose key
+// fails [CheckKey] is not sent.
 type Command struct {
 	Verb Verb
 	// Item's CasID is a token that only the server process that issued it
@@ -76,36 +74,8 @@ func On(verb Verb, key string) Command {
 	return Command{Verb: verb, Item: memcache.Item{Key: key}}
 }
 
-// call makes the gomemcache call for a verb whose reply is one line.
-func (c *Command) call(mc *memcache.Client) (number uint64, err error) {
-	if c.Expiration < 0 {
-		c.Expiration = expiry.Past
-	}
-	switch c.Verb {
-	case Set:
-		err = mc.Set(&c.Item)
-	case Delete:
-		err = mc.Delete(c.Key)
-	case Flush:
-		err = mc.FlushAll()
-	case Add:
-		err = mc.Add(&c.Item)
-	case Replace:
-		err = mc.Replace(&c.Item)
-	case Append:
-		err = mc.Append(&c.Item)
-	case Prepend:
-		err = mc.Prepend(&c.Item)
-	case CompareAndSwap:
-		err = mc.CompareAndSwap(&c.Item)
-	case Touch:
-		err = mc.Touch(c.Key, c.Expiration)
-	case Increment:
-		return mc.Increment(c.Key, c.Number)
-	case Decrement:
-		return mc.Decrement(c.Key, c.Number)
-	default:
-		err = mc.Ping()
-	}
-	return 0, err
-}
+func (c Command) hasKey() bool { return c.Verb != Flush && c.Verb != Ping }
+
+func (c Command) writes() bool { return c.Verb > Inspect && c.Verb != Ping }
+
+func (c Command) conditional() bool { return c.Verb >= Add }

@@ -120,15 +120,15 @@ func (c *conn) identify() error {
 	if err := c.send("stats\r\nstats settings\r\nmn\r\n"); err != nil {
 		return err
 	}
-	stats, err := c.readStats()
+	stats, err := c.r.stats()
 	if err != nil {
 		return err
 	}
-	settings, err := c.readStats()
+	settings, err := c.r.stats()
 	if err != nil && !errors.Is(err, errUnknownCommand) {
 		return err
 	}
-	line, err := c.readLine()
+	line, err := c.r.line()
 	if err != nil {
 		return err
 	}
@@ -137,7 +137,7 @@ func (c *conn) identify() error {
 	c.identity = Identity{
 		Incarnation: xxhash.Sum64String(stats["pid"] + " " + strconv.FormatInt(now-uptime, 10)),
 		Started:     time.Now().Add(-time.Duration(uptime) * time.Second),
-		hasMeta:     string(line) == "MN\r\n",
+		hasMeta:     string(line) == "MN",
 	}
 	c.identity.MaxItem, _ = strconv.Atoi(settings["item_size_max"])
 	return nil

@@ -13,14 +13,14 @@ import (
 )
 
 const (
-	// lanes is how many batches of one kind can be in flight. More would shorten
+	// senders is how many batches of one kind can be in flight. More would shorten
 	// the wait on a slow network, and cost connections.
-	lanes = 2
+	senders = 2
 	// maxBatch fits in the socket buffers. A larger batch could leave us still
 	// writing requests while the server waits for us to read its replies.
 	maxBatch = 64 << 10
-	// bulky is the weight from which a call travels alone.
-	bulky = 32 << 10
+	// largeCall is the weight from which a call travels alone.
+	largeCall = 32 << 10
 	// commandWeight stands for a command's header and reply.
 	commandWeight = 64
 )
@@ -32,11 +32,11 @@ type Node struct {
 	health  *tier.Health
 	pool    *pool
 
-	reads, writes, bulk *batch.Queue[*Call]
+	reads, writes, large *batch.Queue[*Call]
 
-	// bulkyKeys remembers the hashes of keys last seen with a bulky value, so
+	// largeKeys remembers the hashes of keys last seen with a large value, so
 	// that small reads do not wait behind theirs. Forgetting one only costs time.
-	bulkyKeys [1024]atomic.Uint64
+	largeKeys [1024]atomic.Uint64
 	seed      maphash.Seed
 }
 
@@ -44,9 +44,9 @@ func newNode(name string, address Address, cfg Config, changes chan<- struct{}) 
 	n := &Node{name: name, address: address, seed: maphash.MakeSeed()}
 	n.pool = newPool(dialer{name: name, address: address, cfg: cfg, noteSize: n.noteSize})
 	n.health = tier.NewHealth(n.pool.probe, func(*tier.Status) { tier.Signal(changes) })
-	n.reads = batch.New(lanes, maxBatch, n.run)
-	n.writes = batch.New(lanes, maxBatch, n.run)
-	n.bulk = batch.New(lanes, 0, n.run)
+	n.reads = batch.New(senders, maxBatch, n.run)
+	n.writes = batch.New(senders, maxBatch, n.run)
+	n.large = batch.New(senders, 0, n.run)
 	return n
 }
 
@@ -99,7 +99,7 @@ func (n *Node) Do(command Command) Command { return n.DoAll(nil, command)[0] }
 func (n *Node) DoAll(meanwhile func(), commands ...Command) []Command {
 	call := newCall(commands)
 	queue := n.queueFor(call)
-	if call.meanwhile = meanwhile; queue == n.bulk || !queue.RunAlone(call) { // a bulky write could block
+	if call.meanwhile = meanwhile; queue == n.large || !queue.RunAlone(call) { // a large write could block
 		call.meanwhile = nil
 		n.enqueue(context.Background(), queue, call)
 	} else {
@@ -127,26 +127,28 @@ func (n *Node) queueFor(call *Call) *batch.Queue[*Call] {
 	for i := range call.commands {
 		c := &call.commands[i]
 		call.weight += commandWeight + len(c.Key) + len(c.Value)
-		if slot, hash := n.bulkySlot(c.Key); c.Verb <= Inspect && slot.Load() == hash {
-			call.weight += bulky
+		if c.Verb == Set {
+			n.noteSize(c.Key, len(c.Value))
+		} else if slot, hash := n.largeSlot(c.Key); c.Verb <= Inspect && slot.Load() == hash {
+			call.weight += largeCall
 		}
 		if c.Verb != Get {
 			queue = n.writes
 		}
 	}
-	if call.weight >= bulky {
-		return n.bulk
+	if call.weight >= largeCall {
+		return n.large
 	}
 	return queue
 }
 
-func (n *Node) bulkySlot(key string) (slot *atomic.Uint64, hash uint64) {
+func (n *Node) largeSlot(key string) (slot *atomic.Uint64, hash uint64) {
 	hash = maphash.String(n.seed, key)
-	return &n.bulkyKeys[hash%uint64(len(n.bulkyKeys))], hash
+	return &n.largeKeys[hash%uint64(len(n.largeKeys))], hash
 }
 
 func (n *Node) noteSize(key string, size int) {
-	if slot, hash := n.bulkySlot(key); size >= bulky {
+	if slot, hash := n.largeSlot(key); size >= largeCall {
 		slot.Store(hash)
 	} else if slot.Load() == hash {
 		slot.Store(0)
@@ -204,7 +206,7 @@ func (n *Node) attempt(ctx context.Context, calls []*Call) error {
 func (n *Node) close() {
 	n.reads.Close()
 	n.writes.Close()
-	n.bulk.Close()
+	n.large.Close()
 	n.health.Close()
 	n.pool.close()
 }

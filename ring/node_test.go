@@ -40,7 +40,7 @@ func TestSilenceCostsOneTimeoutAndOnlyAnAnswerEndsIt(t *testing.T) {
 }
 
 func TestProgressEarnsTimeButATrickleDoesNot(t *testing.T) {
-	for size, wantErr := range map[int]bool{stride: false, 10: true} {
+	for size, wantErr := range map[int]bool{minProgress: false, 10: true} {
 		synctest.Test(t, func(t *testing.T) {
 			n, accept := scripted(t)
 			replies := together(n, On(Get, "k"))
@@ -196,5 +196,19 @@ func TestTimeSpentOnOtherServersIsNotTheNodesFault(t *testing.T) {
 			time.Sleep(timeout)
 		}, On(Delete, "k"))
 		require.NoError(t, replies[0].Err)
+	})
+}
+
+func TestAKeyThatCouldPassForACommandIsNeverSent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, accept := scripted(t)
+		const key = "k\r\nflush_all"
+		replies := together(n, On(Get, key), On(Inspect, key), store(Set, key, "v"), On(Delete, "k"))
+		accept().greet("1").expect("delete k\r\n").reply("DELETED")
+		got := replies()
+		for _, reply := range got[:3] {
+			require.ErrorIs(t, reply.Err, memcache.ErrMalformedKey)
+		}
+		assert.NoError(t, got[3].Err)
 	})
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"iter"
 	"net/url"
-	"strings"
 	"time"
 
 	"github.com/twinring/twinring/internal/tier"
@@ -18,10 +17,10 @@ import (
 func (n *Node) Stats(ctx context.Context) (stats, settings map[string]string, err error) {
 	c, err := n.pool.dialer.greet(ctx, func(c *conn) (err error) {
 		if err = c.send("stats\r\nstats settings\r\n"); err == nil {
-			stats, err = c.readStats()
+			stats, err = c.r.stats()
 		}
 		if err == nil {
-			settings, err = c.readStats()
+			settings, err = c.r.stats()
 		}
 		return err
 	})
@@ -30,22 +29,6 @@ func (n *Node) Stats(ctx context.Context) (stats, settings map[string]string, er
 	}
 	c.close()
 	return stats, settings, nil
-}
-
-func (c *conn) readStats() (map[string]string, error) {
-	stats := make(map[string]string)
-	for {
-		line, err := c.readLine()
-		if err != nil || string(line) == "END\r\n" {
-			return stats, err
-		}
-		stat, ok := bytes.CutPrefix(line, []byte("STAT "))
-		if !ok {
-			return nil, unexpected(line)
-		}
-		name, value, _ := strings.Cut(strings.TrimSpace(string(stat)), " ")
-		stats[name] = value
-	}
 }
 
 // Keys streams the keys that the node holds. It walks the server's hash table,
@@ -85,7 +68,7 @@ func (n *Node) dump(ctx context.Context, each func(key string) bool) error {
 			}
 			continue
 		}
-		field, _, _ := bytes.Cut(line, []byte(" "))
+		field, _ := cutWord(line)
 		escaped, ok := bytes.CutPrefix(field, []byte("key="))
 		if !ok {
 			return unexpected(line)

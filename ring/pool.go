@@ -14,7 +14,7 @@ import (
 // noticed. A move away from a dead one is noticed by the next probe.
 const redialEvery = 25
 
-// A pool holds a node's idle connections, all to one server process. The lanes
+// A pool holds a node's idle connections, all to one server process. The senders
 // of the node's queues are what caps their number.
 type pool struct {
 	dialer   dialer

@@ -77,13 +77,13 @@ func TestAReadNeverJoinsOneAlreadySent(t *testing.T) {
 	})
 }
 
-func TestBulkyValuesLeaveTheOtherLanesFree(t *testing.T) {
+func TestLargeValuesLeaveTheOtherSendersFree(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n, accept := scripted(t)
-		big := strings.Repeat("x", bulky)
+		big := strings.Repeat("x", largeCall)
 		n.Start(t.Context(), store(Set, "big", big))
 		accept().greet("1").expect("set big 0 0 32768\r\n" + big + "\r\n")
-		for range 2 * lanes {
+		for range 2 * senders {
 			n.Start(t.Context(), On(Get, "big"))
 		}
 		accept().greet("1").expect("gets big\r\n")

@@ -7,9 +7,9 @@ import (
 	"github.com/twinring/twinring/internal/tier"
 )
 
-// stride is the progress that earns a fresh timeout, so that a long transfer is
+// minProgress is the progress that earns a fresh timeout, so that a long transfer is
 // not taken for a fault, while a trickle is.
-const stride = 256 << 10
+const minProgress = 256 << 10
 
 // A socket times out only when the server is to blame. It lies beneath TLS,
 // which could not go on after a timeout.
@@ -42,7 +42,7 @@ func (s *socket) Read(p []byte) (int, error) { return s.move(s.Conn.Read, p) }
 
 func (s *socket) Write(p []byte) (int, error) {
 	for written := 0; written < len(p); {
-		n, err := s.move(s.Conn.Write, p[written:min(written+stride, len(p))])
+		n, err := s.move(s.Conn.Write, p[written:min(written+minProgress, len(p))])
 		if written += n; err != nil {
 			return written, err
 		}
@@ -56,7 +56,7 @@ func (s *socket) Write(p []byte) (int, error) {
 func (s *socket) move(io func([]byte) (int, error), p []byte) (int, error) {
 	for looks := 1; ; looks++ {
 		n, err := io(p)
-		if s.moved += n; s.moved >= stride {
+		if s.moved += n; s.moved >= minProgress {
 			s.startAttempt(time.Now())
 		}
 		switch {

@@ -1,5 +1,5 @@
 // Package batch lets concurrent callers share round trips. Whatever is waiting
-// when a lane comes free leaves together, so no call waits on a timer.
+// when a sender comes free leaves together, so no call waits on a timer.
 package batch
 
 import (
@@ -13,8 +13,8 @@ import (
 // capacity is how many items may wait. Past it, callers wait outside the queue.
 const capacity = 2048
 
-// lull is how many lone items in a row show that a crowd has gone.
-const lull = 8
+// quietAfter is how many lone items in a row show that a crowd has gone.
+const quietAfter = 8
 
 // ErrClosed means that the queue takes no more items.
 var ErrClosed = errors.New("the client is closed")
@@ -32,18 +32,18 @@ type Queue[T Item] struct {
 	lone       [1]T // the batch of RunAlone
 	unfinished atomic.Int32
 	crowded    atomic.Int32  // counts down the lone batches until callers may run their own again
-	gathering  chan struct{} // a lock: one lane fills at a time, or each would get a sliver
+	gathering  chan struct{} // a lock: one sender fills at a time, or each would get a sliver
 
 	callers InFlight
-	lanes   sync.WaitGroup
+	senders sync.WaitGroup
 }
 
-// New starts a queue that runs up to lanes batches at once, besides a lone
+// New starts a queue that runs up to senders batches at once, besides a lone
 // caller's. A batch stops growing once it reaches maxWeight.
-func New[T Item](lanes, maxWeight int, run func([]T)) *Queue[T] {
+func New[T Item](senders, maxWeight int, run func([]T)) *Queue[T] {
 	q := &Queue[T]{run: run, maxWeight: maxWeight, items: make(chan T, capacity), gathering: make(chan struct{}, 1)}
-	for range lanes {
-		q.lanes.Go(q.serve)
+	for range senders {
+		q.senders.Go(q.serve)
 	}
 	return q
 }
@@ -86,12 +86,12 @@ func (q *Queue[T]) RunAlone(item T) bool {
 	return true
 }
 
-// Close runs what is queued, then stops the lanes.
+// Close runs what is queued, then stops the senders.
 func (q *Queue[T]) Close() {
 	if q.callers.Close() {
 		close(q.items)
 	}
-	q.lanes.Wait()
+	q.senders.Wait()
 }
 
 func (q *Queue[T]) serve() {
@@ -118,7 +118,7 @@ func (q *Queue[T]) gather(batch []T) []T {
 		runtime.Gosched()
 	}
 	if q.unfinished.Load() > 1 {
-		q.crowded.Store(lull)
+		q.crowded.Store(quietAfter)
 	} else if q.crowded.Load() > 0 {
 		q.crowded.Add(-1)
 	}

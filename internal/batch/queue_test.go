@@ -18,7 +18,7 @@ type weight int
 
 func (w weight) Weight() int { return int(w) }
 
-// held returns a one-lane queue that is busy with a first item until released.
+// held returns a one-sender queue that is busy with a first item until released.
 func held(t *testing.T, maxWeight int) (q *Queue[weight], release func() [][]weight) {
 	t.Helper()
 	var batches [][]weight
@@ -59,7 +59,7 @@ func TestAFullQueuePushesBack(t *testing.T) {
 
 func TestOnlyALoneCallerRunsItsOwnBatch(t *testing.T) {
 	ran := 0
-	q := New(0, 1, func([]weight) { ran++ }) // with no lane, nobody else can
+	q := New(0, 1, func([]weight) { ran++ }) // with no sender, nobody else can
 	assert.True(t, q.RunAlone(1))
 	require.NoError(t, q.Add(t.Context(), 1))
 	assert.False(t, q.RunAlone(1))

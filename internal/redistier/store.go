@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	lanes         = 2
+	senders       = 2
 	maxBatch      = 256 << 10
 	commandWeight = 1 << 10 // a reply's size is not known, so this also caps the count
 	hashSlots     = 16384
@@ -46,7 +46,7 @@ type Store struct {
 func New(cfg Config, changes chan<- struct{}) *Store {
 	s := &Store{cfg: cfg, prefix: cfg.Namespace + ":v:"}
 	s.health = tier.NewHealth(s.probe, func(*tier.Status) { tier.Signal(changes) })
-	s.queue = batch.New(lanes, maxBatch, s.run)
+	s.queue = batch.New(senders, maxBatch, s.run)
 	return s
 }
 

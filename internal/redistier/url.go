@@ -19,7 +19,7 @@ import (
 	"github.com/redis/go-redis/v9/maintnotifications"
 )
 
-// poolSize is far more than the lanes can use. go-redis stops dialling for a
+// poolSize is far more than the senders can use. go-redis stops dialling for a
 // second after this many failures, which would delay a return.
 const poolSize = 1024
 

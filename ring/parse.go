@@ -1,0 +1,170 @@
+package ring
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+
+	"github.com/twinring/twinring/internal/expiry"
+	"github.com/twinring/twinring/internal/tier"
+)
+
+// maxValue is the most that any memcached can be told to accept.
+const maxValue = 1 << 30
+
+var (
+	errGarbled        = errors.New("the reply makes no sense")
+	errUnknownCommand = errors.New("the server does not know the command")
+)
+
+// A parser reads a server's replies. After any error it has lost its place among them.
+type parser struct {
+	*bufio.Reader
+	maxValue uint64 // a longer value is taken for a garbled length
+}
+
+// reply reads the reply to any command but a Get. answer is the command's own outcome,
+// such as a miss, and only err is a fault of the connection.
+func (p parser) reply(cmd *Command) (answer, err error) {
+	line, err := p.line()
+	if err != nil {
+		return nil, err
+	}
+	word, rest := cutWord(line)
+	switch _, success := cmd.Verb.syntax(); {
+	case len(word) > 0 && string(word) == success:
+		return nil, nil
+	case cmd.Verb == Inspect && string(word) == "VA":
+		return nil, p.metaValue(cmd, rest)
+	case cmd.Verb == Inspect && string(line) == "EN", cmd.writes() && string(line) == "NOT_FOUND":
+		return memcache.ErrCacheMiss, nil
+	case cmd.writes() && string(line) == "NOT_STORED":
+		return memcache.ErrNotStored, nil
+	case cmd.writes() && string(line) == "EXISTS":
+		return memcache.ErrCASConflict, nil
+	case bytes.HasPrefix(line, []byte("SERVER_ERROR object too large")):
+		return ErrTooLarge, nil
+	case bytes.HasPrefix(line, []byte("SERVER_ERROR out of memory")), bytes.HasPrefix(line, []byte("SERVER_ERROR Out of memory")):
+		return tier.ErrNoRoom, nil
+	case bytes.HasPrefix(line, []byte("CLIENT_ERROR cannot increment")):
+		return ErrNotNumeric, nil
+	case bytes.HasPrefix(line, []byte("CLIENT_ERROR flush_all not allowed")):
+		return ErrNoFlush, nil
+	case cmd.Verb == Increment, cmd.Verb == Decrement:
+		if number, err := strconv.ParseUint(string(word), 10, 64); err == nil {
+			cmd.Number = number
+			return nil, nil
+		}
+	}
+	return nil, unexpected(line)
+}
+
+// values reads the reply to `gets`, and gives each item to the command that wanted its key.
+// An item is "VALUE <key> <flags> <size> <cas id>" and the value.
+func (p parser) values(wanted map[string]*Command) error {
+	for {
+		line, err := p.line()
+		if err != nil || string(line) == "END" {
+			return err
+		}
+		word, rest := cutWord(line)
+		key, rest := cutWord(rest)
+		flags, rest := cutWord(rest)
+		size, casID := cutWord(rest)
+		cmd := wanted[string(key)]
+		if string(word) != "VALUE" || cmd == nil {
+			return unexpected(line)
+		}
+		if err := p.item(cmd, size, flags, casID); err != nil {
+			return err
+		}
+		cmd.Err = nil
+	}
+}
+
+// metaValue reads what follows "VA": "<size> f<flags> c<cas id> t<seconds left>" and the value.
+func (p parser) metaValue(cmd *Command, rest []byte) error {
+	size, rest, _ := bytes.Cut(rest, []byte(" f"))
+	flags, rest, _ := bytes.Cut(rest, []byte(" c"))
+	casID, rest, _ := bytes.Cut(rest, []byte(" t"))
+	left, _ := cutWord(rest) // other flags may follow
+	switch seconds, err := strconv.ParseInt(string(left), 10, 64); {
+	case err != nil:
+		return errGarbled
+	case seconds == -1:
+		cmd.Expiration = 0
+	case seconds <= 0 || seconds > 1<<31: // the server's clock ticked past the expiry, and wrapped
+		cmd.Expiration = expiry.Past
+	default:
+		cmd.Expiration = expiry.After(time.Now(), time.Duration(seconds)*time.Second)
+	}
+	return p.item(cmd, size, flags, casID)
+}
+
+// item reads the value that a line with these fields announced. A proxy may leave out the cas id.
+func (p parser) item(cmd *Command, sizeText, flagsText, casText []byte) error {
+	size, sizeErr := strconv.ParseUint(string(sizeText), 10, 64)
+	flags, flagsErr := strconv.ParseUint(string(flagsText), 10, 32)
+	casID, casErr := strconv.ParseUint(string(casText), 10, 64)
+	if sizeErr != nil || flagsErr != nil || casErr != nil && len(casText) > 0 || size > p.maxValue {
+		return errGarbled
+	}
+	value := make([]byte, size+2)
+	if _, err := io.ReadFull(p, value); err != nil {
+		return err
+	}
+	if string(value[size:]) != "\r\n" {
+		return errGarbled
+	}
+	cmd.Value, cmd.Flags, cmd.CasID = value[:size], uint32(flags), casID
+	return nil
+}
+
+func (p parser) stats() (map[string]string, error) {
+	stats := make(map[string]string)
+	for {
+		line, err := p.line()
+		if err != nil || string(line) == "END" {
+			return stats, err
+		}
+		word, rest := cutWord(line)
+		if string(word) != "STAT" {
+			return nil, unexpected(line)
+		}
+		name, value := cutWord(bytes.TrimSpace(rest))
+		stats[string(name)] = string(value)
+	}
+}
+
+// line returns a line without its CRLF, valid until the next read.
+func (p parser) line() ([]byte, error) {
+	line, err := p.ReadSlice('\n')
+	line, ended := bytes.CutSuffix(line, []byte("\r\n"))
+	if err == nil && !ended {
+		return nil, errGarbled
+	}
+	return line, err
+}
+
+func cutWord(line []byte) (word, rest []byte) {
+	word, rest, _ = bytes.Cut(line, []byte(" "))
+	return word, rest
+}
+
+// unexpected describes a bad reply. It quotes only the server's own complaints,
+// as anything else may be part of a value.
+func unexpected(line []byte) error {
+	switch word, rest := cutWord(bytes.TrimSpace(line)); {
+	case string(word) == "ERROR" && len(rest) == 0:
+		return errUnknownCommand
+	case string(word) == "ERROR", string(word) == "SERVER_ERROR", string(word) == "CLIENT_ERROR":
+		return fmt.Errorf("the server said %.100q", bytes.TrimSpace(line))
+	}
+	return errGarbled
+}

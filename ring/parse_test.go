@@ -1,0 +1,111 @@
+package ring
+
+import (
+	"bufio"
+	"bytes"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/bradfitz/gomemcache/memcache"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/twinring/twinring/internal/tier"
+)
+
+const testMaxValue = 1 << 10
+
+func parserOf(replies string) parser {
+	return parser{bufio.NewReader(strings.NewReader(replies)), testMaxValue}
+}
+
+func TestEachVerbIsEncodedAndItsRepliesAreUnderstood(t *testing.T) {
+	for _, c := range []struct {
+		verb           Verb
+		request, reply string
+		answer         error
+	}{
+		{Set, "set k 7 60 2\r\nhi\r\n", "STORED", nil},
+		{Set, "set k 7 60 2\r\nhi\r\n", "SERVER_ERROR out of memory storing object", tier.ErrNoRoom},
+		{Add, "add k 7 60 2\r\nhi\r\n", "NOT_STORED", memcache.ErrNotStored},
+		{Replace, "replace k 7 60 2\r\nhi\r\n", "STORED", nil},
+		{Append, "append k 7 60 2\r\nhi\r\n", "SERVER_ERROR object too large for cache", ErrTooLarge},
+		{Prepend, "prepend k 7 60 2\r\nhi\r\n", "STORED", nil},
+		{CompareAndSwap, "cas k 7 60 2 18446744073709551615\r\nhi\r\n", "EXISTS", memcache.ErrCASConflict},
+		{Delete, "delete k\r\n", "DELETED", nil},
+		{Delete, "delete k\r\n", "NOT_FOUND", memcache.ErrCacheMiss},
+		{Touch, "touch k 60\r\n", "TOUCHED", nil},
+		{Increment, "incr k 3\r\n", "18446744073709551615", nil},
+		{Decrement, "decr k 3\r\n", "NOT_FOUND", memcache.ErrCacheMiss},
+		{Inspect, "mg k v f c t\r\n", "EN", memcache.ErrCacheMiss},
+		{Inspect, "mg k v f c t\r\n", "VA 0 f0 c1 t5 W\r\n", nil},
+		{Flush, "flush_all\r\n", "OK", nil},
+		{Flush, "flush_all\r\n", "CLIENT_ERROR flush_all not allowed", ErrNoFlush},
+		{Ping, "version\r\n", "VERSION 1.6.18", nil},
+	} {
+		cmd := Command{Verb: c.verb, Item: memcache.Item{Key: "k", Value: []byte("hi"), Flags: 7, Expiration: 60}, Number: 3}
+		var sent bytes.Buffer
+		w := bufio.NewWriter(&sent)
+		encode(w, &cmd, 1<<64-1)
+		require.NoError(t, w.Flush())
+		assert.Equal(t, c.request, sent.String())
+
+		answer, err := parserOf(c.reply + "\r\n").reply(&cmd)
+		require.NoError(t, err, c.reply)
+		assert.Equal(t, c.answer, answer, c.reply)
+	}
+}
+
+func TestALengthPastTheLimitIsRefusedBeforeItsValueIsRead(t *testing.T) {
+	cmd := On(Inspect, "k")
+	_, err := parserOf("VA 1025 f0 c1 t5\r\n").reply(&cmd)
+	require.ErrorIs(t, err, errGarbled)
+	require.ErrorIs(t, parserOf("VALUE k 0 18446744073709551615 1\r\n").values(map[string]*Command{"k": &cmd}), errGarbled)
+}
+
+// Whatever a server sends, a value is bytes that it announced, and no error quotes other text than its complaints.
+func FuzzParser(f *testing.F) {
+	for verb, reply := range map[Verb]string{
+		Get: "VALUE k 1 6 9\r\nsecret\r\nEND\r\n", Inspect: "VA 6 f1 c9 t-1\r\nsecret\r\n", Set: "SERVER_ERROR no\r\n",
+		Increment: "41\r\n", Delete: "secret\r\n", Ping: "STAT pid 1\r\nEND\r\n",
+	} {
+		f.Add(uint8(verb), reply)
+	}
+	f.Fuzz(func(t *testing.T, verb uint8, replies string) {
+		cmd := On(Verb(verb)%(Decrement+1), "k")
+		var err error
+		if cmd.Verb == Get {
+			err = parserOf(replies).values(map[string]*Command{"k": &cmd})
+		} else {
+			_, err = parserOf(replies).reply(&cmd)
+		}
+		_, statsErr := parserOf(replies).stats()
+		for _, err := range []error{err, statsErr} {
+			if err != nil && !strings.Contains(replies, "ERROR") {
+				require.NotContains(t, err.Error(), "secret")
+			}
+		}
+		require.LessOrEqual(t, len(cmd.Value), testMaxValue)
+		if cmd.Value != nil {
+			require.Contains(t, replies, "\r\n"+string(cmd.Value)+"\r\n")
+		}
+	})
+}
+
+// Any value comes back whole, though it looks like a reply itself.
+func FuzzValuesAreParsedWhole(f *testing.F) {
+	f.Add([]byte("\r\nEND\r\nVALUE k 0 1\r\n"), uint32(1<<32-1), uint64(1<<64-1))
+	f.Fuzz(func(t *testing.T, value []byte, flags uint32, casID uint64) {
+		value = value[:min(len(value), testMaxValue)]
+		classic, meta := On(Get, "k"), On(Inspect, "k")
+		p := parserOf(fmt.Sprintf("VALUE k %[1]d %[2]d %[3]d\r\n%[4]s\r\nEND\r\nVA %[2]d f%[1]d c%[3]d t-1\r\n%[4]s\r\n", flags, len(value), casID, value))
+		require.NoError(t, p.values(map[string]*Command{"k": &classic}))
+		answer, err := p.reply(&meta)
+		require.NoError(t, err)
+		require.NoError(t, answer)
+		for _, got := range []Command{classic, meta} {
+			assert.Equal(t, memcache.Item{Key: "k", Value: append([]byte{}, value...), Flags: flags, CasID: casID}, got.Item)
+		}
+	})
+}
