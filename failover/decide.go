@@ -105,7 +105,7 @@ func (c *Chain) readToDecide(rt *route, heedRedis bool) (r *reading, outdated bo
 	if r.wantsRefill() && !c.refill(rt).isValue() {
 		r.decider = rt.in(Backup)
 	}
-	return r, r.decider != nil && r.decider.book.Holds(rt.key)
+	return r, r.decider != nil && r.decider.book.Bypasses(rt.key)
 }
 
 // answerFromRead settles a group none of whose commands can succeed.

@@ -86,7 +86,7 @@ func (d *delivery) finish(item *memcache.Item) error {
 			m.book.Clear(d.earlier[i])
 		}
 		if e, listed := m.book.Lookup(d.route.key); listed && item != nil && m != d.decider {
-			m.book.Mend(e, digestOfItem(item))
+			m.book.NoteRewrite(e, digestOfItem(item))
 		}
 	}
 	var err error
@@ -147,7 +147,7 @@ func (d *delivery) journalMisses() error {
 	for i, m := range d.route.tiers() {
 		if unanswered := errors.Is(d.errs[i], tier.ErrOutcomeUnknown); !d.journalled[i] && (unanswered || taken && d.missed(i)) {
 			m.missedWrites.Add(1)
-			misses, d.journalled[i] = append(misses, journal.Miss{Book: m.book, Unanswered: unanswered}), true
+			misses, d.journalled[i] = append(misses, journal.Miss{List: m.book, Unanswered: unanswered}), true
 		}
 	}
 	d.chain.journal.RecordAll(d.route.key, misses)

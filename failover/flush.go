@@ -43,7 +43,7 @@ func (c *Chain) flushEach(ctx context.Context, errs []error) {
 		if errs[i] != nil {
 			return
 		}
-		if errs[i] = c.flush(ctx, m, m.book.Debts()); tier.Failed(errs[i]) {
+		if errs[i] = c.flush(ctx, m, m.book.PendingFlushes()); tier.Failed(errs[i]) {
 			m.missedWrites.Add(1)
 			m.book.Record(journal.Flush, false).Wait()
 		}
@@ -56,14 +56,14 @@ func (c *Chain) Readmit(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	return c.flush(ctx, m, m.book.Debts())
+	return c.flush(ctx, m, m.book.PendingFlushes())
 }
 
 // Trust is Readmit for a server that cannot be flushed, and has been emptied some other way.
 func (c *Chain) Trust(name string) error {
 	m, err := c.named(name)
 	if err == nil {
-		m.forgive(m.book.Debts())
+		m.forgive(m.book.PendingFlushes())
 	}
 	return err
 }

@@ -20,7 +20,7 @@ type member struct {
 	spell func() *tier.Status
 	// book lists the keys whose writes it has missed, which it must not answer for.
 	// checks lists keys whose writes it took, but whose copies may yet differ.
-	book, checks *journal.Book
+	book, checks *journal.List
 	warmFor      time.Duration
 
 	surveyed      atomic.Pointer[tier.Status] // the spell in which the last survey began
@@ -38,14 +38,14 @@ type member struct {
 // One that has just returned waits for a survey to tell what it missed.
 func (m *member) distrust(key string) error {
 	spell := m.spell()
-	if spell.Err == nil && (m.surveyed.Load() != spell || m.book.Holds(key)) {
+	if spell.Err == nil && (m.surveyed.Load() != spell || m.book.Bypasses(key)) {
 		return tier.Unavailable(behindError(m.name))
 	}
 	return spell.Err
 }
 
 // out reports whether the member answers for no key at all.
-func (m *member) out() bool { return m.spell().Err != nil || len(m.book.Debts()) > 0 }
+func (m *member) out() bool { return m.spell().Err != nil || len(m.book.PendingFlushes()) > 0 }
 
 type behindError string
 

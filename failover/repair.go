@@ -20,7 +20,7 @@ var errUnlisted = errors.New("the key is no longer in the journal")
 
 // repair makes m hold what a clean ring holds, or nothing if there is none.
 func (c *Chain) repair(rt *route, m *member, e journal.Entry, target holding) error {
-	if !m.book.Lists(rt.key) {
+	if !m.book.Has(rt.key) {
 		return errUnlisted
 	}
 	from, source := c.cleanRing(rt, m)
@@ -44,11 +44,11 @@ func (c *Chain) repair(rt *route, m *member, e journal.Entry, target holding) er
 		return nil
 	case target.digest == absent:
 		return nil
-	case c.redisVouches(rt, m, target) || m.book.Mended(rt.key, target.digest):
+	case c.redisVouches(rt, m, target) || m.book.Rewritten(rt.key, target.digest):
 		// It is no old value, but the other tiers may have kept a write that raced with it.
 		c.checkMirrors(rt)
 		return nil
-	case !m.book.StillLists(rt.key): // a newer write has cleared the entry, and may be what m holds
+	case !m.book.StillHas(rt.key): // a newer write has cleared the entry, and may be what m holds
 		return errUnlisted
 	}
 	return c.align(rt, from, m, source, target)
@@ -82,8 +82,11 @@ func (c *Chain) check(rt *route, m *member, e journal.Entry, target holding) err
 		if m.tier == Backup {
 			c.compareRedis(rt, target)
 		}
-		if from, source = c.cleanRing(rt, m); source.content() == absent {
+		if from = rt.in(Backup); from == nil || from == m {
 			return nil
+		}
+		if source, err = c.inspectSource(from, rt.key); err != nil || source.content() == absent {
+			return err
 		}
 	}
 	// As in keeps, what a copier has added or removed does not spread.
@@ -131,7 +134,7 @@ func (c *Chain) align(rt *route, from, to *member, source, target holding) error
 //  2. A settles before it has learnt of Z's entry, and finds its own write on the master.
 //  3. The master is repaired with Z's write, and Redis keeps A's.
 func (c *Chain) compareRedis(rt *route, counts holding) {
-	if rt.redis == nil || counts.content() == absent || rt.redis.spell().Err != nil && rt.redis.book.Lists(rt.key) {
+	if rt.redis == nil || counts.content() == absent || rt.redis.spell().Err != nil && rt.redis.book.Has(rt.key) {
 		return
 	}
 	if held, err := c.inspect(rt.redis, rt.key); err != nil || held.content() != absent && held.digest != counts.digest {

@@ -28,7 +28,7 @@ func (c *Chain) keepRepairing(ctx context.Context, m *member) {
 		case <-ctx.Done():
 			return
 		case <-m.surveyedAgain:
-			if m.node != nil && len(m.book.Debts()) > 0 {
+			if m.node != nil && len(m.book.PendingFlushes()) > 0 {
 				m.node.Do(ring.Command{Verb: ring.Ping}) // no read goes there, so nothing else may show a restart
 			}
 			c.replayOwn(ctx, m)
@@ -44,7 +44,7 @@ func (c *Chain) keepRepairing(ctx context.Context, m *member) {
 
 // replayOwn shares what it can, and replays what no other process would.
 func (c *Chain) replayOwn(ctx context.Context, m *member) {
-	for _, book := range []*journal.Book{m.book, m.checks} {
+	for _, book := range []*journal.List{m.book, m.checks} {
 		book.Share(ctx)
 		for more := true; more && m.spell().Err == nil; {
 			more = c.replay(ctx, m, book, book.Own(replayChunk, c.replayable(m, book)))
@@ -53,7 +53,7 @@ func (c *Chain) replayOwn(ctx context.Context, m *member) {
 }
 
 // replayShared replays what is in Redis, unless another process is doing so.
-func (c *Chain) replayShared(ctx context.Context, m *member, book *journal.Book) {
+func (c *Chain) replayShared(ctx context.Context, m *member, book *journal.List) {
 	life := replayLockLife * c.cfg.Timeout
 	if book.Backlog() == 0 || m.spell().Err != nil || ctx.Err() != nil || !book.Lock(life) {
 		return
@@ -66,9 +66,9 @@ func (c *Chain) replayShared(ctx context.Context, m *member, book *journal.Book)
 }
 
 // replayable picks the entries of m that a replay may take now.
-func (c *Chain) replayable(m *member, book *journal.Book) func(journal.Entry) bool {
+func (c *Chain) replayable(m *member, book *journal.List) func(journal.Entry) bool {
 	return func(e journal.Entry) bool {
-		if book == m.checks && e.IsDebt() {
+		if book == m.checks && e.NeedsFlush() {
 			return true
 		}
 		return c.ripe(m, e, time.Now()) && !c.halfKnown(e) && (book == m.book || c.masterIsTrusted(e.Key))
@@ -96,7 +96,7 @@ func (c *Chain) ripe(m *member, e journal.Entry, then time.Time) bool {
 //  2. We take the master for clean, and copy its old value to the backup.
 //  3. Z, which has dealt with the backup, repairs the master from it.
 func (c *Chain) halfKnown(e journal.Entry) bool {
-	return e.Hearsay() && !e.IsDebt() && !c.journalIsWhole()
+	return e.Foreign() && !e.NeedsFlush() && !c.journalIsWhole()
 }
 
 // restartedSince reports whether the process that overflowed its journal is gone,
@@ -113,8 +113,8 @@ func restartedSince(m *member, e journal.Entry) bool {
 //  1. A new write reaches m, and we take its token.
 //  2. We read the source, which that write has not reached yet.
 //  3. Our swap succeeds, and m goes back in time.
-func (c *Chain) replay(ctx context.Context, m *member, book *journal.Book, entries []journal.Entry) (progressed bool) {
-	debts := slices.DeleteFunc(slices.Clone(entries), func(e journal.Entry) bool { return !e.IsDebt() })
+func (c *Chain) replay(ctx context.Context, m *member, book *journal.List, entries []journal.Entry) (progressed bool) {
+	debts := slices.DeleteFunc(slices.Clone(entries), func(e journal.Entry) bool { return !e.NeedsFlush() })
 	switch {
 	case len(debts) > 0 && book == m.book:
 		return c.payDebts(ctx, m, debts)

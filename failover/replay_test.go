@@ -64,6 +64,6 @@ func TestASkippedRepairLeavesItsEntryForTheOtherMissThatItStandsFor(t *testing.T
 		assert.False(t, a.replay(t.Context(), master, master.book, []journal.Entry{seenByReplay}))
 
 		time.Sleep(a.lateLanding)
-		assert.True(t, z.members[0].book.Lists("k"))
+		assert.True(t, z.members[0].book.Has("k"))
 	})
 }

@@ -158,7 +158,7 @@ func (c *Chain) settleBatch(writes []unsettled) {
 		switch w := &writes[i]; {
 		case tier.Failed(replies[i].Err) && !w.added:
 			c.awaitSource(w)
-		case !w.stands(&replies[i]) || source.book.Holds(w.key):
+		case !w.stands(&replies[i]) || source.book.Bypasses(w.key):
 			left = append(left, w)
 		}
 	}

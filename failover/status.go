@@ -67,7 +67,7 @@ func (m *member) status() NodeStatus {
 	switch {
 	case spell.Err != nil:
 		s.State, s.Cause = Down, strings.TrimPrefix(spell.Err.Error(), tier.ErrUnavailable.Error()+": ")
-	case slices.ContainsFunc(m.book.Debts(), func(e journal.Entry) bool {
+	case slices.ContainsFunc(m.book.PendingFlushes(), func(e journal.Entry) bool {
 		_, overflowed := e.Overflow()
 		return overflowed && !restartedSince(m, e)
 	}):

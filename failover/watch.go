@@ -70,7 +70,7 @@ func (c *Chain) survey(ctx context.Context) {
 		spells[i] = m.spell()
 	}
 	summary, err := c.journal.Survey(ctx)
-	c.journal.Blind(c.lateLanding)
+	c.journal.ForgetBacklogs(c.lateLanding)
 	complete := err == nil
 	for i, m := range c.members {
 		up := spells[i].Err == nil
@@ -84,7 +84,7 @@ func (c *Chain) survey(ctx context.Context) {
 			c.compareIncarnation(ctx, m, summary)
 		}
 		// A debt that is gone was paid with a flush, whoever sent it.
-		indebted := len(m.book.Debts()) > 0
+		indebted := len(m.book.PendingFlushes()) > 0
 		if m.indebted && !indebted {
 			m.emptied.Store(time.Now().UnixNano())
 		}

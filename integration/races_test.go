@@ -81,7 +81,7 @@ func TestAReplayDoesNotUndoAWriteThatIsStillOnItsWayToTheSource(t *testing.T) {
 }
 
 // The race on Chain.repair.
-func TestARepairLeavesAloneAKeyThatAWriteHasMendedMeanwhile(t *testing.T) {
+func TestARepairLeavesAloneAKeyThatWasRewrittenMeanwhile(t *testing.T) {
 	p, tapA := single(t), newTap(t)
 	a := p.linked(tapA.install)
 	a.lose(p.M, "master-0")

@@ -168,3 +168,21 @@ func TestRedisFollowsAnUnansweredWriteThatReachedBothRings(t *testing.T) {
 		p.assertEverywhere("a")
 	})
 }
+
+// While the master is warming and lacks the key, the backup's item is the one that counts.
+func TestACheckOfRedisWaitsForTheBackupWhileTheMasterIsWarming(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client(leaveRepairsToOthers)
+		cross(p, a, z, redis)
+		a.lose(redis)
+		time.Sleep(bound)
+		p.hosts[master].Restart()
+		a.lose(backup)
+		a.link(redis).Heal()
+		time.Sleep(3 * bound)
+		assert.Equal(t, []string{"", "z", "a"}, p.copies())
+		a.link(backup).Heal()
+		p.awaitCalm()
+		assert.Equal(t, []string{"", "z", "z"}, p.copies())
+	})
+}

@@ -101,7 +101,7 @@ func TestRecordScripts(t *testing.T) {
 // Versions follow the clock, so only their order, sign and parity are described.
 func (u *user) runJournal(steps int) (history []string) {
 	const prefix = "ns:j1:{ns}:"
-	ctx, journals, books := u.t.Context(), [2]*journal.Journal{}, [2]*journal.Book{}
+	ctx, journals, books := u.t.Context(), [2]*journal.Journal{}, [2]*journal.List{}
 	for i := range journals {
 		journals[i] = journal.New(u.store, 5)
 		defer journals[i].Close()
@@ -134,7 +134,7 @@ func (u *user) runJournal(steps int) (history []string) {
 			fmt.Fprint(&state, " ", z.Member, z.Score < 0, int64(z.Score)%2)
 		}
 		summary := u.rdb.HGetAll(ctx, prefix+"summary").Val()
-		fmt.Fprint(&state, slices.Sorted(maps.Keys(summary)), summary["count:master-0"], b.Depth(), b.Lists(key))
+		fmt.Fprint(&state, slices.Sorted(maps.Keys(summary)), summary["count:master-0"], b.Depth(), b.Has(key))
 		require.NoError(u.t, u.store.Spell().Err)
 		history = append(history, state.String())
 	}

@@ -19,10 +19,10 @@ const (
 	remove
 )
 
-// A Request is one change to, or question about, a book's entries in Redis.
+// A Request is one change to, or question about, a list's entries in Redis.
 // Concurrent requests share a script.
 type Request struct {
-	book   *Book
+	list   *List
 	action action
 	entry  Entry
 	done   chan struct{}
@@ -33,18 +33,18 @@ type Request struct {
 // Weight makes a batch's limit a count.
 func (*Request) Weight() int { return 1 }
 
-// Wait returns once Redis has answered or failed to, and the book is up to date.
+// Wait returns once Redis has answered or failed to, and the list is up to date.
 func (r *Request) Wait() { <-r.done }
 
 // Record notes that the server missed a write to key, or a [Flush]. The write
 // may be acknowledged once the request has been waited for.
-func (b *Book) Record(key string, unanswered bool) *Request {
-	return b.start(share, b.record(key, unanswered))
+func (l *List) Record(key string, unanswered bool) *Request {
+	return l.start(share, l.record(key, unanswered))
 }
 
 // A Miss is one server's part of a write that did not reach them all.
 type Miss struct {
-	Book       *Book
+	List       *List
 	Unanswered bool
 }
 
@@ -53,7 +53,7 @@ type Miss struct {
 func (j *Journal) RecordAll(key string, misses []Miss) {
 	requests := make([]*Request, len(misses))
 	for i, m := range misses {
-		requests[i] = m.Book.request(share, m.Book.record(key, m.Unanswered))
+		requests[i] = m.List.request(share, m.List.record(key, m.Unanswered))
 	}
 	if len(requests) > 0 {
 		j.send(requests[0], requests[1:]...)
@@ -63,38 +63,38 @@ func (j *Journal) RecordAll(key string, misses []Miss) {
 	}
 }
 
-// StillLists is Lists, after asking Redis whether another process has cleared key's entry.
+// StillHas is Has, after asking Redis whether another process has cleared key's entry.
 // It is for a replay, by when even an unanswered write of our own can no longer land.
-func (b *Book) StillLists(key string) bool {
-	if e, ok := b.Lookup(key); ok && e.version != 0 {
-		b.start(confirm, e).Wait()
+func (l *List) StillHas(key string) bool {
+	if e, ok := l.Lookup(key); ok && e.version != 0 {
+		l.start(confirm, e).Wait()
 	}
-	return b.Lists(key)
+	return l.Has(key)
 }
 
 // Ask looks key up in Redis now, for those who cannot wait for the next survey.
-// Once the request has been waited for, Lookup and Holds know the answer.
-func (b *Book) Ask(key string) *Request { return b.start(ask, Entry{Key: key}) }
+// Once the request has been waited for, Lookup and Bypasses know the answer.
+func (l *List) Ask(key string) *Request { return l.start(ask, Entry{Key: key}) }
 
 // Clear removes e, unless its key has been recorded again since.
-func (b *Book) Clear(e Entry) {
+func (l *List) Clear(e Entry) {
 	if e.version != 0 {
-		b.start(remove, e).Wait()
+		l.start(remove, e).Wait()
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.entries[e.Key].serial == e.serial {
-		b.drop(e.Key)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.entries[e.Key].serial == e.serial {
+		l.drop(e.Key)
 	}
 }
 
 // Share writes to Redis the entries that could not be written when they were recorded.
-func (b *Book) Share(ctx context.Context) {
-	for b.journal.reachable() && ctx.Err() == nil {
+func (l *List) Share(ctx context.Context) {
+	for l.journal.reachable() && ctx.Err() == nil {
 		var requests []*Request
-		for _, e := range b.takeStranded(1 << 16) {
-			together := b.journal.unshared(b, e)
-			b.journal.send(together[0], together[1:]...)
+		for _, e := range l.takeUnshared(1 << 16) {
+			together := l.journal.unshared(l, e)
+			l.journal.send(together[0], together[1:]...)
 			requests = append(requests, together...)
 		}
 		for _, r := range requests {
@@ -106,42 +106,42 @@ func (b *Book) Share(ctx context.Context) {
 	}
 }
 
-// unshared returns requests that share b's entry, and its key's in the other books.
+// unshared returns requests that share l's entry, and its key's in the other lists.
 // As in RecordAll, Redis must not learn of one without the others.
-func (j *Journal) unshared(b *Book, e Entry) []*Request {
-	requests := []*Request{b.request(share, e)}
-	for _, other := range j.books {
-		if e, ok := other.Lookup(e.Key); ok && other != b && e.version == 0 {
+func (j *Journal) unshared(l *List, e Entry) []*Request {
+	requests := []*Request{l.request(share, e)}
+	for _, other := range j.allLists() {
+		if e, ok := other.Lookup(e.Key); ok && other != l && e.version == 0 {
 			requests = append(requests, other.request(share, e))
 		}
 	}
 	return requests
 }
 
-func (b *Book) takeStranded(limit int) (stranded []Entry) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if !b.stranded {
+func (l *List) takeUnshared(limit int) (unshared []Entry) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.hasUnshared {
 		return nil
 	}
-	for key, e := range b.entries {
+	for key, e := range l.entries {
 		if e.version == 0 {
-			if stranded = append(stranded, Entry{key, e}); len(stranded) == limit {
-				return stranded
+			if unshared = append(unshared, Entry{key, e}); len(unshared) == limit {
+				return unshared
 			}
 		}
 	}
-	b.stranded = false
-	return stranded
+	l.hasUnshared = false
+	return unshared
 }
 
-func (b *Book) request(a action, e Entry) *Request {
-	return &Request{book: b, action: a, entry: e, done: make(chan struct{})}
+func (l *List) request(a action, e Entry) *Request {
+	return &Request{list: l, action: a, entry: e, done: make(chan struct{})}
 }
 
-func (b *Book) start(a action, e Entry) *Request {
-	r := b.request(a, e)
-	b.journal.send(r)
+func (l *List) start(a action, e Entry) *Request {
+	r := l.request(a, e)
+	l.journal.send(r)
 	return r
 }
 
@@ -151,36 +151,36 @@ func (j *Journal) send(r *Request, others ...*Request) {
 		return
 	}
 	for _, r := range append([]*Request{r}, others...) {
-		r.book.apply([]*Request{r}, nil)
+		r.list.apply([]*Request{r}, nil)
 	}
 }
 
 func (j *Journal) run(requests []*Request) {
-	byBook := make(map[*Book][]*Request)
+	byList := make(map[*List][]*Request)
 	for _, r := range requests {
-		byBook[r.book] = append(byBook[r.book], r)
+		byList[r.list] = append(byList[r.list], r)
 		for _, other := range r.others {
-			byBook[other.book] = append(byBook[other.book], other)
+			byList[other.list] = append(byList[other.list], other)
 		}
 	}
-	scripts := make(map[*Book]*redis.Cmd)
+	scripts := make(map[*List]*redis.Cmd)
 	var commands []*redis.Cmd
-	for b, requests := range byBook {
-		scripts[b] = b.editCommand(requests)
-		commands = append(commands, scripts[b])
+	for l, requests := range byList {
+		scripts[l] = l.editCommand(requests)
+		commands = append(commands, scripts[l])
 	}
 	err := j.store.Do(context.Background(), 64*len(requests), commands...)
-	for b, requests := range byBook {
+	for l, requests := range byList {
 		var reply []any
 		if err == nil {
-			reply, _ = scripts[b].Slice()
+			reply, _ = scripts[l].Slice()
 		}
-		b.apply(requests, reply)
+		l.apply(requests, reply)
 	}
 }
 
-func (b *Book) editCommand(requests []*Request) *redis.Cmd {
-	args := b.scriptArgs(editScript, b.journal.limit, b.overflowKey())
+func (l *List) editCommand(requests []*Request) *redis.Cmd {
+	args := l.scriptArgs(editScript, l.journal.limit, l.overflowKey())
 	for _, r := range requests {
 		word := "missed"
 		switch {
@@ -200,45 +200,45 @@ func (b *Book) editCommand(requests []*Request) *redis.Cmd {
 	return redistier.Command(args...)
 }
 
-func (b *Book) scriptArgs(script string, more ...any) []any {
-	return slices.Concat([]any{"eval", script, 3, b.journal.prefix + "summary", b.journal.prefix + "keys:" + b.name, b.mendedKey(), b.name}, more)
+func (l *List) scriptArgs(script string, more ...any) []any {
+	return slices.Concat([]any{"eval", script, 3, l.journal.prefix + "summary", l.journal.prefix + "keys:" + l.name, l.rewrittenKey(), l.name}, more)
 }
 
 // apply takes in editScript's reply, which is nil if there was none.
-func (b *Book) apply(requests []*Request, reply []any) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+func (l *List) apply(requests []*Request, reply []any) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	answered := len(reply) == len(requests)+1
 	if answered && reply[0] != "" {
-		life, _ := reply[0].(string)
-		b.follow(life)
+		generation, _ := reply[0].(string)
+		l.follow(generation)
 	}
 	for i, r := range requests {
 		var version int64
 		if answered {
 			version, _ = reply[i+1].(int64)
 		}
-		e, known := b.entries[r.entry.Key]
+		e, known := l.entries[r.entry.Key]
 		switch {
 		case (r.action == ask || r.action == confirm) && version != 0:
-			b.learn(r.entry.Key, version)
+			l.learn(r.entry.Key, version)
 		case r.action == confirm && answered && version == 0 && e.version == r.entry.version:
-			b.drop(r.entry.Key)
+			l.drop(r.entry.Key)
 		case r.action == share && version == 0:
-			b.stranded = true
+			l.hasUnshared = true
 		case r.action == share && known && e.serial == r.entry.serial:
 			e.version = version
-			b.entries[r.entry.Key] = e
+			l.entries[r.entry.Key] = e
 		}
 		close(r.done)
 	}
 }
 
 // Unshared counts the entries that are not known to be in Redis.
-func (b *Book) Unshared() (n int) {
-	b.mu.RLock()
-	defer b.mu.RUnlock()
-	for _, e := range b.entries {
+func (l *List) Unshared() (n int) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for _, e := range l.entries {
 		if e.version == 0 {
 			n++
 		}

@@ -4,13 +4,13 @@
 //
 // Format 1 keeps these keys in Redis, under the prefix "NAMESPACE:j1:{NAMESPACE}:":
 //
-//	summary      hash: "born" and "rev" are versions, "count:SERVER" is the size of
-//	             the next, and "seen:SERVER" an incarnation in hex
-//	keys:SERVER  sorted set of cache keys, scored by version; a debt's is negated
-//	             (a SERVER that ends in ":checks" lists keys to compare, not to bypass)
-//	mended:SERVER  sorted set of "KEY DIGEST", a newer value that the server took, by the entry's version
-//	lock:SERVER  the id of the process that is replaying
-//	layouts      sorted set of the clients' ring descriptions, by Unix time last seen
+//	summary           hash: "born" and "rev" are versions, "count:SERVER" is the size of
+//	                  the next, and "seen:SERVER" an incarnation in hex
+//	keys:SERVER       sorted set of cache keys, scored by version; a pending flush's is negated
+//	                  (a SERVER that ends in ":checks" lists keys to compare, not to bypass)
+//	rewritten:SERVER  sorted set of "KEY DIGEST", a newer value that the server took, by the entry's version
+//	lock:SERVER       the id of the process that is replaying
+//	layouts           sorted set of the clients' ring descriptions, by Unix time last seen
 //
 // A version is twice Redis's time in microseconds, plus one if the write was
 // unanswered, and always grows.
@@ -18,6 +18,7 @@ package journal
 
 import (
 	"crypto/rand"
+	"sync"
 	"time"
 
 	"github.com/twinring/twinring/internal/batch"
@@ -28,17 +29,19 @@ import (
 // survey. With more, they bypass the whole server instead of just those keys.
 const maxListed = 4096
 
-// A Journal is the books of one pool.
+// A Journal holds the lists of one pool.
 type Journal struct {
 	store  *redistier.Store // nil without Redis
 	prefix string
 	id     string
 	limit  int
-	books  []*Book
 	queue  *batch.Queue[*Request]
+
+	mu    sync.Mutex
+	lists []*List
 }
 
-// New returns a journal whose books hold limit entries each. store may be nil.
+// New returns a journal whose lists hold limit entries each. store may be nil.
 func New(store *redistier.Store, limit int) *Journal {
 	j := &Journal{store: store, id: rand.Text(), limit: limit}
 	if store != nil {
@@ -48,11 +51,19 @@ func New(store *redistier.Store, limit int) *Journal {
 	return j
 }
 
-// Open adds the book of the server with this name, before the journal is used.
-func (j *Journal) Open(name string, incarnation func() uint64) *Book {
-	b := &Book{journal: j, name: name, incarnation: incarnation}
-	j.books = append(j.books, b)
-	return b
+// Open adds the list of the server with this name.
+func (j *Journal) Open(name string, incarnation func() uint64) *List {
+	l := &List{journal: j, name: name, incarnation: incarnation}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.lists = append(j.lists, l)
+	return l
+}
+
+func (j *Journal) allLists() []*List {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.lists
 }
 
 // Close finishes the requests in flight.
@@ -62,15 +73,15 @@ func (j *Journal) Close() {
 	}
 }
 
-// Blind forgets the size of the backlogs, once Redis has been out of reach for
-// this long. A flooded server would otherwise stay out for as long as Redis does.
-func (j *Journal) Blind(after time.Duration) {
+// ForgetBacklogs forgets the size of the backlogs, once Redis has been out of reach for
+// this long. A server whose list is too long would otherwise stay out for as long as Redis does.
+func (j *Journal) ForgetBacklogs(after time.Duration) {
 	if j.store == nil {
 		return
 	}
 	if status := j.store.Status(); status.Err != nil && time.Since(status.Since) > after {
-		for _, b := range j.books {
-			b.backlog.Store(0)
+		for _, l := range j.allLists() {
+			l.backlog.Store(0)
 		}
 	}
 }

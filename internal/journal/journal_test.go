@@ -18,13 +18,13 @@ const (
 	keysKey    = "ns:j1:{ns}:keys:master-0"
 )
 
-// pool opens one book in each of two processes' journals.
-func pool(t *testing.T, limit int) (a, z *Book, rdb *redis.Client) {
+// pool opens one list in each of two processes' journals.
+func pool(t *testing.T, limit int) (a, z *List, rdb *redis.Client) {
 	t.Helper()
 	rdb = redis.NewClient(&redis.Options{Addr: testcluster.New(t, testcluster.Options{Redis: true}).Redis.Addr()})
 	store := redistier.New(redistier.Config{Client: rdb, Namespace: "ns", Timeout: 5 * time.Second}, nil)
 	t.Cleanup(func() { assert.NoError(t, store.Close()) })
-	open := func() *Book {
+	open := func() *List {
 		j := New(store, limit)
 		t.Cleanup(j.Close)
 		return j.Open("master-0", func() uint64 { return 0xab })
@@ -32,11 +32,11 @@ func pool(t *testing.T, limit int) (a, z *Book, rdb *redis.Client) {
 	return open(), open(), rdb
 }
 
-func refresh(t *testing.T, b *Book) {
+func refresh(t *testing.T, l *List) {
 	t.Helper()
-	summary, err := b.journal.Survey(t.Context())
+	summary, err := l.journal.Survey(t.Context())
 	require.NoError(t, err)
-	require.NoError(t, b.Refresh(t.Context(), summary, true))
+	require.NoError(t, l.Refresh(t.Context(), summary, true))
 }
 
 func all(Entry) bool { return true }
@@ -70,8 +70,8 @@ func TestFormat1IsRead(t *testing.T) {
 	missed, _ := z.Lookup("missed")
 	unanswered, _ := z.Lookup("unanswered")
 	assert.Equal(t, []bool{false, true}, []bool{missed.Unanswered(), unanswered.Unanswered()})
-	require.Len(t, z.Debts(), 1)
-	incarnation, _ := z.Debts()[0].Overflow()
+	require.Len(t, z.PendingFlushes(), 1)
+	incarnation, _ := z.PendingFlushes()[0].Overflow()
 	assert.EqualValues(t, 0xff, incarnation)
 
 	for _, e := range z.Pull(t.Context(), 10, all) {
@@ -91,9 +91,9 @@ func TestAnEntryRecordedAgainSurvivesItsReplay(t *testing.T) {
 
 	z.Clear(z.Pull(t.Context(), 10, all)[0])
 	assert.True(t, z.Clean("k"))
-	assert.True(t, a.Holds("k"))
+	assert.True(t, a.Bypasses("k"))
 	refresh(t, a)
-	assert.False(t, a.Holds("k"), "the writer forgets what another has repaired")
+	assert.False(t, a.Bypasses("k"), "the writer forgets what another has repaired")
 }
 
 func TestWhatRedisLosesIsSharedAgain(t *testing.T) {
@@ -102,10 +102,10 @@ func TestWhatRedisLosesIsSharedAgain(t *testing.T) {
 		a.Record("k", false).Wait()
 		rdb.Del(t.Context(), lost...)
 		refresh(t, a)
-		assert.True(t, a.Holds("k"), lost)
+		assert.True(t, a.Bypasses("k"), lost)
 		a.Share(t.Context())
 		refresh(t, z)
-		assert.True(t, z.Holds("k"), lost)
+		assert.True(t, z.Bypasses("k"), lost)
 	}
 }
 
@@ -115,8 +115,8 @@ func TestPastTheLimitEveryKeyIsHeld(t *testing.T) {
 		a.Record(strconv.Itoa(i), false).Wait()
 	}
 	refresh(t, z)
-	assert.True(t, a.Holds("any"))
-	assert.True(t, z.Holds("any"))
+	assert.True(t, a.Bypasses("any"))
+	assert.True(t, z.Bypasses("any"))
 	assert.EqualValues(t, 1, a.Overflows())
 	assert.Equal(t, []string{" overflow ab", "10"}, rdb.ZRange(t.Context(), keysKey, 0, -1).Val())
 }
@@ -131,7 +131,7 @@ func TestALongBacklogHoldsEveryKeyWithoutBeingCopied(t *testing.T) {
 		r.Wait()
 	}
 	refresh(t, z)
-	assert.True(t, z.Holds("any"))
+	assert.True(t, z.Bypasses("any"))
 	assert.True(t, z.Clean("any"), "asking Redis is exact")
 	assert.Zero(t, z.size.Load())
 	assert.Len(t, z.Pull(t.Context(), 2*maxListed, all), maxListed+1)

@@ -1,28 +1,28 @@
 package journal
 
-// lifeScript names the present life of the shared journal. It changes whenever
+// generationScript names the present generation of the shared journal. It changes whenever
 // entries may have been lost: by eviction, a restart or a failover.
-const lifeScript = `
-local function life()
+const generationScript = `
+local function generation()
   local info = redis.pcall('info', 'server')
   local run = type(info) == 'string' and info:match('run_id:(%x+)') or ''
   return run .. ' ' .. (redis.call('hget', KEYS[1], 'born') or '')
 end
 `
 
-// surveyScript returns the summary's fields and values. If ARGV[1] is 1 it adds the life.
-const surveyScript = lifeScript + `
+// surveyScript returns the summary's fields and values. If ARGV[1] is 1 it adds the generation.
+const surveyScript = generationScript + `
 local out = redis.call('hgetall', KEYS[1])
 if ARGV[1] == '1' then
-  table.insert(out, 'life')
-  table.insert(out, life())
+  table.insert(out, 'generation')
+  table.insert(out, generation())
 end
 return out`
 
-// bookScript starts each script about one server. KEYS are the summary, the server's
-// keys and those of them that are mended. ARGV[1] is its name.
-const bookScript = lifeScript + `
-local summary, keys, mended, count = KEYS[1], KEYS[2], KEYS[3], 'count:' .. ARGV[1]
+// serverScript starts each script about one server. KEYS are the summary, the server's
+// keys and those of them that are rewritten. ARGV[1] is its name.
+const serverScript = generationScript + `
+local summary, keys, rewritten, count = KEYS[1], KEYS[2], KEYS[3], 'count:' .. ARGV[1]
 local rev = tonumber(redis.call('hget', summary, 'rev') or 0)
 local function nextVersion()
   local time = redis.call('time')
@@ -39,9 +39,9 @@ end
 `
 
 // editScript takes the limit and the overflow key, then pairs of an action and a
-// key. It returns the life, and a version or zero for each pair. The life is empty
-// if no answer depends on it.
-const editScript = bookScript + `
+// key. It returns the generation, and a version or zero for each pair. The generation is
+// empty if no answer depends on it.
+const editScript = serverScript + `
 local out, changed, recorded, confirming = {''}, false, false, false
 for i = 4, #ARGV, 2 do
   local action, key = ARGV[i], ARGV[i + 1]
@@ -53,7 +53,7 @@ for i = 4, #ARGV, 2 do
       recorded, changed = true, true
     end
     local unanswered = action == 'missed' and version % 2 or 1
-    local newer = action == 'again' and redis.call('zrangebyscore', mended, version, version) or {}
+    local newer = action == 'again' and redis.call('zrangebyscore', rewritten, version, version) or {}
     if version == 0 and redis.call('zcard', keys) >= tonumber(ARGV[2]) then
       redis.call('unlink', keys)
       redis.call('zadd', keys, -nextVersion(), ARGV[3])
@@ -61,7 +61,7 @@ for i = 4, #ARGV, 2 do
     rev = rev + 2
     version = rev + unanswered
     redis.call('zadd', keys, key:byte(1) == 32 and -version or version, key)
-    for _, member in ipairs(newer) do redis.call('zadd', mended, version, member) end
+    for _, member in ipairs(newer) do redis.call('zadd', rewritten, version, member) end
   elseif action == 'confirm' then
     confirming = true
   elseif action ~= 'ask' and tonumber(action) == version then
@@ -75,20 +75,20 @@ if changed then
   redis.call('hset', summary, 'rev', rev, count, size)
   if size == 0 then redis.call('hdel', summary, count) end
 end
-if #out > 1 and (recorded or confirming or math.max(unpack(out, 2)) > 0) then out[1] = life() end
+if #out > 1 and (recorded or confirming or math.max(unpack(out, 2)) > 0) then out[1] = generation() end
 return out`
 
-// listScript takes an offset, a page size, and the size above which only debts
-// are wanted. It returns the life, the size, a version above all so far, and
-// pairs of a key and its score.
-const listScript = bookScript + `
+// pageScript takes an offset, a page size, and the size above which only pending
+// flushes are wanted. It returns the generation, the size, a version above all so far,
+// and pairs of a key and its score.
+const pageScript = serverScript + `
 local size, page = redis.call('zcard', keys), nil
 if size > tonumber(ARGV[4]) then
   page = redis.call('zrangebyscore', keys, '-inf', 0, 'withscores', 'limit', 0, 100)
 else
   page = redis.call('zrange', keys, ARGV[2], ARGV[2] + ARGV[3] - 1, 'withscores')
 end
-return {life(), size, rev + 2, page}`
+return {generation(), size, rev + 2, page}`
 
 // lockScript takes or renews the lock for the id in ARGV[1], or with a life of
 // zero gives it up. It returns 1 if the id held or got the lock.

@@ -27,8 +27,8 @@ func (j *Journal) Survey(ctx context.Context) (Summary, error) {
 	if j.store == nil {
 		return Summary{}, nil
 	}
-	holding := slices.ContainsFunc(j.books, func(b *Book) bool { return b.size.Load() > 0 })
-	cmd := redistier.Command("eval", surveyScript, 1, j.prefix+"summary", holding)
+	hasEntries := slices.ContainsFunc(j.allLists(), func(l *List) bool { return l.size.Load() > 0 })
+	cmd := redistier.Command("eval", surveyScript, 1, j.prefix+"summary", hasEntries)
 	if err := j.store.DoNow(ctx, 0, cmd); err != nil {
 		return nil, err
 	}
@@ -40,71 +40,71 @@ func (j *Journal) Survey(ctx context.Context) (Summary, error) {
 	return summary, nil
 }
 
-// Seen returns the incarnation that the pool knows b's server by, or zero.
-func (s Summary) Seen(b *Book) uint64 {
-	incarnation, _ := strconv.ParseUint(s["seen:"+b.name], 16, 64)
+// Seen returns the incarnation that the pool knows l's server by, or zero.
+func (s Summary) Seen(l *List) uint64 {
+	incarnation, _ := strconv.ParseUint(s["seen:"+l.name], 16, 64)
 	return incarnation
 }
 
 // SetSeen tells the pool the server's incarnation. If it fails, the next survey shows that.
-func (b *Book) SetSeen(ctx context.Context, incarnation uint64) {
-	if j := b.journal; j.store != nil {
-		_ = j.store.Do(ctx, 0, redistier.Command("hset", j.prefix+"summary", "seen:"+b.name, strconv.FormatUint(incarnation, 16)))
+func (l *List) SetSeen(ctx context.Context, incarnation uint64) {
+	if j := l.journal; j.store != nil {
+		_ = j.store.Do(ctx, 0, redistier.Command("hset", j.prefix+"summary", "seen:"+l.name, strconv.FormatUint(incarnation, 16)))
 	}
 }
 
 // Refresh learns what others have recorded, and forgets what they have repaired.
 // For a server that is down here only the second matters, and only to save memory.
-func (b *Book) Refresh(ctx context.Context, s Summary, serverUp bool) error {
-	count, _ := strconv.ParseInt(s["count:"+b.name], 10, 64)
-	size := b.size.Load()
-	if life := s["life"]; life != "" && size > 0 {
-		b.mu.Lock()
-		b.follow(life)
-		b.mu.Unlock()
+func (l *List) Refresh(ctx context.Context, s Summary, serverUp bool) error {
+	count, _ := strconv.ParseInt(s["count:"+l.name], 10, 64)
+	size := l.size.Load()
+	if generation := s["generation"]; generation != "" && size > 0 {
+		l.mu.Lock()
+		l.follow(generation)
+		l.mu.Unlock()
 	}
-	nothingToLearn := count == 0 && size == 0 || b.journal.store == nil
+	nothingToLearn := count == 0 && size == 0 || l.journal.store == nil
 	nothingToForget := count > maxListed || count > 0 && size <= maxListed
 	if nothingToLearn || !serverUp && nothingToForget {
-		b.backlog.Store(count)
+		l.backlog.Store(count)
 		return nil
 	}
-	p, err := b.list(ctx, 0, maxListed, maxListed)
+	p, err := l.readPage(ctx, 0, maxListed, maxListed)
 	if err != nil {
 		return err
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.follow(p.life)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.follow(p.generation)
 	for key, version := range p.versions {
-		b.learn(key, version)
+		l.learn(key, version)
 	}
 	if p.size <= maxListed {
-		for key, e := range b.entries {
-			if e.version != 0 && e.version < p.horizon && !e.ours && p.versions[key] == 0 {
-				b.drop(key)
+		for key, e := range l.entries {
+			if e.version != 0 && e.version < p.horizon && !e.ownWrite && p.versions[key] == 0 {
+				l.drop(key)
 			}
 		}
 	}
-	b.backlog.Store(p.size)
+	l.backlog.Store(p.size)
 	return nil
 }
 
-// Pull returns about limit of the oldest entries in Redis, of those that pass ripe.
-func (b *Book) Pull(ctx context.Context, limit int, ripe func(Entry) bool) (pulled []Entry) {
+// Pull returns about limit of the oldest entries in Redis, of those that pass wanted.
+func (l *List) Pull(ctx context.Context, limit int, wanted func(Entry) bool) (pulled []Entry) {
 	for offset := 0; len(pulled) < limit; offset += pageSize {
-		p, err := b.list(ctx, offset, pageSize, math.MaxInt32)
+		p, err := l.readPage(ctx, offset, pageSize, math.MaxInt32)
 		if err != nil {
 			return nil
 		}
-		b.mu.Lock()
-		b.follow(p.life)
+		l.mu.Lock()
+		l.follow(p.generation)
 		for key, version := range p.versions {
-			if e := b.learn(key, version); e.version != 0 && ripe(e) {
+			if e := l.learn(key, version); e.version != 0 && wanted(e) {
 				pulled = append(pulled, e)
 			}
 		}
-		b.mu.Unlock()
+		l.mu.Unlock()
 		if len(p.versions) < pageSize {
 			break
 		}
@@ -113,17 +113,17 @@ func (b *Book) Pull(ctx context.Context, limit int, ripe func(Entry) bool) (pull
 }
 
 type page struct {
-	life     string
-	size     int64
-	horizon  int64 // entries recorded after the page was read have at least this version
-	versions map[string]int64
+	generation string
+	size       int64
+	horizon    int64 // entries recorded after the page was read have at least this version
+	versions   map[string]int64
 }
 
-func (b *Book) list(ctx context.Context, offset, count, debtsOnlyAbove int) (p page, err error) {
-	cmd := redistier.Command(b.scriptArgs(listScript, offset, count, debtsOnlyAbove)...)
-	do := b.journal.store.Do
-	if debtsOnlyAbove == maxListed { // part of a survey, which callers may be waiting for
-		do = b.journal.store.DoNow
+func (l *List) readPage(ctx context.Context, offset, count, flushesOnlyAbove int) (p page, err error) {
+	cmd := redistier.Command(l.scriptArgs(pageScript, offset, count, flushesOnlyAbove)...)
+	do := l.journal.store.Do
+	if flushesOnlyAbove == maxListed { // part of a survey, which callers may be waiting for
+		do = l.journal.store.DoNow
 	}
 	if err := do(ctx, 64*count, cmd); err != nil {
 		return p, err
@@ -132,7 +132,7 @@ func (b *Book) list(ctx context.Context, offset, count, debtsOnlyAbove int) (p p
 	if err != nil || len(reply) != 4 {
 		return p, redis.Nil
 	}
-	p.life, _ = reply[0].(string)
+	p.generation, _ = reply[0].(string)
 	p.size, _ = reply[1].(int64)
 	p.horizon, _ = reply[2].(int64)
 	pairs, _ := reply[3].([]any)
@@ -149,9 +149,9 @@ func (b *Book) list(ctx context.Context, offset, count, debtsOnlyAbove int) (p p
 // Lock takes or renews, for life, the right to replay what is in Redis. A life of
 // zero gives it up. It only saves work: two replays at once do no harm. It cannot be
 // cancelled, or a process that closes could take the lock and never know.
-func (b *Book) Lock(life time.Duration) bool {
-	j := b.journal
-	cmd := redistier.Command("eval", lockScript, 1, j.prefix+"lock:"+b.name, j.id, life.Milliseconds())
+func (l *List) Lock(life time.Duration) bool {
+	j := l.journal
+	cmd := redistier.Command("eval", lockScript, 1, j.prefix+"lock:"+l.name, j.id, life.Milliseconds())
 	return j.reachable() && j.store.Do(context.Background(), 0, cmd) == nil && cmd.Val() == int64(1)
 }
 

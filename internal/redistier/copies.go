@@ -133,7 +133,7 @@ func (s *Store) writeIf(key string, size int, cmd *redis.Cmd) error {
 
 // Flush deletes every record in the namespace, and nothing else.
 func (s *Store) Flush(ctx context.Context) error {
-	if err := s.Spell().Err; err != nil {
+	if err := s.Status().Err; err != nil {
 		return err
 	}
 	var err error

@@ -1,0 +1,246 @@
+package journal
+
+import (
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A pending flush is an entry about a whole server, which has to be emptied before it
+// is read again. Its key starts with a space, which no cache key can.
+const (
+	// Flush is the key of a missed FlushAll.
+	Flush = " flush"
+	// overflow, followed by the server's incarnation in hex, stands for entries
+	// that were dropped.
+	overflow = " overflow "
+)
+
+// An Entry says that a server may hold an old value for a key.
+type Entry struct {
+	Key string
+	entry
+}
+
+type entry struct {
+	serial  uint64 // changes whenever the key is recorded again
+	version int64  // of the entry in Redis; zero if it is not known to be there
+	at      int64  // when this process learnt of it, Unix nanoseconds
+	// unanswered means that the missed write may yet land.
+	unanswered bool
+	// ownWrite means that this process sent that unanswered write. Only this process
+	// can tell when its connection is back, and so how late the write can land.
+	ownWrite bool
+	// foreign means that only other processes recorded it.
+	foreign bool
+	// again means that it is to be shared afresh, though no further write was missed.
+	again bool
+	// rewritten is the digest of a newer value that this process wrote to the server, or zero.
+	rewritten uint64
+}
+
+// At is when this process recorded or learnt of the entry.
+func (e Entry) At() time.Time { return time.Unix(0, e.at) }
+
+// Recorded is when the entry was last recorded, by this process's clock or Redis's.
+func (e Entry) Recorded() time.Time {
+	if e.version == 0 {
+		return e.At()
+	}
+	return time.Unix(0, min(e.at, e.version/2*1000))
+}
+
+// Unanswered reports whether the missed write was sent, and so may still land.
+func (e Entry) Unanswered() bool { return e.unanswered }
+
+// Foreign reports whether this process knows of the entry only through Redis.
+func (e Entry) Foreign() bool { return e.foreign }
+
+// NeedsFlush reports whether the entry is a missed FlushAll or an overflow.
+func (e Entry) NeedsFlush() bool { return needsFlush(e.Key) }
+
+// Overflow reports whether the entry stands for dropped ones, and which
+// incarnation of the server missed those. That is zero if it was never known.
+func (e Entry) Overflow() (incarnation uint64, ok bool) {
+	hex, ok := strings.CutPrefix(e.Key, overflow)
+	incarnation, _ = strconv.ParseUint(hex, 16, 64)
+	return incarnation, ok
+}
+
+func needsFlush(key string) bool { return strings.HasPrefix(key, " ") }
+
+// A List is what this process knows of one server's missed writes: its own, and
+// those that others have recorded in Redis.
+type List struct {
+	journal     *Journal
+	name        string
+	incarnation func() uint64
+
+	size      atomic.Int64
+	backlog   atomic.Int64 // entries in Redis, at the last survey
+	overflows atomic.Uint64
+
+	mu          sync.RWMutex
+	entries     map[string]entry
+	flushes     map[string]struct{}
+	serial      uint64
+	generation  string // of the journal in Redis, to which the versions refer
+	hasUnshared bool
+}
+
+// Bypasses reports whether, as of the last survey, the server must not be believed about key.
+func (l *List) Bypasses(key string) bool { return l.TooLong() || l.Has(key) }
+
+// Clean asks Redis, and reports whether the server has missed no write to key.
+func (l *List) Clean(key string) bool {
+	if e, ok := l.Lookup(key); ok && e.version != 0 && !e.ownWrite {
+		l.start(confirm, e).Wait() // it may have been cleared since the last survey
+	} else {
+		l.Ask(key).Wait()
+	}
+	return !l.Has(key) && (l.journal.reachable() || !l.TooLong())
+}
+
+// Has reports whether this process knows of an entry for key, or of a pending flush.
+func (l *List) Has(key string) bool {
+	if l.size.Load() == 0 {
+		return false
+	}
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	_, listed := l.entries[key]
+	return listed || len(l.flushes) > 0
+}
+
+// TooLong reports whether Redis lists too many entries to keep track of here.
+func (l *List) TooLong() bool { return l.backlog.Load() > maxListed }
+
+// Lookup returns key's entry, if this process knows of one.
+func (l *List) Lookup(key string) (Entry, bool) {
+	if l.size.Load() == 0 {
+		return Entry{}, false
+	}
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	e, ok := l.entries[key]
+	return Entry{key, e}, ok
+}
+
+// PendingFlushes lists the entries that are about the whole server.
+func (l *List) PendingFlushes() (flushes []Entry) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for key := range l.flushes {
+		flushes = append(flushes, Entry{key, l.entries[key]})
+	}
+	return flushes
+}
+
+// Depth is the number of entries, here or in Redis, whichever is more.
+func (l *List) Depth() int { return int(max(l.size.Load(), l.backlog.Load())) }
+
+// Len is the number of entries that this process has recorded or learnt of.
+func (l *List) Len() int { return int(l.size.Load()) }
+
+// Backlog is the number of entries in Redis at the last survey.
+func (l *List) Backlog() int { return int(l.backlog.Load()) }
+
+// Overflows counts the times that this process's entries were dropped.
+func (l *List) Overflows() uint64 { return l.overflows.Load() }
+
+// Own lists up to limit entries that pass wanted and that no other process can be
+// relied on to replay.
+func (l *List) Own(limit int, wanted func(Entry) bool) (own []Entry) {
+	if l.size.Load() == 0 {
+		return nil
+	}
+	alone := !l.journal.reachable()
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for key, e := range l.entries {
+		if (alone || e.version == 0 || e.ownWrite) && wanted(Entry{key, e}) {
+			if own = append(own, Entry{key, e}); len(own) == limit {
+				break
+			}
+		}
+	}
+	return own
+}
+
+// Returned notes that this process reaches the server again. Its unanswered
+// writes can land now, so they are shared afresh, even if already replayed.
+func (l *List) Returned() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.unshare(true)
+}
+
+func (l *List) record(key string, unanswered bool) Entry {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	old, known := l.entries[key]
+	if !known && len(l.entries) >= l.journal.limit {
+		l.entries, l.flushes = nil, nil
+		l.put(l.overflowKey(), entry{})
+		l.overflows.Add(1)
+		l.hasUnshared = true
+	}
+	return l.put(key, entry{unanswered: unanswered || old.unanswered, ownWrite: unanswered || old.ownWrite})
+}
+
+func (l *List) overflowKey() string { return overflow + strconv.FormatUint(l.incarnation(), 16) }
+
+// The methods below need l.mu.
+
+// learn takes in an entry found in Redis, whose version is odd if unanswered.
+func (l *List) learn(key string, version int64) Entry {
+	old, known := l.entries[key]
+	if known && (old.version == 0 || old.version >= version) {
+		return Entry{key, old}
+	}
+	return l.put(key, entry{version: version, unanswered: version%2 == 1 || old.ownWrite, ownWrite: old.ownWrite, foreign: !known || old.foreign})
+}
+
+// follow notes which generation of the shared journal Redis is in. A new one may have
+// lost anything, so everything known here is shared again.
+func (l *List) follow(generation string) {
+	if generation != l.generation {
+		l.generation = generation
+		l.unshare(false)
+	}
+}
+
+func (l *List) unshare(onlyOwnWrites bool) {
+	for key, e := range l.entries {
+		if e.version != 0 && (e.ownWrite || !onlyOwnWrites) {
+			e.version, e.again = 0, onlyOwnWrites
+			l.entries[key], l.hasUnshared = e, true
+		}
+	}
+}
+
+func (l *List) put(key string, e entry) Entry {
+	if l.entries == nil {
+		l.entries, l.flushes = make(map[string]entry), make(map[string]struct{})
+	}
+	l.serial++
+	e.serial, e.at = l.serial, time.Now().UnixNano()
+	key = strings.Clone(key) // it may be a slice of something much larger
+	l.entries[key] = e
+	if needsFlush(key) {
+		l.flushes[key] = struct{}{}
+	}
+	l.size.Store(int64(len(l.entries)))
+	return Entry{key, e}
+}
+
+func (l *List) drop(key string) {
+	delete(l.entries, key)
+	delete(l.flushes, key)
+	l.size.Store(int64(len(l.entries)))
+	if len(l.entries) == 0 {
+		l.entries, l.flushes = nil, nil // a map never gives its memory back
+	}
+}
