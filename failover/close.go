@@ -2,10 +2,8 @@ package failover
 
 import (
 	"context"
+	"errors"
 	"time"
-
-	"github.com/twinring/twinring/internal/batch"
-	"github.com/twinring/twinring/internal/tier"
 )
 
 // Closing gives up on the rings after this many timeouts, and on Redis after this
@@ -18,64 +16,58 @@ const (
 // BeginClose starts the time that Close may take, for a caller with work of its own
 // to end first. Once that has run out, every call to a server fails at once.
 func (c *Chain) BeginClose() {
-	c.closing.Do(func() {
-		c.settling.stopWaiting()
-		ctx, cancel := context.WithCancel(context.Background())
-		c.stopCountdown = cancel
-		c.countdown.Go(func() {
-			if !tier.Sleep(ctx, closeRingsAfter*c.cfg.Timeout) {
-				return
-			}
-			for _, r := range c.rings {
-				r.Abandon()
-			}
-			if c.store != nil && tier.Sleep(ctx, (closeRedisAfter-closeRingsAfter)*c.cfg.Timeout) {
-				c.store.Abandon()
-			}
-		})
-		c.closeBy = time.Now().Add(closeRedisAfter * c.cfg.Timeout)
-	})
+	c.settler.queue.stopWaiting()
+	c.pool.beginClose()
 }
 
 // Close waits for the writes in flight and settles them, hands the journal to
 // Redis, and stops every goroutine. It takes at most 30 timeouts. Later calls fail
 // as unavailable.
-func (c *Chain) Close() (err error) {
+func (c *Chain) Close() error {
 	c.BeginClose()
-	if !c.writes.Close() {
+	if !c.pool.writes.Close() {
 		return nil
 	}
-	c.detached.Close()
+	c.pool.detached.Close()
 	c.stop()
 	c.background.Wait()
+	c.replayer.running.Wait()
 
-	ctx, cancel := context.WithDeadline(context.Background(), c.closeBy)
+	ctx, cancel := context.WithDeadline(context.Background(), c.pool.closeBy)
 	defer cancel()
-	c.survey(ctx)
-	c.drainSettling(ctx)
-	if !c.cfg.Observer {
-		batch.Each(len(c.members), func(i int) { c.replayOwn(ctx, c.members[i]) })
-		c.drainSettling(ctx) // the copies that a replay adds have a second look to come
-	}
-	c.handOverSettling()
-	for _, m := range c.members {
-		if lost := m.book.Unshared(); lost > 0 && !c.cfg.Observer {
-			c.cfg.Logger.Warn("twinring: closing with missed writes that no other client knows of", "node", m.name, "keys", lost)
-		}
-		if lost := m.checks.Unshared(); lost > 0 && !c.cfg.Observer {
-			c.cfg.Logger.Warn("twinring: closing with copies that no other client knows to compare", "node", m.name, "keys", lost)
-		}
-	}
-
+	c.surveyor.survey(ctx)
+	c.settler.drain(ctx)
+	c.replayer.drain(ctx)
+	c.settler.drain(ctx) // the copies that the replay added have a second look to come
+	c.settler.handOver()
+	c.replayer.warnOfUnshared()
 	c.local.clear()
-	c.journal.Close()
-	for _, r := range c.rings {
-		r.Close()
+	return c.pool.close()
+}
+
+func (p *pool) beginClose() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.closeBy.IsZero() {
+		return
 	}
-	if c.store != nil {
-		err = c.store.Close()
+	p.closeBy = time.Now().Add(closeRedisAfter * p.cfg.Timeout)
+	for _, t := range p.opened {
+		after := closeRingsAfter * p.cfg.Timeout
+		if t.source == Redis {
+			after = closeRedisAfter * p.cfg.Timeout
+		}
+		p.timers = append(p.timers, time.AfterFunc(after, t.abandon))
 	}
-	c.stopCountdown()
-	c.countdown.Wait()
+}
+
+func (p *pool) close() (err error) {
+	p.journal.Close()
+	for _, t := range p.opened {
+		err = errors.Join(err, t.close())
+	}
+	for _, timer := range p.timers {
+		timer.Stop()
+	}
 	return err
 }

@@ -1,15 +1,12 @@
 package failover
 
 import (
-	"cmp"
 	"errors"
 	"slices"
-
-	"github.com/bradfitz/gomemcache/memcache"
+	"time"
 
 	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/tier"
-	"github.com/twinring/twinring/ring"
 )
 
 // maxLooks bounds the rounds in which a slow write finds a copier at work.
@@ -17,16 +14,18 @@ const maxLooks = 4
 
 var errUndone = errors.New("the write was slow, and a repair may have undone it")
 
-// A confirmation is a slow write's look at its tiers. Its arrays follow the route's order.
+// A confirmation is a slow write's look at the replicas that took it.
 type confirmation struct {
 	*delivery
-	item   *memcache.Item // nil for a delete
-	digest uint64
+	digest uint64 // of the write
+	// looks has one for each of those replicas. The first decides whose write was the last.
+	looks []look
+}
 
-	// took lists the tiers that have the write. The first decides whose write was the last.
-	took   []int
-	held   [3]holding
-	copied [3]bool // it holds something else, which a copier may have put there
+type look struct {
+	*attempt
+	held   snapshot
+	copied bool // it holds something else, which a copier may have put there
 }
 
 // confirm runs before a slow write is acknowledged. Copiers wait only for fast
@@ -39,131 +38,116 @@ type confirmation struct {
 //
 // So we void Z's token first. If Z was quicker, a Set is repeated. Nothing else
 // can be: a second delete could free another's lock, and a second increment counts twice.
-func (d *delivery) confirm(item *memcache.Item) error {
-	f := confirmation{delivery: d, item: item, digest: digestOfItem(item)}
-	f.listTakers()
-	first := f.took[0]
+func (d *delivery) confirm() error {
+	f := confirmation{delivery: d, digest: digestOf(d.change.item)}
+	for i := range d.attempts {
+		f.looks = append(f.looks, look{attempt: &d.attempts[i]})
+	}
+	f.dropMissed()
+	first := f.looks[0].attempt
 	err := f.run()
-	if f.listTakers(); err != nil || f.took[0] != first || d.route.members[first].node == nil {
+	// Settling compares the mirrors with the ring that first took the write. If there
+	// is none now, or we were interrupted, a replay has to compare them instead.
+	if err != nil || first.missed() || !first.replica.can.decide {
 		_ = d.journalMisses() // of the last round
-		// Settling knows only of our own write, and needs the ring that we went by.
-		d.chain.checkMirrors(d.route)
+		d.reconciler.checkLater(d.route.key, false, d.route.mirrors()...)
 	}
 	return err
 }
 
 func (f *confirmation) run() error {
-	repeatable, voided := f.repeatable, false
+	mayRepeat, voided := f.repeatable, false
 	for range maxLooks {
-		if err := f.look(); err != nil {
+		if err := f.read(); err != nil {
 			return err
 		}
-		anyCopied := slices.Contains(f.copied[:], true)
+		anyCopied := f.findCopies()
 		if voided && !anyCopied {
-			f.checkLosers() // what changed under us was another write, which voids tokens as well
+			f.checkLosers() // the last round was interrupted by another write, which voids tokens as well
 			return nil
 		}
-		if f.copied[f.took[0]] {
-			if !repeatable {
+		if f.looks[0].copied {
+			if !mayRepeat {
 				break
 			}
-			repeatable = false
+			mayRepeat = false
 		}
-		// A tier that held a copy may have been the source of another, so it takes one more round.
+		// A replica that held a copy may have been the source of another, so it takes one more round.
 		if unchanged := f.reassert(); unchanged && !anyCopied {
 			return nil
 		}
 		if voided = !anyCopied; anyCopied {
-			f.journalled = [3]bool{} // a tier that missed the write may have been repaired from the copy
+			for i := range f.attempts {
+				f.attempts[i].journalled = false // one that missed the write may have been repaired from the copy
+			}
 		}
 	}
 	return tier.OutcomeUnknown(errUndone)
 }
 
-// look reads the tiers. The deciding one comes last, so that a write which another
-// tier shows is not taken for a loser while it has already won there. A tier that
-// can no longer be reached may have lost the write, and so has missed it.
-func (f *confirmation) look() error {
-	read := func(i int) {
-		if f.held[i], f.errs[i] = f.chain.inspect(f.route.members[i], f.route.key); f.errs[i] != nil {
-			f.errs[i] = tier.Unavailable(f.errs[i]) // a read that lands late changes nothing
+// dropMissed leaves out the replicas that have missed the write, and reports whether there were any.
+func (f *confirmation) dropMissed() bool {
+	before := len(f.looks)
+	f.looks = slices.DeleteFunc(f.looks, func(l look) bool { return l.missed() })
+	return len(f.looks) < before
+}
+
+// read inspects the replicas. The deciding one comes last, so that a write which another
+// shows is not taken for a loser when it has already won there. A replica that can no
+// longer be reached may have lost our write, and so is journalled as having missed it.
+func (f *confirmation) read() error {
+	read := func(l *look) {
+		if l.held, l.err = l.replica.inspect(f.route.key); l.err != nil {
+			l.err = tier.Unavailable(l.err) // a read that lands late changes nothing
 		}
 	}
-	for f.listTakers(); len(f.took) > 0; {
-		batch.Each(len(f.took)-1, func(n int) { read(f.took[n+1]) })
-		read(f.took[0])
-		if !slices.ContainsFunc(f.took, f.missed) {
-			break
-		}
-		f.listTakers()
+	f.dropMissed()
+	for again := true; again && len(f.looks) > 0; again = f.dropMissed() {
+		batch.Each(len(f.looks)-1, func(i int) { read(&f.looks[i+1]) })
+		read(&f.looks[0])
 	}
 	if err := f.journalMisses(); err != nil {
 		return tier.OutcomeUnknown(err)
 	}
-
-	f.copied = [3]bool{}
-	decided := f.held[f.took[0]].content()
-	batch.Each(len(f.took), func(n int) {
-		i := f.took[n]
-		m, content := f.route.members[i], f.held[i].content()
-		// A mirror in Redis is no source for copies, and is simply written again.
-		if content != f.digest && (n == 0 || content != decided && m.node != nil) {
-			f.copied[i] = f.chain.mayBeCopy(m, f.route.key, content, f.began)
-		}
-	})
 	return nil
 }
 
-func (f *confirmation) listTakers() {
-	f.took = f.took[:0]
-	for i := range f.route.tiers() {
-		if !f.missed(i) {
-			f.took = append(f.took, i)
-		}
-	}
+// findCopies marks the replicas where a copier may have replaced our write, and reports
+// whether there are any. A mirror without notices cannot tell, and is simply written again.
+func (f *confirmation) findCopies() bool {
+	decided := f.looks[0].held.content()
+	batch.Each(len(f.looks), func(i int) {
+		l := &f.looks[i]
+		content := l.held.content()
+		l.copied = content != f.digest && (i == 0 || content != decided && l.replica.can.keepNotices) && l.held.mayBeCopySince(f.began)
+	})
+	return slices.ContainsFunc(f.looks, func(l look) bool { return l.copied })
 }
 
-// reassert voids every token that a copier may hold, and reports whether each tier
-// was still as we had found it. A tier gets our write back if it holds a copy, or if
-// it shows a write that lost to ours, whose writer may have settled before ours landed.
+// reassert voids every token that a copier may hold, and reports whether each replica
+// was still as we had found it. One gets our write back if it holds a copy, or if it
+// shows a write that lost to ours, whose writer may have settled before ours landed.
 func (f *confirmation) reassert() (unchanged bool) {
-	lead := f.took[0]
-	ours := f.held[lead].content() == f.digest || f.copied[lead]
-	batch.Each(len(f.took), func(n int) {
-		i := f.took[n]
-		m, held := f.route.members[i], f.held[i]
-		strayInRedis := m.node == nil && held.content() != f.held[lead].content()
-		if held.content() != f.digest && (ours || f.copied[i] || strayInRedis) {
-			f.errs[i] = f.chain.swap(f.route, m, held, f.item)
-		} else {
-			f.errs[i] = f.voidTokens(m, held)
+	decided := f.looks[0].held.content()
+	won := decided == f.digest || f.looks[0].copied
+	batch.Each(len(f.looks), func(i int) {
+		l := &f.looks[i]
+		content := l.held.content()
+		switch {
+		case content != f.digest && (won || l.copied || content != decided && !l.replica.can.keepNotices):
+			l.err = l.replica.replace(f.route.changeTo(f.change.item, time.Now()), l.held)
+		case content != absent:
+			l.err = l.replica.voidTokens(l.held)
 		}
 	})
-	return !slices.ContainsFunc(f.took, func(i int) bool { return f.errs[i] != nil })
+	return !slices.ContainsFunc(f.looks, func(l look) bool { return l.err != nil })
 }
 
-// checkLosers hands on the tiers that reassert could not give our write, though it won.
+// checkLosers has a replay compare the mirrors that reassert could not give our write, though it won.
 func (f *confirmation) checkLosers() {
-	for _, i := range f.took[1:] {
-		if f.held[f.took[0]].content() == f.digest && f.held[i].content() != f.digest {
-			f.chain.checkLater(f.route, f.route.members[i], false)
+	for _, l := range f.looks[1:] {
+		if f.looks[0].held.content() == f.digest && l.held.content() != f.digest {
+			f.reconciler.checkLater(f.route.key, false, l.replica)
 		}
 	}
-}
-
-// voidTokens gives m's item a new token, and fails if that is no longer what m held. It
-// appends nothing to the item: storing it again would undo a touch that came meanwhile.
-func (f *confirmation) voidTokens(m *member, held holding) error {
-	key := f.route.key
-	switch {
-	case held.content() == absent:
-		return nil
-	case m.node == nil:
-		return f.chain.store.Restamp(key, held.stamp)
-	}
-	replies := m.node.DoAll(nil, ring.On(ring.Append, key), ring.On(ring.Inspect, key))
-	if err := cmp.Or(replies[0].Err, replies[1].Err); err != nil || holdingOf(&replies[1]).digest == held.digest {
-		return err
-	}
-	return memcache.ErrCASConflict
 }

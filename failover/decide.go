@@ -1,9 +1,11 @@
 package failover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
 
@@ -15,15 +17,20 @@ import (
 // ErrCASDisabled means that a node was started with -C, and so gives no tokens.
 var ErrCASDisabled = errors.New("twinring: memcached has CAS disabled; restart it without -C")
 
-// decide has a group of conditional writes decided, in order, by the node that
-// answers a read of their key, and mirrors the outcome.
-func (c *Chain) decide(rt *route, group []*op) {
-	var err error
-	for range 4 {
-		var again bool
-		if again, err = c.tryDecide(rt, group); !again {
-			break
-		}
+// maxDecisions is how often a group is tried while its nodes fail or fall behind.
+const maxDecisions = 4
+
+// A decider has conditional writes decided by one node, the first that answers a read
+// of their key, and mirrors the outcome. Its callers hold the key's lock.
+type decider struct {
+	reconciler *reconciler
+	writer     *writer
+}
+
+func (dc *decider) decide(rt *route, group []*op) {
+	again, err := dc.try(rt, group)
+	for tries := 1; again && tries < maxDecisions; tries++ {
+		again, err = dc.try(rt, group)
 	}
 	if err != nil {
 		for _, o := range group {
@@ -32,83 +39,94 @@ func (c *Chain) decide(rt *route, group []*op) {
 	}
 }
 
-// tryDecide says to try again only if none of the group's commands was sent.
-func (c *Chain) tryDecide(rt *route, group []*op) (again bool, err error) {
-	r, again := c.readToDecide(rt, slices.ContainsFunc(group, (*op).heedsRedis))
-	switch {
-	case r.decider == nil:
+// try says to try again only if none of the group's commands was sent.
+func (dc *decider) try(rt *route, group []*op) (again bool, err error) {
+	r := dc.read(rt, slices.ContainsFunc(group, (*op).heedsRedis))
+	if r.decider == nil {
 		return false, r.Outage
-	case again:
+	}
+	node, ok := r.decider.store.(commandRunner)
+	switch {
+	case !ok || r.decider.missed.Bypasses(rt.key):
 		return true, tier.Unavailable(behindError(r.decider.name))
 	case answerFromRead(r, group):
 		return false, nil
 	}
-	if err := c.prepare(r); err != nil {
+	if err := dc.prepare(r); err != nil {
 		return true, tier.Unavailable(err)
 	}
 
-	commands := make([]ring.Command, len(group), len(group)+1)
-	for i, o := range group {
-		commands[i] = o.Command
+	d := dc.writer.newDelivery(rt)
+	replies := node.DoAll(nil, commandsOf(group, r.incarnations[r.decider.tier-Master])...)
+	last := &replies[len(replies)-1]
+	switch {
+	case errors.Is(last.Err, tier.ErrUnavailable):
+		return true, last.Err
+	case tier.Failed(last.Err): // the replicas are compared once the write can no longer land
+		dc.reconciler.settleLater(unsettled{settleKey: settleKey{key: rt.key, source: r.decider, unanswered: true}, began: time.Now()})
+		return false, last.Err
 	}
-	if group[0].kind != touching && (len(group) > 1 || !group[0].storesWholeItem()) {
-		commands = append(commands, ring.On(ring.Inspect, rt.key))
-	}
-	// A node that has restarted since the read would decide without the item:
-	//
-	//  1. We read a counter from the master.
-	//  2. The master restarts, empty.
-	//  3. Our increment misses there, though the backup has the counter.
-	commands[0].OnlyOn = r.incarnations[r.decider.tier-Master]
-	d := c.newDelivery(rt, r.decider)
-	replies := r.decider.node.DoAll(nil, commands...)
-	if err := replies[len(replies)-1].Err; tier.Failed(err) {
-		if errors.Is(err, tier.ErrUnavailable) {
-			return true, err
-		}
-		c.settleDoubt(r.key, r.decider)
-		return false, err
-	}
-	d.incarnations[slices.Index(rt.rings(), r.decider)] = replies[0].Incarnation
+	*d.attemptOn(r.decider) = attempt{replica: r.decider, decided: true, receipt: receipt{incarnation: replies[0].Incarnation}}
 
-	var changes []*op
+	var applied []*op
 	for i, o := range group {
-		o.Err, o.Number, o.decider = replies[i].Err, replies[i].Number, r.decider.tier
+		o.Err, o.Number, o.decidedBy = replies[i].Err, replies[i].Number, r.decider.tier
 		if o.Err == nil {
-			changes = append(changes, o)
+			applied = append(applied, o)
 		}
 		if o.Verb == ring.Touch { // for GetAndTouch
 			o.Value, o.Flags = slices.Clone(r.Value), r.Flags
 		}
 	}
-	if len(changes) > 0 {
-		return false, c.mirror(&d, changes, &replies[len(replies)-1])
+	if len(applied) == 0 {
+		return false, nil
 	}
-	return false, nil
+	return false, mirror(d, applied, last)
 }
 
-// readToDecide reads the key, refilling a warming master so that all clients
-// have the same node decide. Meanwhile it asks the journal about that node: a
-// write based on a stale item would spread it to the other tiers.
-func (c *Chain) readToDecide(rt *route, heedRedis bool) (r *reading, outdated bool) {
-	r = &reading{route: *rt}
+// commandsOf adds a read of the outcome, unless the command itself says what that is. The
+// commands go only to the incarnation that was read, or this could happen:
+//
+//  1. We read a counter from the master.
+//  2. The master restarts, empty.
+//  3. Our increment misses there, though the backup has the counter.
+func commandsOf(group []*op, incarnation uint64) []ring.Command {
+	commands := make([]ring.Command, len(group), len(group)+1)
+	for i, o := range group {
+		commands[i] = o.Command
+	}
+	if group[0].kind != touchOp && (len(group) > 1 || !group[0].storesWholeItem()) {
+		commands = append(commands, ring.On(ring.Inspect, group[0].Key))
+	}
+	commands[0].OnlyOn = incarnation
+	return commands
+}
+
+// read finds the deciding node. It refills a warming master, so that all clients have the
+// same node decide. Meanwhile it asks Redis whether that node has missed a write to the
+// key: a write based on an old item would spread it to the other tiers.
+func (dc *decider) read(rt *route, heedRedis bool) *reading {
+	r := &reading{route: *rt}
 	if !heedRedis {
-		r.redis = nil
+		r.route = rt.ringsOnly()
 	}
-	first := rt.master()
-	if first.distrust(rt.key) != nil {
-		first = rt.members[rt.nRings-1]
+	likely, lastRing := rt.master(), rt.homes[rt.nRings-1]
+	if likely.readable(rt.key) != nil {
+		likely = lastRing
 	}
-	asked := first.book.Ask(rt.key)
-	_ = c.fallThrough(context.Background(), r) // its only errors are the context's
+	asked := likely.missed.Ask(rt.key)
+	_ = fallThrough(context.Background(), r) // its only errors are the context's
 	asked.Wait()
-	if r.wantsRefill() && !c.refill(rt).isValue() {
-		r.decider = rt.in(Backup)
+	if r.needsRefill() {
+		_ = dc.reconciler.refill(rt, snapshot{replica: rt.master()}) // what counts is what the master holds afterwards
+		if held, _ := rt.master().inspect(rt.key); !held.isValue() {
+			r.decider = lastRing
+		}
 	}
-	return r, r.decider != nil && r.decider.book.Bypasses(rt.key)
+	return r
 }
 
-// answerFromRead settles a group none of whose commands can succeed.
+// answerFromRead answers a group none of whose commands can succeed, and reports whether it did.
 func answerFromRead(r *reading, group []*op) bool {
 	present := r.Source != 0
 	if present && r.Source != Redis && r.CasID == 0 && len(group) == 1 && group[0].Verb == ring.CompareAndSwap {
@@ -129,63 +147,51 @@ func answerFromRead(r *reading, group []*op) bool {
 	return true
 }
 
-// prepare makes the decider hold what the read found: nothing in place of a
+// prepare makes the deciding node hold what the read found: nothing in place of a
 // marker, and the Redis copy if that is the only one left. A counter would
 // otherwise start again from nothing.
-func (c *Chain) prepare(r *reading) error {
-	if r.Source != Redis && (r.Source != 0 || r.Lease == 0 && !r.NoRow) {
+func (dc *decider) prepare(r *reading) error {
+	foundMarker := r.Source == 0 && (r.Lease != 0 || r.NoRow)
+	if !foundMarker && r.Source != Redis {
 		return nil
 	}
-	held, err := c.inspect(r.decider, r.key)
-	if err != nil || held.isValue() {
-		return err
-	}
-	if r.Source != Redis {
-		return c.swap(&r.route, r.decider, held, nil)
-	}
-	source, err := c.inspect(r.redis, r.key)
+	target, err := r.decider.inspect(r.key)
 	switch {
-	case err != nil:
+	case err != nil || target.isValue():
 		return err
-	case source.digest != digestOf(r.Flags, r.Value):
-		return memcache.ErrCASConflict
+	case foundMarker:
+		return r.decider.replace(change{key: r.key}, target)
 	}
-	return c.copy(&r.route, r.redis, r.decider, source, held)
+	redis, _ := r.in(Redis)
+	source, err := redis.inspect(r.key)
+	if err != nil || source.digest() != r.valueDigest() {
+		return cmp.Or(err, memcache.ErrCASConflict)
+	}
+	return dc.reconciler.copy(&r.route, source, target)
 }
 
-// mirror brings the other tiers to where changes left the decider. readBack is
-// the decider's last reply, which is that state unless the last change says it.
-func (c *Chain) mirror(d *delivery, changes []*op, readBack *ring.Command) error {
-	rt, last := d.route, changes[len(changes)-1]
-	if last.Verb == ring.Touch && !expiry.IsPast(d.began, last.Expiration) {
-		// Copying the value could bring it back where a delete has just been.
-		d.send(func() error { return c.store.Touch(rt.key, expiry.Time(d.began, last.Expiration), rt.rule.RedisTTL) },
-			ring.Command{Verb: ring.Touch, Item: memcache.Item{Key: rt.key, Expiration: last.Expiration}})
+// mirror gives the other replicas what the applied writes left on the deciding node.
+// lastReply is that node's, and holds the outcome if commandsOf asked for it.
+func mirror(d *delivery, applied []*op, lastReply *ring.Command) error {
+	last := applied[len(applied)-1]
+	c := d.route.changeTo(nil, d.began)
+	switch {
+	case last.Verb == ring.Touch: // copying the value could bring it back where a delete has just been
+		c.item, c.touch = &memcache.Item{Key: c.key, Expiration: last.Expiration}, true
+	case last.storesWholeItem():
+		c.item = &last.Item
+	case lastReply.Verb == ring.Inspect:
+		outcome, _ := snapshotOfReply(lastReply)
+		c.item = outcome.copyable()
+	}
+	if c.item != nil && expiry.IsPast(d.began, c.item.Expiration) {
+		c.item, c.touch = nil, false
+	}
+	c.strict, c.amends = slices.ContainsFunc(applied, (*op).isLockOrCounter), true
+	if d.send(c); c.touch {
 		return d.journalMisses()
 	}
-
-	var item *memcache.Item
-	switch {
-	case last.storesWholeItem():
-		item = &last.Item
-	case readBack.Verb == ring.Inspect:
-		item = holdingOf(readBack).copyable()
-	}
-	if item == nil || expiry.IsPast(d.began, item.Expiration) {
-		d.send(func() error {
-			_, err := c.store.Delete(rt.key)
-			return err
-		}, ring.On(ring.Delete, rt.key))
-		return d.finish(nil)
-	}
-	strict := slices.ContainsFunc(changes, (*op).isLockOrCounter)
-	d.send(func() error {
-		if strict {
-			return c.store.Put(rt.key, recordOf(item, d.began, true), rt.rule.RedisTTL)
-		}
-		return c.store.Amend(rt.key, recordOf(item, d.began, false), rt.rule.RedisTTL)
-	}, ring.Command{Verb: ring.Set, Item: *item})
-	return d.finish(item)
+	return d.finish()
 }
 
 func (o *op) storesWholeItem() bool {

@@ -3,172 +3,182 @@ package failover
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"time"
-
-	"github.com/bradfitz/gomemcache/memcache"
 
 	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/tier"
-	"github.com/twinring/twinring/ring"
 )
 
-var errResent = errors.New("the connection broke, and the write may land a second time")
-
-// A delivery is one write on its way to a key's tiers. Its arrays follow the
-// order of the route's.
+// A delivery is one write on its way to a key's replicas.
 type delivery struct {
-	chain   *Chain
-	route   *route
-	decider *member // has the write already, if not nil
-	began   time.Time
+	*writer
+	route    *route
+	began    time.Time
+	change   change
+	attempts []attempt // in the route's order
 	// repeatable means that the write does the same if it is made twice.
 	repeatable bool
-
-	earlier [3]journal.Entry // what each tier had missed before the write began
-	errs    [3]error
-	// journalled marks the misses that have been recorded.
-	journalled [3]bool
-	replies    [2][]ring.Command
-	// incarnations are those of the processes that took the write.
-	incarnations [2]uint64
 }
 
-func (c *Chain) newDelivery(rt *route, decider *member) delivery {
-	d := delivery{chain: c, route: rt, decider: decider, began: time.Now()}
-	for i, m := range rt.tiers() {
-		if e, ok := m.book.Lookup(rt.key); ok && m != decider && c.ripe(m, e, d.began) {
-			d.earlier[i] = e
+// An attempt is a delivery's part for one replica.
+type attempt struct {
+	replica *replica
+	receipt
+	decided    bool          // the replica decided the write, and so has it already
+	earlier    journal.Entry // a miss from before the write began, which the write makes good
+	journalled bool          // this write's own miss has been recorded
+}
+
+// missed reports whether the replica may still hold what the write replaced.
+func (a *attempt) missed() bool {
+	return tier.Failed(a.err) || errors.Is(a.err, tier.ErrNoRoom) && !a.replica.can.dropWhenFull
+}
+
+// mirrored reports whether the replica was sent the write, and took it.
+func (a *attempt) mirrored() bool { return !a.decided && !a.missed() }
+
+func (w *writer) newDelivery(rt *route) *delivery {
+	d := &delivery{writer: w, route: rt, began: time.Now(), attempts: make([]attempt, rt.n)}
+	for i, m := range rt.replicas() {
+		d.attempts[i].replica = m
+		if e, ok := m.missed.Lookup(rt.key); ok && !w.mayLandLate(m, e, d.began) {
+			d.attempts[i].earlier = e
 		}
 	}
 	return d
 }
 
-// send writes to all tiers at once, and waits for each that is up. A ring's
-// outcome is that of the last command.
-func (d *delivery) send(toRedis func() error, commands ...ring.Command) {
-	d.sendFrom(0, toRedis, commands)
+func (d *delivery) attemptOn(m *replica) *attempt {
+	return &d.attempts[slices.Index(d.route.replicas(), m)]
 }
 
-// sendFrom writes to one tier and, while that is on its way, to those after it.
-func (d *delivery) sendFrom(i int, toRedis func() error, commands []ring.Command) {
-	switch rt := d.route; {
-	case i == rt.nRings:
-		if rt.redis != nil {
-			d.errs[i] = toRedis()
-		}
-	case rt.members[i] == d.decider:
-		d.sendFrom(i+1, toRedis, commands)
+// send writes to all the replicas at once, and waits for each that is up.
+func (d *delivery) send(c change) {
+	d.change = c
+	d.sendTo(d.attempts)
+}
+
+// sendTo writes to the first replica and, while that is on its way, to the others.
+// This overlaps the round trips without a goroutine for each.
+func (d *delivery) sendTo(attempts []attempt) {
+	switch {
+	case len(attempts) == 0:
+	case attempts[0].decided:
+		d.sendTo(attempts[1:])
 	default:
-		d.replies[i] = rt.members[i].node.DoAll(func() { d.sendFrom(i+1, toRedis, commands) }, commands...)
-		last := &d.replies[i][len(commands)-1]
-		d.errs[i], d.incarnations[i] = last.Err, last.Incarnation
-		if last.Resent && !tier.Failed(last.Err) {
-			d.errs[i] = tier.OutcomeUnknown(errResent)
-		}
+		attempts[0].receipt = attempts[0].replica.write(d.change, func() { d.sendTo(attempts[1:]) })
 	}
 }
 
-// finish follows up a write of a whole item, or a delete if item is nil. It
-// returns nil if the write may be acknowledged.
-func (d *delivery) finish(item *memcache.Item) error {
-	asked := d.askWhatTakersMissed(item)
+// refusal returns the error of the first ring that answered, if it would not take the value.
+func (d *delivery) refusal() error {
+	for i := range d.route.rings() {
+		if err := d.attempts[i].err; !tier.Failed(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// finish follows up a write of a whole item, or a delete. It returns nil if the write
+// may be acknowledged.
+func (d *delivery) finish() error {
+	asked := d.askForEntries()
 	if err := d.journalMisses(); err != nil {
 		return err
 	}
 	for _, request := range asked {
 		request.Wait()
 	}
-	for i, m := range d.route.tiers() {
-		if d.missed(i) {
-			continue
-		}
-		if d.earlier[i].Key != "" {
-			m.book.Clear(d.earlier[i])
-		}
-		if e, listed := m.book.Lookup(d.route.key); listed && item != nil && m != d.decider {
-			m.book.NoteRewrite(e, digestOfItem(item))
-		}
-	}
+	d.updateEntries()
 	var err error
-	if len(d.route.tiers()) > 1 && tier.Since(d.began) > d.chain.inFlight {
-		err = d.confirm(item)
+	if len(d.attempts) > 1 && tier.Since(d.began) > d.fastWrite {
+		err = d.confirm()
 	}
-	d.settleLater(item)
+	d.settleLater()
 	return err
 }
 
-// askWhatTakersMissed looks the key up for the tiers that took the write, if a ring
-// has missed it. An entry that no survey has brought yet would lose the write:
+// askForEntries is for a value that a ring has missed. It asks Redis whether the
+// replicas that took the value are in the journal for this key, so that updateEntries
+// can note the value there. Waiting for the next survey could lose it:
 //
 //  1. Z's write misses the master. Ours then reaches the master, and misses the backup.
 //  2. The journal lists both rings, so neither is a source, and both are emptied.
-func (d *delivery) askWhatTakersMissed(item *memcache.Item) (asked []*journal.Request) {
-	if item == nil || !d.missed(0) && !d.missed(d.route.nRings-1) {
+func (d *delivery) askForEntries() (asked []*journal.Request) {
+	if d.change.item == nil || !d.attempts[0].missed() && !d.attempts[d.route.nRings-1].missed() {
 		return nil
 	}
-	for i, m := range d.route.tiers() {
-		if !d.missed(i) && m != d.decider {
-			asked = append(asked, m.book.Ask(d.route.key))
+	for i := range d.attempts {
+		if a := &d.attempts[i]; a.mirrored() {
+			asked = append(asked, a.replica.missed.Ask(d.route.key))
 		}
 	}
 	return asked
 }
 
-// settleLater queues the write to be compared with the first ring that took it.
-func (d *delivery) settleLater(item *memcache.Item) {
-	for i, m := range d.route.rings() {
-		if !d.missed(i) && len(d.route.tiers()) > 1 {
-			d.chain.settling.add(d.route.key, d.chain.newWritten(m, d.incarnations[i], item, d.began))
-			return
+// updateEntries tells the journal of the replicas that took the write. An entry that
+// cannot be cleared yet is given the value's digest, so that its replay keeps the value.
+func (d *delivery) updateEntries() {
+	for i := range d.attempts {
+		a := &d.attempts[i]
+		if !a.mirrored() {
+			continue
+		}
+		if a.earlier.Key != "" {
+			a.replica.missed.Clear(a.earlier)
+		}
+		if e, listed := a.replica.missed.Lookup(d.route.key); listed && d.change.item != nil {
+			a.replica.missed.NoteRewrite(e, digestOf(d.change.item))
 		}
 	}
 }
 
-// journalMisses records the tiers that the write did not reach. If it reached
+// journalMisses records the replicas that the write did not reach. If it reached
 // none, only those where it may yet land matter, and it returns the error.
 func (d *delivery) journalMisses() error {
 	var failure error
 	taken := false
-	for i := range d.route.tiers() {
-		err := d.errs[i]
-		switch {
-		case errors.Is(err, tier.ErrOutcomeUnknown):
-			failure = tier.OutcomeUnknown(cmp.Or(failure, err))
-		case d.missed(i):
-			failure = cmp.Or(failure, err)
+	for i := range d.attempts {
+		switch a := &d.attempts[i]; {
+		case errors.Is(a.err, tier.ErrOutcomeUnknown):
+			failure = tier.OutcomeUnknown(cmp.Or(failure, a.err))
+		case a.missed():
+			failure = cmp.Or(failure, a.err)
 		default:
-			taken = taken || ignoreMiss(err) == nil
+			taken = taken || ignoreMiss(a.err) == nil
 		}
 	}
 	if failure == nil && taken {
 		return nil
 	}
 	var misses []journal.Miss
-	for i, m := range d.route.tiers() {
-		if unanswered := errors.Is(d.errs[i], tier.ErrOutcomeUnknown); !d.journalled[i] && (unanswered || taken && d.missed(i)) {
-			m.missedWrites.Add(1)
-			misses, d.journalled[i] = append(misses, journal.Miss{List: m.book, Unanswered: unanswered}), true
+	for i := range d.attempts {
+		a := &d.attempts[i]
+		if unanswered := errors.Is(a.err, tier.ErrOutcomeUnknown); !a.journalled && (unanswered || taken && a.missed()) {
+			a.replica.missedWrites.Add(1)
+			misses, a.journalled = append(misses, journal.Miss{List: a.replica.missed, Unanswered: unanswered}), true
 		}
 	}
-	d.chain.journal.RecordAll(d.route.key, misses)
+	d.journal.RecordAll(d.route.key, misses)
 	if taken {
 		return nil
 	}
-	return cmp.Or(failure, d.errs[0])
+	return cmp.Or(failure, d.attempts[0].err)
 }
 
-// missed reports whether a tier may still hold what the write replaced. A full
-// memcached keeps the old value when it runs out of room in mid-write.
-func (d *delivery) missed(i int) bool {
-	return tier.Failed(d.errs[i]) || i < d.route.nRings && errors.Is(d.errs[i], tier.ErrNoRoom)
-}
-
-// refusal returns the error of the first ring that answered, if it would not take the value.
-func (d *delivery) refusal() error {
+// settleLater queues the write, to be compared with the first ring that took it. The
+// incarnation must be the one that answered the write, or this could happen:
+//
+//  1. The master takes our write, and restarts while we wait for the backup.
+//  2. We learn of the new incarnation, and queue the write under it.
+//  3. Settling takes the empty master for a delete, and removes the other copies.
+func (d *delivery) settleLater() {
 	for i := range d.route.rings() {
-		if !tier.Failed(d.errs[i]) {
-			return d.errs[i]
+		if a := &d.attempts[i]; !a.missed() && len(d.attempts) > 1 {
+			d.reconciler.settleLater(newUnsettled(d.change, a.replica, a.incarnation))
+			return
 		}
 	}
-	return nil
 }

@@ -26,15 +26,15 @@ type Copy struct {
 
 // Explain reads key from each of its homes, trusted or not, and changes nothing.
 func (c *Chain) Explain(key string) ([]Copy, error) {
-	rt, err := c.route(key)
+	rt, err := c.pool.route(key)
 	if err != nil {
 		return nil, err
 	}
-	copies := make([]Copy, len(rt.tiers()))
+	copies := make([]Copy, len(rt.replicas()))
 	batch.Each(len(copies), func(i int) {
-		m := rt.members[i]
-		held, err := c.inspect(m, key)
-		found := Copy{Err: err, Pending: !m.book.Clean(key), Node: m.status(), Holds: "nothing", Expires: held.expires}
+		m := rt.homes[i]
+		held, err := m.inspect(key)
+		found := Copy{Err: err, Pending: !m.missed.Clean(key), Node: m.describe(), Holds: "nothing", Expires: held.expires}
 		switch {
 		case err != nil:
 			found.Holds = "unknown"
@@ -45,7 +45,7 @@ func (c *Chain) Explain(key string) ([]Copy, error) {
 		case held.kind == marker.NoRow:
 			found.Holds = "no row"
 		}
-		if m.node != nil {
+		if held.expires.IsZero() { // memcached gives only the time that is left
 			if found.ExpiryUnknown = held.Expiration == expiry.Past; !found.ExpiryUnknown {
 				found.Expires = expiry.Time(time.Now(), held.Expiration)
 			}
@@ -57,9 +57,9 @@ func (c *Chain) Explain(key string) ([]Copy, error) {
 
 // Homes names the servers that key belongs on, without contacting them.
 func (c *Chain) Homes(key string) ([]string, error) {
-	rt, err := c.route(key)
+	rt, err := c.pool.route(key)
 	var names []string
-	for _, m := range rt.tiers() {
+	for _, m := range rt.replicas() {
 		names = append(names, m.name)
 	}
 	return names, err

@@ -50,15 +50,14 @@ func (l *local) counter(key string) *atomic.Uint32 {
 	return &l.generations[maphash.String(l.seed, key)%uint64(len(l.generations))]
 }
 
-// generation is taken before a read, for keep to tell whether a write overtook it.
-func (l *local) generation(rt *route) uint32 {
-	if rt.rule.LocalTTL == 0 {
-		return 0
+// begin answers the reading if there is a fresh copy. It also notes the key's
+// generation, by which keep can tell that a write came during the read.
+func (l *local) begin(r *reading) {
+	if r.rule.LocalTTL > 0 {
+		r.Result, r.done = l.get(&r.route, 0)
+		r.generation = l.counter(r.key).Load()
 	}
-	return l.counter(rt.key).Load()
 }
-
-func (l *local) fresh(rt *route) (Result, bool) { return l.get(rt, 0) }
 
 func (l *local) old(rt *route) (Result, bool) {
 	result, ok := l.get(rt, max(rt.rule.MaxStale, 0))
@@ -79,12 +78,12 @@ func (l *local) get(rt *route, grace time.Duration) (Result, bool) {
 
 // keep stores what a read found, unless this process has since written the key.
 // A miss ends the old copy, which would otherwise outlive another process's delete.
-func (l *local) keep(r *reading, generation uint32) {
+func (l *local) keep(r *reading) {
 	if r.rule.LocalTTL == 0 || r.Source == Local || r.Stale {
 		return
 	}
 	if r.Source == 0 {
-		if r.Outage == nil || r.covered {
+		if r.Outage == nil || r.answered {
 			l.drop(&r.route)
 		}
 		return
@@ -94,9 +93,9 @@ func (l *local) keep(r *reading, generation uint32) {
 	if !r.expires.IsZero() && r.expires.Before(expires) {
 		expires = r.expires
 	}
-	// The check and the store are one step, which forget's removal comes before or after.
+	// Compute makes the check and the store one step, so that forget cannot come between them.
 	l.cache.Compute(r.key, func(old localCopy, _ bool) (localCopy, otter.ComputeOp) {
-		if l.counter(r.key).Load() != generation {
+		if l.counter(r.key).Load() != r.generation {
 			return old, otter.CancelOp
 		}
 		return localCopy{value: bytes.Clone(r.Value), flags: r.Flags, casID: r.CasID, kept: now, expires: expires}, otter.WriteOp

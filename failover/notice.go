@@ -11,7 +11,6 @@ import (
 
 	"github.com/twinring/twinring/internal/expiry"
 	"github.com/twinring/twinring/internal/tier"
-	"github.com/twinring/twinring/ring"
 )
 
 // A writer that finds something else in place of its write must know whether that is
@@ -33,36 +32,36 @@ const (
 // errNoNotice means that a full node took a copy, but not its notice. No writer could tell it from a write.
 var errNoNotice = errors.New("there was no room for the notice")
 
-// noticeKey is even for a removal and odd for a value, so that a long repair raises no
+// noticeOf gives removals even keys and values odd ones, so that a long repair raises no
 // false alarms about deletes.
-func noticeKey(key string, digest uint64) string {
+func noticeOf(key string, digest uint64) *memcache.Item {
 	hash := xxhash.Sum64(binary.BigEndian.AppendUint64([]byte(key), digest))
-	return noticePrefix + strconv.FormatUint(hash%noticeKeys&^1|digest&1, 16)
+	return &memcache.Item{Key: noticePrefix + strconv.FormatUint(hash%noticeKeys&^1|digest&1, 16), Expiration: int32(noticeLife / time.Second)}
 }
 
-func noticeOf(key string, digest uint64) ring.Command {
-	return ring.Command{Verb: ring.Set, Item: memcache.Item{Key: noticeKey(key, digest), Expiration: int32(noticeLife / time.Second)}}
+// noteRemoval leaves a notice that no caller's delete is why m lacks key.
+func (m *replica) noteRemoval(key string) error {
+	if !m.can.keepNotices {
+		return nil
+	}
+	notice := noticeOf(key, absent)
+	return m.write(change{key: notice.Key, item: notice}, func() {}).err
 }
 
-// mayBeCopy reports whether a copier may have given m what it holds under key, since
-// the given time. Redis takes no notices, so what it holds always may be a copy.
-func (c *Chain) mayBeCopy(m *member, key string, digest uint64, since time.Time) bool {
-	if m.node == nil {
+// mayBeCopySince reports whether a copier may have left the key as s shows it, at or
+// after the given time. Where no notices are kept, that can never be ruled out.
+func (s *snapshot) mayBeCopySince(since time.Time) bool {
+	if !s.replica.can.keepNotices {
 		return true
 	}
-	notice := m.node.Do(ring.On(ring.Inspect, noticeKey(key, digest)))
-	age := noticeLife // at least, if there is none
-	switch {
-	case tier.Failed(notice.Err), notice.Err == nil && notice.Expiration == expiry.Past:
-		return true // its age is not known
-	case notice.Err == nil:
-		age -= time.Duration(notice.Expiration) * time.Second
+	notice, err := s.replica.inspect(noticeOf(s.Key, s.content()).Key)
+	if tier.Failed(err) || notice.Expiration == expiry.Past {
+		return true // the notice's age is not known
 	}
+	age := noticeLife - time.Duration(notice.Expiration)*time.Second // with no notice, it is at least the whole life
 	return age <= tier.Since(since)+clockGrain
 }
 
-// wasCopied is mayBeCopy for a replay, which does not know when the writes began. It
-// looks back far enough for any copy whose maker has yet to look again.
-func (c *Chain) wasCopied(m *member, key string, held holding) bool {
-	return c.mayBeCopy(m, key, held.content(), time.Now().Add(-noticeLife/2))
-}
+// mayBeCopy is for a replay, which does not know when the writes began. It looks back
+// far enough to find any copy whose maker has yet to look again.
+func (s *snapshot) mayBeCopy() bool { return s.mayBeCopySince(time.Now().Add(-noticeLife / 2)) }

@@ -9,8 +9,8 @@ import (
 
 // Clients of different releases must agree on these bytes.
 func TestNoticeFormat1(t *testing.T) {
-	digest := digestOf(7, []byte("value"))
+	digest := digestOf(&memcache.Item{Flags: 7, Value: []byte("value")})
 	assert.Equal(t, uint64(0x107876e4e94ea9cf), digest)
-	assert.Equal(t, memcache.Item{Key: "twinring:copied1:71f5", Expiration: 300}, noticeOf("key", digest).Item)
+	assert.Equal(t, memcache.Item{Key: "twinring:copied1:71f5", Expiration: 300}, *noticeOf("key", digest))
 	assert.Equal(t, "twinring:copied1:5ecc", noticeOf("key", absent).Key)
 }

@@ -2,15 +2,12 @@ package failover
 
 import (
 	"cmp"
-	"errors"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
 
 	"github.com/twinring/twinring/internal/marker"
-	"github.com/twinring/twinring/internal/redistier"
 	"github.com/twinring/twinring/internal/tier"
-	"github.com/twinring/twinring/ring"
 )
 
 // A Finding is what a read learnt about a key.
@@ -24,7 +21,7 @@ type Finding struct {
 	// Outage says why no ring answered, and is nil if one did.
 	Outage error
 
-	covered bool // Redis answered
+	answered bool // by some tier, if only with a miss
 }
 
 // Err is nil for a value, a miss if some tier could say so, and otherwise the outage.
@@ -32,86 +29,74 @@ func (f *Finding) Err() error {
 	switch {
 	case f.Source != 0:
 		return nil
-	case f.Outage == nil || f.covered:
+	case f.Outage == nil || f.answered:
 		return memcache.ErrCacheMiss
 	}
 	return f.Outage
 }
 
-// A reading is one key falling through the tiers. It holds the rules of which
-// answer counts, and does no I/O, so that single reads, batched reads and
+// A reading is the state of one key's read as it falls through the tiers. It holds the
+// rules of which answer counts and does no I/O, so that single reads, batched reads and
 // deletes cannot disagree.
 type reading struct {
 	route
 	Finding
-	done    bool
-	decider *member // the first ring that answered
-	expires time.Time
-	// incarnations are those of the master and the backup that answered.
-	incarnations [2]uint64
+	done         bool
+	decider      *replica  // the first ring node that answered
+	incarnations [2]uint64 // of the master and the backup, if they answered
+	expires      time.Time // of the value, if the tier told
+	generation   uint32    // of the key in the local tier, before the read
 }
 
-// wants reports whether to ask m.
-func (r *reading) wants(m *member) bool {
+// shouldAsk reports whether m's answer is needed and would count.
+func (r *reading) shouldAsk(m *replica) bool {
 	if r.done {
 		return false
 	}
-	err := m.distrust(r.key)
+	err := m.readable(r.key)
 	if err != nil {
-		r.unanswered(err)
+		r.noteFailure(err)
 	}
 	return err == nil
 }
 
-func (r *reading) unanswered(cause error) {
+func (r *reading) noteFailure(cause error) {
 	if r.decider == nil && r.Outage == nil {
 		r.Outage = tier.Unavailable(cause)
 	}
 }
 
-func (r *reading) hearRing(m *member, reply *ring.Command) {
-	if reply.Err != nil && !errors.Is(reply.Err, memcache.ErrCacheMiss) {
-		r.unanswered(reply.Err)
+// note takes in m's answer. A value ends the read, and so does the miss of a master that
+// is not warming. An expired copy counts only while no ring answers.
+func (r *reading) note(m *replica, held *snapshot, err error) {
+	if err != nil {
+		r.noteFailure(err)
 		return
 	}
-	r.decider, r.Outage = cmp.Or(r.decider, m), nil
-	r.incarnations[m.tier-Master] = reply.Incarnation
-	if reply.Err == nil && r.isValue(reply.Flags, reply.Value) {
-		r.Result = Result{Value: reply.Value, Flags: reply.Flags, CasID: reply.CasID, Source: m.tier}
+	if r.answered = true; m.can.decide {
+		r.decider, r.Outage = cmp.Or(r.decider, m), nil
+		r.incarnations[m.tier-Master] = held.incarnation
+	}
+	switch {
+	case held.expired && (r.Outage == nil || !r.rule.servesStale(held)):
+	case held.isValue():
+		r.Result = Result{Value: held.Value, Flags: held.Flags, CasID: held.CasID, Source: m.tier, Stale: held.expired, Age: held.age}
+		if r.expires = held.expires; held.expired {
+			r.Cause = r.Outage
+		}
+	default: // every operation treats a marker as absent
+		r.Lease, r.NoRow = cmp.Or(r.Lease, held.lease), held.kind == marker.NoRow
 	}
 	r.done = r.Source != 0 || r.NoRow || m.tier == Master && !m.warming()
 }
 
-func (r *reading) hearRedis(rec *redistier.Record) {
-	r.covered = true
-	if rec == nil {
-		return
-	}
-	now := time.Now()
-	expired := rec.Expired(now)
-	if expired && (r.Outage == nil || !r.rule.servesStale(rec, now)) || !r.isValue(rec.Flags, rec.Value) {
-		return
-	}
-	r.Result = Result{Value: rec.Value, Flags: rec.Flags, Source: Redis, Stale: expired, Age: max(now.Sub(rec.Written), 0)}
-	r.expires = rec.Expires
-	if expired {
-		r.Cause = r.Outage
-	}
+// needsRefill reports whether a warming master lacks what the backup holds.
+func (r *reading) needsRefill() bool { return r.Source == Backup && r.decider.tier == Master }
+
+func (r *reading) valueDigest() uint64 {
+	return digestOf(&memcache.Item{Value: r.Value, Flags: r.Flags})
 }
 
-// isValue takes note of a marker, which every operation treats as absent.
-func (r *reading) isValue(flags uint32, value []byte) bool {
-	kind, id := marker.Parse(flags, value)
-	if kind == marker.Lease {
-		r.Lease = cmp.Or(r.Lease, id)
-	}
-	r.NoRow = r.NoRow || kind == marker.NoRow
-	return kind == marker.None
-}
-
-// wantsRefill reports whether a warming master lacks what the backup holds.
-func (r *reading) wantsRefill() bool { return r.Source == Backup && r.decider.tier == Master }
-
-func (rule *Rule) servesStale(expired *redistier.Record, now time.Time) bool {
-	return !expired.Strict && now.Sub(expired.Expires) <= rule.MaxStale
+func (rule *Rule) servesStale(expired *snapshot) bool {
+	return !expired.strict && time.Since(expired.expires) <= rule.MaxStale
 }

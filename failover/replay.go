@@ -1,15 +1,16 @@
 package failover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/journal"
-	"github.com/twinring/twinring/internal/tier"
 	"github.com/twinring/twinring/ring"
 )
 
@@ -21,151 +22,164 @@ const (
 	replayLockLife = 20
 )
 
-func (c *Chain) keepRepairing(ctx context.Context, m *member) {
-	var checked time.Time
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-m.surveyedAgain:
-			if m.node != nil && len(m.book.PendingFlushes()) > 0 {
-				m.node.Do(ring.Command{Verb: ring.Ping}) // no read goes there, so nothing else may show a restart
+// A replayer works the journal off: it picks the entries that can be dealt with, has
+// their keys reconciled, and clears them.
+type replayer struct {
+	*pool
+	reconciler *reconciler
+	states     map[*replica]*replayState // only start uses the map
+	running    sync.WaitGroup
+}
+
+type replayState struct {
+	busy    atomic.Bool
+	checked time.Time // when the shared checks were last fetched
+}
+
+func newReplayer(p *pool, c *reconciler) *replayer {
+	return &replayer{pool: p, reconciler: c, states: make(map[*replica]*replayState)}
+}
+
+// start begins a replay for each replica that has entries, unless one is running. An observer replays nothing.
+func (r *replayer) start(ctx context.Context) {
+	for _, m := range r.replicas() {
+		state := cmp.Or(r.states[m], &replayState{})
+		r.states[m] = state
+		if r.cfg.Observer || m.missed.Depth()+m.checks.Depth() == 0 || state.busy.Swap(true) {
+			continue
+		}
+		r.running.Go(func() {
+			defer state.busy.Store(false)
+			if m.needsFlush() {
+				_ = m.ping(ctx) // no read goes there, so nothing else would show a restart
 			}
-			c.replayOwn(ctx, m)
-			c.replayShared(ctx, m, m.book)
+			r.replayOwn(ctx, m)
+			r.replayShared(ctx, m, m.missed)
 			// Checks wait for their masters, so while one is out they are fetched less often.
-			if time.Since(checked) > c.lateLanding || !slices.ContainsFunc(c.rings[0].members, (*member).out) {
-				checked = time.Now()
-				c.replayShared(ctx, m, m.checks)
+			if time.Since(state.checked) > r.lateWrite || !slices.ContainsFunc(r.replicas(), isMasterAndOut) {
+				state.checked = time.Now()
+				r.replayShared(ctx, m, m.checks)
 			}
+		})
+	}
+}
+
+func isMasterAndOut(m *replica) bool { return m.tier == Master && (m.isDown() || m.needsFlush()) }
+
+// drain is a closing process's last replay.
+func (r *replayer) drain(ctx context.Context) {
+	if replicas := r.replicas(); !r.cfg.Observer {
+		batch.Each(len(replicas), func(i int) { r.replayOwn(ctx, replicas[i]) })
+	}
+}
+
+func (r *replayer) warnOfUnshared() {
+	for _, m := range r.replicas() {
+		if lost := m.missed.Unshared(); lost > 0 && !r.cfg.Observer {
+			r.cfg.Logger.Warn("twinring: closing with missed writes that no other client knows of", "node", m.name, "keys", lost)
+		}
+		if lost := m.checks.Unshared(); lost > 0 && !r.cfg.Observer {
+			r.cfg.Logger.Warn("twinring: closing with copies that no other client knows to compare", "node", m.name, "keys", lost)
 		}
 	}
 }
 
 // replayOwn shares what it can, and replays what no other process would.
-func (c *Chain) replayOwn(ctx context.Context, m *member) {
-	for _, book := range []*journal.List{m.book, m.checks} {
-		book.Share(ctx)
-		for more := true; more && m.spell().Err == nil; {
-			more = c.replay(ctx, m, book, book.Own(replayChunk, c.replayable(m, book)))
+func (r *replayer) replayOwn(ctx context.Context, m *replica) {
+	for _, list := range []*journal.List{m.missed, m.checks} {
+		list.Share(ctx)
+		for more := true; more && !m.isDown(); {
+			more = r.replay(ctx, m, list, list.Own(replayChunk, r.isReady(m, list)))
 		}
 	}
 }
 
 // replayShared replays what is in Redis, unless another process is doing so.
-func (c *Chain) replayShared(ctx context.Context, m *member, book *journal.List) {
-	life := replayLockLife * c.cfg.Timeout
-	if book.Backlog() == 0 || m.spell().Err != nil || ctx.Err() != nil || !book.Lock(life) {
+func (r *replayer) replayShared(ctx context.Context, m *replica, list *journal.List) {
+	life := replayLockLife * r.cfg.Timeout
+	if list.Backlog() == 0 || m.isDown() || ctx.Err() != nil || !list.Lock(life) {
 		return
 	}
-	defer book.Lock(0)
+	defer list.Lock(0)
 	for more := true; more; {
-		pulled := book.Pull(ctx, replayChunk, c.replayable(m, book))
-		more = c.replay(ctx, m, book, pulled) && book.Lock(life)
+		more = r.replay(ctx, m, list, list.Pull(ctx, replayChunk, r.isReady(m, list))) && list.Lock(life)
 	}
 }
 
-// replayable picks the entries of m that a replay may take now.
-func (c *Chain) replayable(m *member, book *journal.List) func(journal.Entry) bool {
+// isReady returns the test for the entries in one of m's lists that a replay may take now.
+func (r *replayer) isReady(m *replica, list *journal.List) func(journal.Entry) bool {
 	return func(e journal.Entry) bool {
-		if book == m.checks && e.NeedsFlush() {
-			return true
+		switch _, overflowed := e.Overflow(); {
+		case overflowed:
+			return list == m.checks || m.can.flushOwnKeys || r.cfg.FlushOnOverflow || m.restartedSince(e)
+		case r.mayLandLate(m, e, time.Now()) || r.mayBePartial(e):
+			return false
+		case list == m.checks:
+			rt, err := r.route(e.Key)
+			return err != nil || rt.master().readable(e.Key) == nil
 		}
-		return c.ripe(m, e, time.Now()) && !c.halfKnown(e) && (book == m.book || c.masterIsTrusted(e.Key))
+		return true
 	}
 }
 
-func (c *Chain) masterIsTrusted(key string) bool {
-	rt, err := c.route(key)
-	return err != nil || rt.master().distrust(key) == nil
+// mayLandLate reports whether e's write could still reach m at that time. One that was sent
+// and not answered can land after a good probe, so its key stays bypassed for a while longer.
+func (p *pool) mayLandLate(m *replica, e journal.Entry, at time.Time) bool {
+	return e.Unanswered() && min(at.Sub(e.At()), at.Sub(m.Status().Since)) <= p.lateWrite
 }
 
-// ripe reports whether e could be dealt with by then. An unanswered write can land
-// after a good probe, so its key stays bypassed until that can no longer happen.
-func (c *Chain) ripe(m *member, e journal.Entry, then time.Time) bool {
-	if _, overflowed := e.Overflow(); overflowed {
-		return m.node == nil || c.cfg.FlushOnOverflow || restartedSince(m, e)
-	}
-	return !e.Unanswered() || then.Sub(e.At()) > c.lateLanding && then.Sub(m.spell().Since) > c.lateLanding
-}
-
-// halfKnown reports whether e's write may have missed the other ring too, without
+// mayBePartial reports whether e's write may have missed the other ring too, without
 // this process being able to tell. Its key stays bypassed, as a repair could do this:
 //
 //  1. Z's write misses both rings. We learn of the backup's entry, and lose Redis.
 //  2. We take the master for clean, and copy its old value to the backup.
 //  3. Z, which has dealt with the backup, repairs the master from it.
-func (c *Chain) halfKnown(e journal.Entry) bool {
-	return e.Foreign() && !e.NeedsFlush() && !c.journalIsWhole()
+func (p *pool) mayBePartial(e journal.Entry) bool {
+	return e.Foreign() && !e.NeedsFlush() && !p.journalIsComplete()
 }
 
-// restartedSince reports whether the process that overflowed its journal is gone,
-// allowing for memcached's uptime, which runs up to three seconds ahead.
-func restartedSince(m *member, e journal.Entry) bool {
-	missedBy, overflowed := e.Overflow()
-	return overflowed && m.incarnation() != 0 && m.incarnation() != missedBy &&
-		m.node.Identity().Started.Add(3*time.Second).After(e.Recorded())
-}
-
-// replay repairs m, and reports whether that got rid of any entries. The wait
-// between taking m's tokens and reading the sources prevents this, for a fast write:
-//
-//  1. A new write reaches m, and we take its token.
-//  2. We read the source, which that write has not reached yet.
-//  3. Our swap succeeds, and m goes back in time.
-func (c *Chain) replay(ctx context.Context, m *member, book *journal.List, entries []journal.Entry) (progressed bool) {
-	debts := slices.DeleteFunc(slices.Clone(entries), func(e journal.Entry) bool { return !e.NeedsFlush() })
+// replay deals with entries from one of m's lists, and reports whether it cleared any.
+func (r *replayer) replay(ctx context.Context, m *replica, list *journal.List, entries []journal.Entry) bool {
+	flushes := slices.DeleteFunc(slices.Clone(entries), func(e journal.Entry) bool { return !e.NeedsFlush() })
+	strategyFor := r.reconciler.repair
 	switch {
-	case len(debts) > 0 && book == m.book:
-		return c.payDebts(ctx, m, debts)
-	case len(debts) > 0: // m has missed nothing, so this is no reason to take it out
-		c.cfg.Logger.Warn("twinring: dropped more checks than the journal holds; copies of keys whose writes raced may differ", "node", m.name)
-		book.Clear(debts[0])
+	case len(flushes) > 0 && list == m.missed:
+		return runFlushes(ctx, m, flushes)
+	case len(flushes) > 0: // m has missed nothing, so this is no reason to empty it
+		r.cfg.Logger.Warn("twinring: dropped more checks than the journal holds; copies of keys whose writes raced may differ", "node", m.name)
+		list.Clear(flushes[0])
 		return true
+	case list == m.checks:
+		strategyFor = r.reconciler.check
 	}
-	targets, errs := make([]holding, len(entries)), make([]error, len(entries))
-	batch.Each(len(entries), func(i int) {
-		if errs[i] = ctx.Err(); errs[i] == nil {
-			targets[i], errs[i] = c.inspect(m, entries[i].Key)
-			targets[i].Value, targets[i].aged = nil, true // the digest is enough
-		}
-	})
-	if !slices.Contains(errs, nil) || !tier.Sleep(ctx, c.inFlight) {
-		return false
-	}
-	c.settling.awaitRoom()
-	mend := c.repair
-	if book == m.checks {
-		mend = c.check
+	transfers := make([]transfer, len(entries))
+	for i, e := range entries {
+		transfers[i] = transfer{e.Key, m, strategyFor(e)}
 	}
 	var cleared atomic.Bool
-	batch.Each(len(entries), func(i int) {
-		if errs[i] != nil || ctx.Err() != nil || m.spell().Err != nil {
-			return
-		}
-		if rt, err := c.route(entries[i].Key); err == nil {
-			c.turns.alone(rt.key, func() { errs[i] = mend(&rt, m, entries[i], targets[i]) })
-		}
-		if errs[i] == nil {
-			book.Clear(entries[i])
+	r.reconciler.unsettled.awaitRoom()
+	r.reconciler.reconcile(ctx, transfers, true, func(i int, err error) {
+		if err == nil {
+			list.Clear(entries[i])
 			cleared.Store(true)
 		}
 	})
 	return cleared.Load()
 }
 
-// payDebts empties m, unless a restart certainly has: one that came within seconds
-// of an overflow may have come before it. It reports whether the debts are gone.
-func (c *Chain) payDebts(ctx context.Context, m *member, debts []journal.Entry) bool {
-	if slices.ContainsFunc(debts, func(e journal.Entry) bool {
-		return !restartedSince(m, e) || m.node.Identity().Started.Before(e.Recorded())
+// runFlushes empties m, unless a restart has certainly done so since each entry was
+// recorded. It reports whether any entries were cleared.
+func runFlushes(ctx context.Context, m *replica, flushes []journal.Entry) bool {
+	if slices.ContainsFunc(flushes, func(e journal.Entry) bool {
+		return !m.restartedSince(e) || m.Identity().Started.Before(e.Recorded())
 	}) {
-		if err := c.flush(ctx, m, debts); !errors.Is(err, ring.ErrNoFlush) {
+		if err := m.empty(ctx, flushes); !errors.Is(err, ring.ErrNoFlush) {
 			return err == nil
 		}
-		// It would have refused the FlushAll that it missed, too.
-		debts = slices.DeleteFunc(debts, func(e journal.Entry) bool { return e.Key != journal.Flush && !restartedSince(m, e) })
+		// It does not allow flushing, so it would have refused the FlushAll that it missed.
+		// An overflow then ends only with a restart, even one whose time is not certain.
+		flushes = slices.DeleteFunc(flushes, func(e journal.Entry) bool { return e.Key != journal.Flush && !m.restartedSince(e) })
 	}
-	m.forgive(debts)
-	return len(debts) > 0
+	m.clearFlushes(flushes)
+	return len(flushes) > 0
 }

@@ -4,12 +4,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/bradfitz/gomemcache/memcache"
-
 	"github.com/twinring/twinring/internal/marker"
-	"github.com/twinring/twinring/internal/redistier"
 	"github.com/twinring/twinring/internal/tier"
-	"github.com/twinring/twinring/ring"
 )
 
 // ReservationLife is how long a reservation lasts unless it is renewed.
@@ -25,16 +21,17 @@ const ReservationLife = 5 * time.Second
 //
 // It is for one goroutine at a time.
 type Reservation struct {
-	chain      *Chain
+	writer     *writer
+	local      *local
 	route      route
 	id         uint64
-	generation uint32
+	generation uint32 // of the key in the local tier
 
-	decider *member // nil if no tier could grant it
-	outage  error   // why not
-	// holds follow the route's tiers. A ring's has our marker, or for a shared
-	// key what the ring held instead.
-	holds    [3]*holding
+	decider *replica // nil if no tier could grant it
+	outage  error    // why not
+	// held has what each replica held when we last took its token: our lease or,
+	// where a ring gets no marker, whatever was there.
+	held     map[*replica]snapshot
 	defeated bool
 }
 
@@ -42,23 +39,23 @@ type Reservation struct {
 // that fails it returns the id that holds the key, or zero if the key has since
 // been filled. With no tier to ask, it returns a reservation that binds no one.
 func (c *Chain) Reserve(key string, id uint64) (r *Reservation, holder uint64, err error) {
-	rt, err := c.route(key)
+	rt, err := c.pool.route(key)
 	if err != nil {
 		return nil, 0, err
 	}
-	r = &Reservation{chain: c, route: rt, id: id, generation: c.Generation(key)}
+	r = &Reservation{writer: c.writer, local: c.local, route: rt, id: id, generation: c.Generation(key), held: make(map[*replica]snapshot)}
 	if holder, err = r.contend(); err != nil || holder != id {
 		return nil, holder, err
 	}
-	if r.decider != nil {
-		r.holdMirrors()
+	if r.Binding() {
+		r.takeOtherTokens()
 	}
 	return r, id, nil
 }
 
 // Unreserved returns a reservation that binds no one and fills nothing.
 func (c *Chain) Unreserved() *Reservation {
-	return &Reservation{chain: c, route: route{rule: &Rule{}}}
+	return &Reservation{local: c.local, route: route{rule: &Rule{}}}
 }
 
 // Generation changes whenever this process writes key, and at times when it has not.
@@ -70,127 +67,94 @@ func (r *Reservation) Binding() bool { return r.decider != nil }
 // Outage says why no tier could grant the reservation, and is nil if one did.
 func (r *Reservation) Outage() error { return r.outage }
 
-// DecidedByRedis reports whether no ring vouches that the key is still missing.
-func (r *Reservation) DecidedByRedis() bool { return r.decider != nil && r.decider.node == nil }
+// DecidedByRedis reports whether no ring has confirmed that the key is still missing.
+func (r *Reservation) DecidedByRedis() bool { return r.Binding() && r.decider.tier == Redis }
 
-// contend has the first tier that answers choose between us and other loaders.
+func (r *Reservation) owns(held snapshot) bool {
+	return held.kind == marker.Lease && held.lease == r.id
+}
+
+// contend has the first replica that answers choose between us and other loaders.
 func (r *Reservation) contend() (holder uint64, err error) {
-	rt := &r.route
-	skipRings := rt.rule.Shared
-	for i, m := range rt.tiers() {
-		if m.node != nil && skipRings {
+	key, noMarkers := r.route.key, r.route.rule.Shared
+	for _, m := range r.route.replicas() {
+		if noMarkers && !m.can.leaseBesideItem {
 			continue
 		}
-		if err = m.distrust(rt.key); err != nil {
+		if err = m.readable(key); err != nil {
 			continue
 		}
-		if m.node == nil {
-			if holder, err = r.chain.store.Lease(rt.key, r.id, ReservationLife, redistier.IfFree); err != nil {
-				continue
-			}
-			r.decider, r.holds[i] = m, &holding{}
-			return holder, nil
-		}
-		var held holding
-		if held, err = r.mark(m, holding{}); err != nil {
+		var held snapshot
+		if held, err = m.lease(key, r.id, snapshot{}); err != nil {
 			// A full master still answers reads, so a value in the backup is no sign of a fill.
-			skipRings = errors.Is(err, tier.ErrNoRoom)
+			noMarkers = errors.Is(err, tier.ErrNoRoom)
 			continue
 		}
-		if held.kind == marker.Lease {
-			_, holder = marker.Parse(held.Flags, held.Value)
-		}
-		if holder == r.id && held.CasID == 0 {
-			m.node.Do(ring.On(ring.Delete, rt.key))
+		if r.owns(held) && held.CasID == 0 {
+			_ = m.replace(change{key: key}, held) // otherwise the marker runs out
 			return 0, ErrCASDisabled
 		}
-		r.decider, r.holds[i] = m, &held
-		return holder, nil
+		r.decider, r.held[m] = m, held
+		return held.lease, nil
 	}
 	r.outage = tier.Unavailable(err)
 	return r.id, nil
 }
 
-// mark swaps what m held for our marker, and returns what it holds afterwards.
-func (r *Reservation) mark(m *member, held holding) (holding, error) {
-	key := r.route.key
-	item := &memcache.Item{Key: key, Flags: marker.Flags, Value: marker.New(marker.Lease, r.id), Expiration: int32(ReservationLife / time.Second)}
-	replies := m.node.DoAll(nil, swapCommand(key, held, item), ring.On(ring.Inspect, key))
-	if errors.Is(replies[0].Err, tier.ErrNoRoom) {
-		return holding{}, replies[0].Err
-	}
-	return holdingOf(&replies[1]), ignoreMiss(replies[1].Err)
-}
-
-func (r *Reservation) owns(held holding) bool {
-	kind, id := marker.Parse(held.Flags, held.Value)
-	return kind == marker.Lease && id == r.id
-}
-
-// holdMirrors takes a token in the other tiers. A ring's old value gives way to
-// a marker, since its token would die if it expired during the load.
-func (r *Reservation) holdMirrors() {
-	rt := &r.route
-	for i, m := range rt.tiers() {
+// takeOtherTokens covers the replicas besides the decider. A ring's old value gives way to
+// a marker where that is allowed, since its token would die if it expired during the load.
+func (r *Reservation) takeOtherTokens() {
+	key, noMarkers := r.route.key, r.route.rule.Shared || r.DecidedByRedis()
+	for _, m := range r.route.replicas() {
 		switch {
 		case m == r.decider:
-		case m.node == nil:
-			if _, err := r.chain.store.Lease(rt.key, r.id, ReservationLife, redistier.Always); err == nil {
-				r.holds[i] = &holding{}
-			}
-		case rt.rule.Shared || r.DecidedByRedis():
-			if held, err := r.chain.inspect(m, rt.key); err == nil {
-				r.holds[i] = &held
+		case noMarkers && !m.can.leaseBesideItem:
+			if held, err := m.inspect(key); err == nil {
+				r.held[m] = held
 			}
 		default:
-			held, err := r.mark(m, holding{})
+			held, err := m.lease(key, r.id, snapshot{})
 			if err == nil && !r.owns(held) {
 				if m.tier == Master { // its value may be a write that has yet to reach the decider
-					m.node.Do(noticeOf(rt.key, absent))
+					_ = m.noteRemoval(key)
 				}
-				held, err = r.mark(m, held)
+				held, err = m.lease(key, r.id, held)
 			}
 			if err == nil && held.CasID != 0 {
-				r.holds[i], r.defeated = &held, r.defeated || !r.owns(held)
+				r.held[m], r.defeated = held, r.defeated || !r.owns(held)
 			}
 		}
 	}
 }
 
-// Renew extends the reservation. It swaps the markers, as a touch would extend
-// whatever had replaced them.
+// Renew extends the reservation.
 func (r *Reservation) Renew() {
-	for i, m := range r.route.tiers() {
-		held := r.holds[i]
-		switch {
-		case held == nil || r.defeated:
-		case m.node == nil:
-			holder, err := r.chain.store.Lease(r.route.key, r.id, ReservationLife, redistier.IfOurs)
-			r.defeated = err == nil && holder != r.id
-		case r.owns(*held):
-			if renewed, err := r.mark(m, *held); err == nil {
-				*held, r.defeated = renewed, !r.owns(renewed)
-			}
-		}
+	for m := range r.held {
+		_ = r.renew(m) // a lease outlasts several failed renewals
 	}
+}
+
+func (r *Reservation) renew(m *replica) error {
+	if r.defeated || !r.owns(r.held[m]) {
+		return nil
+	}
+	held, err := m.lease(r.route.key, r.id, r.held[m])
+	if err == nil {
+		r.held[m], r.defeated = held, !r.owns(held)
+	}
+	return err
 }
 
 // Release gives the reservation up. A tier that cannot be told lets it run out.
 func (r *Reservation) Release() {
-	rt := &r.route
-	for i, m := range rt.tiers() {
-		switch held := r.holds[i]; {
-		case held == nil:
-		case m.node == nil:
-			r.chain.store.Release(rt.key, r.id)
-		case r.owns(*held):
-			if r.chain.swap(rt, m, *held, nil) == nil && m != r.decider && !r.DecidedByRedis() {
-				// Our marker may have replaced a write that was on its way to the decider.
-				w := r.chain.newWritten(r.decider, r.decider.incarnation(), nil, time.Now())
-				w.copiedTo = m
-				r.chain.settling.add(rt.key, w)
-			}
+	for _, m := range r.route.replicas() {
+		removal := r.route.changeTo(nil, time.Now())
+		if r.owns(r.held[m]) && m.replace(removal, r.held[m]) == nil && m != r.decider && !m.can.leaseBesideItem {
+			// Our marker may have replaced a write that was on its way to the decider.
+			w := newUnsettled(removal, r.decider, r.decider.incarnation())
+			w.copiedTo = m
+			r.writer.reconciler.settleLater(w)
 		}
-		r.holds[i] = nil
 	}
+	clear(r.held)
 }

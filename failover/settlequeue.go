@@ -4,47 +4,58 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/twinring/twinring/internal/expiry"
 )
 
 // maxUnsettled is how many writes may await settling before writers have to wait.
 const maxUnsettled = 1 << 18
 
-// written is what this process last wrote to a key's tiers.
-type written struct {
-	source      *member // the tier that the others must agree with
-	incarnation uint64  // of the source
+// A settleKey tells which writes replace each other in the queue.
+type settleKey struct {
+	key      string
+	source   *replica // the one that the others must agree with
+	copiedTo *replica // the one that was given the source's item, or nil for a caller's write
+	// unanswered means that the source may or may not have taken a conditional write.
+	unanswered bool
+}
+
+// An unsettled is a write or a copy that this process has made, and has yet to look at again.
+type unsettled struct {
+	settleKey
+	incarnation uint64 // of the source
 	digest      uint64
 	size        int
 	expires     time.Time
 	began, due  time.Time
 
-	// doubted means that the source may or may not have taken a conditional write.
-	doubted bool
-
-	// copiedTo is the tier that was given a copy of the source's item, if any. added
-	// means that it had none before, and token is the one that the source's item had.
-	copiedTo *member
-	added    bool
-	token    uint64
+	token uint64 // that the source's item had when it was copied
+	added bool   // copiedTo had no item before
 	// awaitsTarget means that copiedTo did not answer, so the copy is looked at once it
 	// is back and nothing can land there late.
 	awaitsTarget bool
 }
 
-// A settleKey keeps apart the entries of one key that do not replace each other.
-type settleKey struct {
-	key              string
-	source, copiedTo *member
-	doubted          bool
+func newUnsettled(c change, source *replica, incarnation uint64) unsettled {
+	w := unsettled{settleKey: settleKey{key: c.key, source: source}, incarnation: incarnation, began: c.at}
+	if c.item != nil {
+		w.digest, w.size, w.expires = digestOf(c.item), len(c.item.Value), expiry.Time(c.at, c.item.Expiration)
+	}
+	return w
 }
 
-func (w *written) keyFor(key string) settleKey {
-	return settleKey{key, w.source, w.copiedTo, w.doubted}
+// awaited is the server that w cannot be settled without.
+func (w *unsettled) awaited() *replica {
+	if w.awaitsTarget {
+		return w.copiedTo
+	}
+	return w.source
 }
 
-type unsettled struct {
-	key string
-	written
+// isShownBy reports whether a read of w's source shows that w is still the last write there.
+func (w *unsettled) isShownBy(held *snapshot) bool {
+	return !w.unanswered && !w.awaitsTarget && held.incarnation == w.incarnation && held.content() == w.digest &&
+		(!w.added || held.CasID == w.token)
 }
 
 // A settleQueue holds one write for a key and its source however often it is written, since
@@ -54,45 +65,43 @@ type settleQueue struct {
 
 	mu      sync.Mutex
 	room    sync.Cond
-	entries map[settleKey]written
-	inHand  int // taken, and being settled now
+	entries map[settleKey]unsettled
+	taken   int // entries that are being settled now
 	closing bool
 }
 
 func newSettleQueue() *settleQueue {
-	q := &settleQueue{entries: make(map[settleKey]written)}
+	q := &settleQueue{entries: make(map[settleKey]unsettled)}
 	q.room.L = &q.mu
 	return q
 }
 
-func (q *settleQueue) add(key string, w written) {
+func (q *settleQueue) add(w unsettled) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.entries[w.keyFor(key)] = w
+	q.entries[w.settleKey] = w
 	q.size.Store(int64(len(q.entries)))
 }
 
-// postpone puts u back until due, unless the key has been written again.
-func (q *settleQueue) postpone(u *unsettled, due time.Time) {
+// putBack is add for a write that was taken, and does nothing if that has been superseded.
+func (q *settleQueue) putBack(w *unsettled) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	k := u.keyFor(u.key)
-	if _, found := q.entries[k]; !found {
-		u.due = due
-		q.entries[k] = u.written
+	if _, found := q.entries[w.settleKey]; !found {
+		q.entries[w.settleKey] = *w
 		q.size.Store(int64(len(q.entries)))
 	}
 }
 
-// superseded reports whether the key has been written again since u was taken.
-func (q *settleQueue) superseded(u *unsettled) bool {
+// superseded reports whether the key has been written again since w was taken.
+func (q *settleQueue) superseded(w *unsettled) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	_, found := q.entries[u.keyFor(u.key)]
+	_, found := q.entries[w.settleKey]
 	return found
 }
 
-// awaitRoom must not be called in a key's turn, which settling may need.
+// awaitRoom must not be called with a key's lock held, which settling may need.
 func (q *settleQueue) awaitRoom() {
 	if q.size.Load() < maxUnsettled {
 		return
@@ -116,33 +125,34 @@ func (q *settleQueue) stopWaiting() {
 func (q *settleQueue) pending() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return len(q.entries) + q.inHand
+	return len(q.entries) + q.taken
 }
 
 // done says that n of the entries that were taken have been settled or put back.
 func (q *settleQueue) done(n int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.inHand -= n
+	q.taken -= n
 }
 
 // take removes the entries that are ready, and returns them by source.
-func (q *settleQueue) take(ready func(written) bool) map[*member][]unsettled {
+func (q *settleQueue) take(ready func(*unsettled) bool) map[*replica][]unsettled {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if len(q.entries) == 0 {
 		return nil
 	}
-	taken := make(map[*member][]unsettled)
-	for k, w := range q.entries {
-		if ready(w) {
-			taken[k.source] = append(taken[k.source], unsettled{k.key, w})
-			delete(q.entries, k)
-			q.inHand++
+	taken := make(map[*replica][]unsettled)
+	var w unsettled // outside the loop, so that passing its address allocates only once
+	for _, w = range q.entries {
+		if ready(&w) {
+			taken[w.source] = append(taken[w.source], w)
+			delete(q.entries, w.settleKey)
+			q.taken++
 		}
 	}
 	if len(q.entries) == 0 {
-		q.entries = make(map[settleKey]written) // a map never gives its memory back
+		q.entries = make(map[settleKey]unsettled) // a map never gives its memory back
 	}
 	q.size.Store(int64(len(q.entries)))
 	q.room.Broadcast()

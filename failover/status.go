@@ -1,9 +1,14 @@
 package failover
 
 import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
 	"slices"
 	"strings"
 
+	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/tier"
 )
@@ -37,42 +42,24 @@ type NodeStatus struct {
 }
 
 // Nodes describes the masters, the backups and then Redis.
-func (c *Chain) Nodes() []NodeStatus {
-	nodes := make([]NodeStatus, len(c.members))
-	for i, m := range c.members {
-		nodes[i] = m.status()
+func (c *Chain) Nodes() (nodes []NodeStatus) {
+	for _, m := range c.pool.replicas() {
+		nodes = append(nodes, m.describe())
 	}
 	return nodes
 }
 
-// Unsettled is the number of recent writes whose copies have yet to be compared. It
-// includes those that this client is checking for others.
-func (c *Chain) Unsettled() int {
-	n := c.settling.pending()
-	for _, m := range c.members {
-		// A check that waits for a server's return is part of that outage.
-		if m.spell().Err == nil && (c.store == nil || c.store.Status().Err == nil) {
-			n += m.checks.Len()
-		}
-	}
-	return n
-}
-
-func (m *member) status() NodeStatus {
-	s := NodeStatus{Name: m.name, Tier: m.tier, Pending: m.book.Depth(), MissedWrites: m.missedWrites.Load(), Overflows: m.book.Overflows()}
-	if m.node != nil {
-		s.Addr = m.node.Addr()
-	}
-	spell := m.spell()
-	switch {
-	case spell.Err != nil:
-		s.State, s.Cause = Down, strings.TrimPrefix(spell.Err.Error(), tier.ErrUnavailable.Error()+": ")
-	case slices.ContainsFunc(m.book.PendingFlushes(), func(e journal.Entry) bool {
+func (m *replica) describe() NodeStatus {
+	s := NodeStatus{Name: m.name, Addr: m.Addr(), Tier: m.tier, Pending: m.missed.Depth(), MissedWrites: m.missedWrites.Load(), Overflows: m.missed.Overflows()}
+	switch status := m.Status(); {
+	case status.Err != nil:
+		s.State, s.Cause = Down, strings.TrimPrefix(status.Err.Error(), tier.ErrUnavailable.Error()+": ")
+	case slices.ContainsFunc(m.missed.PendingFlushes(), func(e journal.Entry) bool {
 		_, overflowed := e.Overflow()
-		return overflowed && !restartedSince(m, e)
+		return overflowed && !m.restartedSince(e)
 	}):
 		s.State, s.Cause = Overflowed, "it missed more keys than the journal holds; restart it, or run `twinring readmit "+m.name+"`"
-	case s.Pending > 0 || m.surveyed.Load() != spell:
+	case s.Pending > 0 || m.surveyed.Load() != status:
 		s.State, s.Cause = Repairing, "it answers, but may have missed writes"
 	case m.warming():
 		s.State, s.Cause = Warming, "it was restarted or flushed"
@@ -80,4 +67,51 @@ func (m *member) status() NodeStatus {
 		s.State, s.Cause = Up, "it answers and has missed nothing"
 	}
 	return s
+}
+
+// Unsettled is the number of recent writes whose copies have yet to be compared. It
+// includes those that this client is checking for others.
+func (c *Chain) Unsettled() int {
+	n, j := c.settler.queue.pending(), c.pool.journal
+	for _, m := range c.pool.replicas() {
+		// A check that waits for a server to come back is part of that outage.
+		if !m.isDown() && (j.Reachable() || !j.Shared()) {
+			n += m.checks.Len()
+		}
+	}
+	return n
+}
+
+// Ping asks every server, and returns nil if all those of some tier answer.
+func (c *Chain) Ping(ctx context.Context) error {
+	replicas := c.pool.replicas()
+	errs := make([]error, len(replicas))
+	batch.Each(len(replicas), func(i int) { errs[i] = replicas[i].ping(ctx) })
+	byTier := make(map[Source]error)
+	for i, m := range replicas {
+		byTier[m.tier] = cmp.Or(byTier[m.tier], errs[i])
+	}
+	if slices.Contains(slices.Collect(maps.Values(byTier)), nil) {
+		return nil
+	}
+	return tier.Unavailable(byTier[Master])
+}
+
+// ServerStats returns a memcached node's own `stats` and `stats settings`.
+func (c *Chain) ServerStats(ctx context.Context, name string) (stats, settings map[string]string, err error) {
+	m, err := c.pool.named(name)
+	if err != nil {
+		return nil, nil, err
+	}
+	if reporter, ok := m.store.(statsReporter); ok {
+		return reporter.Stats(ctx)
+	}
+	return nil, nil, errors.New("twinring: only memcached nodes have stats")
+}
+
+// Layouts returns this client's description of the rings, and those of all the
+// clients that have used the namespace in the last two minutes.
+func (c *Chain) Layouts(ctx context.Context) (own string, inUse []string, err error) {
+	inUse, err = c.pool.journal.Layouts(ctx)
+	return c.pool.cfg.Layout, inUse, err
 }

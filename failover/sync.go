@@ -8,14 +8,11 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/cenkalti/backoff/v4"
 	"golang.org/x/time/rate"
-
-	"github.com/twinring/twinring/internal/batch"
-	"github.com/twinring/twinring/internal/expiry"
-	"github.com/twinring/twinring/internal/tier"
 )
 
 // syncPatience is how many timeouts a sync waits for a server that has stopped answering.
@@ -47,8 +44,9 @@ type SyncReport struct {
 // live traffic, and holds a bounded number of keys in memory: each node's list of
 // keys goes through a temporary file.
 func (c *Chain) Sync(ctx context.Context, opts SyncOptions) (report SyncReport, err error) {
+	replicas := c.pool.replicas()
 	has := func(s Source) bool {
-		return s == Master || s == Backup && len(c.rings) > 1 || s == Redis && c.redis != nil
+		return slices.ContainsFunc(replicas, func(m *replica) bool { return m.tier == s })
 	}
 	switch {
 	case opts.From == opts.To || opts.From != Master && opts.From != Backup:
@@ -58,13 +56,16 @@ func (c *Chain) Sync(ctx context.Context, opts SyncOptions) (report SyncReport, 
 	case opts.Rate < 0:
 		return report, errors.New("twinring: a sync's rate cannot be negative")
 	}
-	s := &syncer{chain: c, opts: opts, chunk: 2048, limiter: rate.NewLimiter(rate.Inf, 0)}
+	s := &syncer{pool: c.pool, reconciler: c.reconciler, opts: opts, chunk: 2048, limiter: rate.NewLimiter(rate.Inf, 0)}
 	if opts.Rate > 0 {
 		s.chunk = min(s.chunk, opts.Rate/20+1)
 		s.limiter = rate.NewLimiter(rate.Limit(opts.Rate), s.chunk)
 	}
-	defer c.drainSettling(context.WithoutCancel(ctx)) // the last copies have a re-check to come
-	for _, m := range c.rings[opts.From-Master].members {
+	defer c.settler.drain(context.WithoutCancel(ctx)) // the last copies have a second look to come
+	for _, m := range replicas {
+		if m.tier != opts.From {
+			continue
+		}
 		if err := s.syncNode(ctx, m); err != nil {
 			return s.report, cmp.Or(ctx.Err(), err)
 		}
@@ -72,15 +73,17 @@ func (c *Chain) Sync(ctx context.Context, opts SyncOptions) (report SyncReport, 
 	return s.report, nil
 }
 
+// A syncer lists each source's keys, and has them reconciled at a set pace.
 type syncer struct {
-	chain   *Chain
-	opts    SyncOptions
-	chunk   int
-	limiter *rate.Limiter
-	report  SyncReport
+	*pool
+	reconciler *reconciler
+	opts       SyncOptions
+	chunk      int
+	limiter    *rate.Limiter
+	report     SyncReport
 }
 
-func (s *syncer) syncNode(ctx context.Context, from *member) error {
+func (s *syncer) syncNode(ctx context.Context, from *replica) error {
 	list, err := os.CreateTemp("", "twinring-keys-")
 	if err != nil {
 		return fmt.Errorf("twinring: a sync needs a temporary file (see TMPDIR): %w", err)
@@ -108,9 +111,13 @@ func (s *syncer) syncNode(ctx context.Context, from *member) error {
 //
 //  1. The socket fills, and memcached's crawler waits on it with an item lock held.
 //  2. Each worker thread in turn is asked for a key under that lock, and waits too.
-func saveKeys(ctx context.Context, from *member, list *os.File) error {
+func saveKeys(ctx context.Context, from *replica, list *os.File) error {
+	lister, ok := from.store.(keyLister)
+	if !ok {
+		return fmt.Errorf("twinring: %s cannot list its keys", from.name)
+	}
 	w := bufio.NewWriter(list)
-	for key, err := range from.node.Keys(ctx) {
+	for key, err := range lister.Keys(ctx) {
 		if err == nil && !strings.HasPrefix(key, noticePrefix) {
 			_, err = w.WriteString(key + "\n")
 		}
@@ -126,11 +133,11 @@ func saveKeys(ctx context.Context, from *member, list *os.File) error {
 }
 
 // syncChunk retries the keys that failed, so that one slow reply does not end a long sync.
-func (s *syncer) syncChunk(ctx context.Context, from *member, keys []string) error {
+func (s *syncer) syncChunk(ctx context.Context, from *replica, keys []string) error {
 	if err := s.limiter.WaitN(ctx, len(keys)); err != nil {
 		return err
 	}
-	pauses := backoff.WithMaxRetries(backoff.NewConstantBackOff(s.chain.cfg.Timeout), syncPatience)
+	pauses := backoff.WithMaxRetries(backoff.NewConstantBackOff(s.cfg.Timeout), syncPatience)
 	err := backoff.Retry(func() (err error) {
 		keys, err = s.syncKeys(ctx, from, keys)
 		return err
@@ -141,52 +148,39 @@ func (s *syncer) syncChunk(ctx context.Context, from *member, keys []string) err
 	return err
 }
 
-func (s *syncer) syncKeys(ctx context.Context, from *member, keys []string) (failed []string, err error) {
-	counters, errs := make([]*int, len(keys)), make([]error, len(keys))
-	err = s.chain.detach(context.WithoutCancel(ctx), func() {
-		s.chain.settling.awaitRoom()
-		batch.Each(len(keys), func(i int) {
-			s.chain.turns.alone(keys[i], func() { counters[i], errs[i] = s.syncKey(from, keys[i]) })
-		})
+func (s *syncer) syncKeys(ctx context.Context, from *replica, keys []string) (failed []string, err error) {
+	var transfers []transfer
+	add := s.reconciler.addFrom(from, s.opts.DryRun)
+	for _, key := range keys {
+		rt, err := s.route(key)
+		if err != nil {
+			return nil, backoff.Permanent(err)
+		}
+		if to, ok := rt.in(s.opts.To); ok && slices.Contains(rt.replicas(), from) {
+			transfers = append(transfers, transfer{key, to, add})
+		}
+	}
+	s.report.Skipped += len(keys) - len(transfers)
+
+	ctx, errs := context.WithoutCancel(ctx), make([]error, len(transfers))
+	err = s.detach(ctx, func() {
+		s.reconciler.unsettled.awaitRoom()
+		s.reconciler.reconcile(ctx, transfers, false, func(i int, err error) { errs[i] = err })
 	})
 	if err != nil {
 		return nil, backoff.Permanent(err)
 	}
-	for i, key := range keys {
-		if errs[i] != nil {
-			failed, err = append(failed, key), errs[i]
-		} else {
-			*counters[i]++
+	for i, outcome := range errs {
+		switch {
+		case outcome == nil:
+			s.report.Copied++
+		case errors.Is(outcome, errPresent) || isConflict(outcome):
+			s.report.Present++
+		case errors.Is(outcome, errSkipped):
+			s.report.Skipped++
+		default:
+			failed, err = append(failed, transfers[i].key), outcome
 		}
 	}
 	return failed, err
-}
-
-// syncKey returns the counter that its outcome belongs to.
-func (s *syncer) syncKey(from *member, key string) (*int, error) {
-	c := s.chain
-	rt, err := c.route(key)
-	to := rt.in(s.opts.To)
-	if err != nil || to == nil || rt.in(s.opts.From) != from {
-		return &s.report.Skipped, err
-	}
-	target, err := c.inspect(to, key)
-	// An expired Redis copy is replaced, but a lease's marker is not.
-	if err != nil || target.digest != absent && (to.node != nil || target.Expiration != expiry.Past) {
-		return &s.report.Present, err
-	}
-	source, err := c.inspectSource(from, key)
-	if tier.Failed(err) {
-		return nil, err
-	}
-	if !source.isValue() || source.copyable() == nil {
-		return &s.report.Skipped, nil
-	}
-	if !s.opts.DryRun {
-		err = c.copy(&rt, from, to, source, target)
-	}
-	if overtaken(err) {
-		return &s.report.Present, nil
-	}
-	return &s.report.Copied, err
 }

@@ -4,15 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
 
 	"github.com/twinring/twinring/internal/expiry"
-	"github.com/twinring/twinring/internal/redistier"
 	"github.com/twinring/twinring/internal/tier"
 	"github.com/twinring/twinring/ring"
 )
@@ -30,28 +27,28 @@ func (c *Chain) Write(ctx context.Context, cmd ring.Command) (ring.Command, Sour
 	o := &op{Command: cmd}
 	switch cmd.Verb {
 	case ring.Set:
-		o.kind = setting
+		o.kind = setOp
 	case ring.Delete:
-		o.kind = deleting
+		o.kind = deleteOp
 	case ring.Touch:
-		o.kind = touching
+		o.kind = touchOp
 	default:
-		o.kind = deciding
+		o.kind = conditionalOp
 	}
-	return c.write(ctx, o)
+	return c.submit(ctx, o)
 }
 
 // Create adds an ordinary value if neither ring has one, whatever Redis holds.
 func (c *Chain) Create(ctx context.Context, item memcache.Item) (ring.Command, Source) {
-	return c.write(ctx, &op{Command: ring.Command{Verb: ring.Add, Item: item}, kind: deciding, creates: true})
+	return c.submit(ctx, &op{Command: ring.Command{Verb: ring.Add, Item: item}, kind: conditionalOp, creates: true})
 }
 
-func (c *Chain) write(ctx context.Context, o *op) (ring.Command, Source) {
-	rt, err := c.route(o.Key)
+func (c *Chain) submit(ctx context.Context, o *op) (ring.Command, Source) {
+	rt, err := c.pool.route(o.Key)
 	if err != nil {
 		return ring.Command{Err: err}, 0
 	}
-	if limit := cmp.Or(rt.master().node.Identity().MaxItem, maxItem); minOverhead+len(o.Key)+len(o.Value) > limit {
+	if limit := cmp.Or(rt.master().Identity().MaxItem, maxItem); minOverhead+len(o.Key)+len(o.Value) > limit {
 		if o.Verb == ring.Set { // as memcached does
 			c.Write(ctx, ring.On(ring.Delete, o.Key))
 		}
@@ -60,40 +57,42 @@ func (c *Chain) write(ctx context.Context, o *op) (ring.Command, Source) {
 	if ctx.Done() != nil {
 		o.Value = bytes.Clone(o.Value) // the caller may leave first, and reuse it
 	}
-	err = c.detach(ctx, func() {
-		c.settling.awaitRoom()
-		c.turns.take(rt.key, o, func(group []*op) { c.serve(&rt, group) })
+	err = c.pool.detach(ctx, func() {
+		c.settler.queue.awaitRoom()
+		c.pool.locks.submit(rt.key, o, func(group []*op) { c.serve(&rt, group) })
 	})
 	if err != nil {
 		c.local.forget(&rt)
 		return ring.Command{Err: err}, 0
 	}
-	return o.Command, o.decider
+	return o.Command, o.decidedBy
 }
 
+// serve runs writes of one kind to one key, whose lock is held.
 func (c *Chain) serve(rt *route, group []*op) {
 	defer c.local.forget(rt)
-	if group[0].kind != setting { // the others' answers depend on what the tiers hold
-		c.catchUp(context.Background())
+	if group[0].kind == setOp {
+		c.writer.setAll(rt, group)
+		return
 	}
-	switch group[0].kind {
-	case setting:
-		c.setAll(rt, group)
-	case deleting:
-		err := c.remove(rt)
-		group[0].Err = err
-		for _, o := range group[1:] {
-			o.Err = cmp.Or(err, memcache.ErrCacheMiss)
-		}
-	default:
-		c.decide(rt, group)
+	c.surveyor.catchUp(context.Background()) // the others' answers depend on what the tiers hold
+	if group[0].kind == deleteOp {
+		c.writer.removeAll(rt, group)
+	} else {
+		c.decider.decide(rt, group)
 	}
+}
+
+// A writer sends unconditional writes to all of a key's replicas. Its callers hold the key's lock.
+type writer struct {
+	*pool
+	reconciler *reconciler
 }
 
 // setAll stores the last of the sets, which would overwrite the others at once.
-func (c *Chain) setAll(rt *route, group []*op) {
+func (w *writer) setAll(rt *route, group []*op) {
 	for i, o := range slices.Backward(group) {
-		if o.Err = c.set(rt, &o.Item); o.Err == nil || tier.Failed(o.Err) {
+		if o.Err = w.set(rt, &o.Item); o.Err == nil || tier.Failed(o.Err) {
 			for _, overwritten := range group[:i] {
 				overwritten.Err = o.Err
 			}
@@ -102,67 +101,45 @@ func (c *Chain) setAll(rt *route, group []*op) {
 	}
 }
 
-func (c *Chain) set(rt *route, item *memcache.Item) error {
-	d := c.newDelivery(rt, nil)
+func (w *writer) set(rt *route, item *memcache.Item) error {
+	d := w.newDelivery(rt)
 	if expiry.IsPast(d.began, item.Expiration) {
-		return ignoreMiss(c.remove(rt))
+		return ignoreMiss(w.remove(rt))
 	}
 	d.repeatable = true
-	d.send(func() error { return c.store.Put(rt.key, recordOf(item, d.began, false), rt.rule.RedisTTL) },
-		ring.Command{Verb: ring.Set, Item: *item})
+	d.send(rt.changeTo(item, d.began))
 	if refusal := d.refusal(); refusal != nil {
 		_ = d.journalMisses()
-		_ = c.remove(rt) // if this fails too, the refusal is still the better error
+		_ = w.remove(rt) // if this fails too, the refusal is still the better error
 		return refusal
 	}
-	return d.finish(item)
+	return d.finish()
+}
+
+// removeAll deletes the key once. The later deletes would have found nothing.
+func (w *writer) removeAll(rt *route, group []*op) {
+	group[0].Err = w.remove(rt)
+	for _, o := range group[1:] {
+		o.Err = cmp.Or(group[0].Err, memcache.ErrCacheMiss)
+	}
 }
 
 // remove deletes the key everywhere, and reports a miss if a read would have.
-func (c *Chain) remove(rt *route) error {
-	var trusted [3]bool
-	for i, m := range rt.tiers() {
-		trusted[i] = m.distrust(rt.key) == nil
+func (w *writer) remove(rt *route) error {
+	var unreadable [maxTiers]error // asked first, since the delete may clear journal entries
+	for i, m := range rt.replicas() {
+		unreadable[i] = m.readable(rt.key)
 	}
-	var removed *redistier.Record
-	d := c.newDelivery(rt, nil)
-	d.send(func() (err error) {
-		removed, err = c.store.Delete(rt.key)
-		return err
-	}, ring.On(ring.Inspect, rt.key), ring.On(ring.Delete, rt.key)) // only its bytes tell a marker
-	errs := d.errs // finish may look again, and see the key gone
-	if err := d.finish(nil); err != nil {
-		return err
-	}
-
+	d := w.newDelivery(rt)
+	d.send(rt.changeTo(nil, d.began))
 	r := reading{route: *rt}
-	for i, m := range rt.tiers() {
-		switch {
-		case r.done:
-		case !trusted[i] || tier.Failed(errs[i]):
-			r.unanswered(behindError(m.name))
-		case m.node == nil:
-			r.hearRedis(removed)
-		case errs[i] == nil && d.replies[i][0].Err != nil:
-			return nil // it was written between our two commands
-		default:
-			d.replies[i][0].Err = errs[i]
-			r.hearRing(m, &d.replies[i][0])
+	for i, a := range d.attempts {
+		if !r.done {
+			r.note(a.replica, a.removed, cmp.Or(unreadable[i], a.err))
 		}
 	}
-	if errors.Is(r.Err(), memcache.ErrCacheMiss) {
-		return memcache.ErrCacheMiss
+	if err := d.finish(); err != nil || r.Source != 0 || !r.answered {
+		return err
 	}
-	return nil
-}
-
-func recordOf(item *memcache.Item, now time.Time, strict bool) *redistier.Record {
-	return &redistier.Record{Value: item.Value, Flags: item.Flags, Written: now, Expires: expiry.Time(now, item.Expiration), Strict: strict}
-}
-
-func ignoreMiss(err error) error {
-	if errors.Is(err, memcache.ErrCacheMiss) {
-		return nil
-	}
-	return err
+	return memcache.ErrCacheMiss
 }

@@ -75,6 +75,16 @@ func (n *Node) Start(ctx context.Context, commands ...Command) *Call {
 	return call
 }
 
+// StartGets is Start for a Get of each key.
+func (n *Node) StartGets(ctx context.Context, keys []string) *Call {
+	call := &Call{commands: make([]Command, len(keys))}
+	for i, key := range keys {
+		call.commands[i].Key = key
+	}
+	n.enqueue(ctx, n.queueFor(call), call)
+	return call
+}
+
 // Get reads one key. The only error is ctx's.
 func (n *Node) Get(ctx context.Context, key string) (*Command, error) {
 	call := newCall([]Command{On(Get, key)})

@@ -90,7 +90,7 @@ func (l *List) Clear(e Entry) {
 
 // Share writes to Redis the entries that could not be written when they were recorded.
 func (l *List) Share(ctx context.Context) {
-	for l.journal.reachable() && ctx.Err() == nil {
+	for l.journal.Reachable() && ctx.Err() == nil {
 		var requests []*Request
 		for _, e := range l.takeUnshared(1 << 16) {
 			together := l.journal.unshared(l, e)
@@ -147,7 +147,7 @@ func (l *List) start(a action, e Entry) *Request {
 
 // send queues requests for one pipeline, or ends them unanswered if Redis is out of reach.
 func (j *Journal) send(r *Request, others ...*Request) {
-	if r.others = others; j.reachable() && j.queue.Add(context.Background(), r) == nil {
+	if r.others = others; j.Reachable() && j.queue.Add(context.Background(), r) == nil {
 		return
 	}
 	for _, r := range append([]*Request{r}, others...) {

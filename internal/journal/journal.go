@@ -86,4 +86,17 @@ func (j *Journal) ForgetBacklogs(after time.Duration) {
 	}
 }
 
-func (j *Journal) reachable() bool { return j.store != nil && j.store.Status().Err == nil }
+// Shared reports whether there is a Redis to share entries through.
+func (j *Journal) Shared() bool { return j.store != nil }
+
+// Reachable reports whether there is a Redis, and it is up.
+func (j *Journal) Reachable() bool { return j.Shared() && j.store.Status().Err == nil }
+
+// Complete is false from when Redis goes down until it has been back for this long.
+func (j *Journal) Complete(after time.Duration) bool {
+	if !j.Shared() {
+		return true
+	}
+	status := j.store.Status()
+	return status.Err == nil && (!status.Returned || time.Since(status.Since) > after)
+}

@@ -100,7 +100,7 @@ func (l *List) Clean(key string) bool {
 	} else {
 		l.Ask(key).Wait()
 	}
-	return !l.Has(key) && (l.journal.reachable() || !l.TooLong())
+	return !l.Has(key) && (l.journal.Reachable() || !l.TooLong())
 }
 
 // Has reports whether this process knows of an entry for key, or of a pending flush.
@@ -156,7 +156,7 @@ func (l *List) Own(limit int, wanted func(Entry) bool) (own []Entry) {
 	if l.size.Load() == 0 {
 		return nil
 	}
-	alone := !l.journal.reachable()
+	alone := !l.journal.Reachable()
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	for key, e := range l.entries {

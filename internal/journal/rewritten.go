@@ -33,7 +33,7 @@ func (l *List) NoteRewrite(e Entry, digest uint64) {
 		l.entries[e.Key] = now
 	}
 	l.mu.Unlock()
-	if e.version != 0 && l.journal.reachable() {
+	if e.version != 0 && l.journal.Reachable() {
 		_ = l.journal.store.Do(context.Background(), 0, // without it a repair removes the value, which is safe
 			redistier.Command("zremrangebyscore", l.rewrittenKey(), "-inf", e.version-2*rewrittenFor.Microseconds()),
 			redistier.Command("zadd", l.rewrittenKey(), e.version, rewrittenMember(e.Key, digest)),
@@ -49,7 +49,7 @@ func (l *List) Rewritten(key string, digest uint64) bool {
 	switch {
 	case !ok || len(l.PendingFlushes()) > 0:
 		return false
-	case !l.journal.reachable():
+	case !l.journal.Reachable():
 		return e.rewritten == digest
 	}
 	cmd := redistier.Command("zrangebyscore", l.rewrittenKey(), e.version, e.version)

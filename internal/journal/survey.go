@@ -22,6 +22,9 @@ const (
 // A Summary is the pool-wide state that every process checks a few times a second.
 type Summary map[string]string
 
+// Probe finds out now whether a Redis that was down has come back. There must be a Redis.
+func (j *Journal) Probe(ctx context.Context) { j.store.ProbeNow(ctx) }
+
 // Survey reads the summary, which is empty without Redis.
 func (j *Journal) Survey(ctx context.Context) (Summary, error) {
 	if j.store == nil {
@@ -152,7 +155,7 @@ func (l *List) readPage(ctx context.Context, offset, count, flushesOnlyAbove int
 func (l *List) Lock(life time.Duration) bool {
 	j := l.journal
 	cmd := redistier.Command("eval", lockScript, 1, j.prefix+"lock:"+l.name, j.id, life.Milliseconds())
-	return j.reachable() && j.store.Do(context.Background(), 0, cmd) == nil && cmd.Val() == int64(1)
+	return j.Reachable() && j.store.Do(context.Background(), 0, cmd) == nil && cmd.Val() == int64(1)
 }
 
 // Announce lists layout as in use, so that clients that disagree can be found.

@@ -64,6 +64,6 @@ if redis.call('getrange', KEYS[1], 1, 1) == '\0' then return redis.call('del', K
 return redis.call('setrange', KEYS[1], 22, string.rep('\0', 16))`
 
 // Release ends id's lease, and leaves the value. If it fails, the lease runs out.
-func (s *Store) Release(key string, id uint64) {
-	_ = s.Do(context.Background(), 0, Command("eval", releaseScript, 1, s.prefix+key, idBytes(id)))
+func (s *Store) Release(key string, id uint64) error {
+	return s.Do(context.Background(), 0, Command("eval", releaseScript, 1, s.prefix+key, idBytes(id)))
 }

@@ -1,0 +1,149 @@
+package failover
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+
+	"github.com/twinring/twinring/internal/expiry"
+	"github.com/twinring/twinring/internal/marker"
+	"github.com/twinring/twinring/internal/tier"
+	"github.com/twinring/twinring/ring"
+)
+
+var errResent = errors.New("the connection broke, and the write may land a second time")
+
+// memcachedStore is the [store] of one node in a ring.
+type memcachedStore struct{ *ring.Node }
+
+func (memcachedStore) abilities() abilities { return abilities{decide: true, keepNotices: true} }
+
+func (s memcachedStore) ping(ctx context.Context) error {
+	replies, err := s.Start(ctx, ring.Command{Verb: ring.Ping}).Wait(ctx)
+	if err != nil {
+		return err
+	}
+	return replies[0].Err
+}
+
+func (s memcachedStore) flush(context.Context) error { return s.Do(ring.Command{Verb: ring.Flush}).Err }
+
+func (s memcachedStore) get(ctx context.Context, key string) (snapshot, error) {
+	reply, err := s.Get(ctx, key)
+	if err != nil {
+		return snapshot{}, err
+	}
+	return snapshotOfReply(reply)
+}
+
+func (s memcachedStore) getAll(ctx context.Context, keys []string) iter.Seq2[snapshot, error] {
+	call := s.StartGets(ctx, keys)
+	return func(yield func(snapshot, error) bool) {
+		replies, err := call.Wait(ctx)
+		for i := range keys {
+			if err != nil && !yield(snapshot{}, err) || err == nil && !yield(snapshotOfReply(&replies[i])) {
+				return
+			}
+		}
+	}
+}
+
+func (s memcachedStore) inspect(key string) (snapshot, error) {
+	reply := s.Do(ring.On(ring.Inspect, key))
+	return snapshotOfReply(&reply)
+}
+
+func (s memcachedStore) write(c change, meanwhile func()) receipt {
+	var replies []ring.Command
+	switch {
+	case c.item == nil: // only its bytes tell whether the item was a marker
+		replies = s.DoAll(meanwhile, ring.On(ring.Inspect, c.key), ring.On(ring.Delete, c.key))
+	case c.touch:
+		replies = s.DoAll(meanwhile, ring.Command{Verb: ring.Touch, Item: *c.item})
+	default:
+		replies = s.DoAll(meanwhile, ring.Command{Verb: ring.Set, Item: *c.item})
+	}
+	last := &replies[len(replies)-1]
+	r := receipt{err: ignoreMiss(last.Err), incarnation: last.Incarnation}
+	if last.Resent && !tier.Failed(r.err) {
+		r.err = tier.OutcomeUnknown(errResent)
+	}
+	if c.item == nil {
+		// Another write may have come between the two commands, so the delete's answer counts.
+		var removed snapshot
+		if last.Err == nil {
+			removed, _ = snapshotOfReply(&replies[0])
+			removed.found = true
+		}
+		r.removed = &removed
+	}
+	return r
+}
+
+func (s memcachedStore) swap(c change, held snapshot) receipt {
+	commands := []ring.Command{swapCommand(c.key, held, c.item)}
+	if c.notice {
+		commands = []ring.Command{{Verb: ring.Set, Item: *noticeOf(c.key, digestOf(c.item))}, commands[0]}
+	}
+	replies := s.DoAll(nil, commands...)
+	last := &replies[len(replies)-1]
+	if last.Err == nil && c.item != nil && replies[0].Err != nil {
+		return receipt{err: errNoNotice}
+	}
+	return receipt{err: last.Err, incarnation: last.Incarnation}
+}
+
+// voidTokens appends nothing to the item. Storing it again would undo a touch that came meanwhile.
+func (s memcachedStore) voidTokens(held snapshot) error {
+	replies := s.DoAll(nil, ring.On(ring.Append, held.Key), ring.On(ring.Inspect, held.Key))
+	now, _ := snapshotOfReply(&replies[1])
+	if err := cmp.Or(replies[0].Err, replies[1].Err); err != nil || now.digest() == held.digest() {
+		return err
+	}
+	return memcache.ErrCASConflict
+}
+
+// lease swaps in a marker, to renew one too: a touch would extend whatever had replaced it.
+func (s memcachedStore) lease(key string, id uint64, held snapshot) (snapshot, error) {
+	item := &memcache.Item{Key: key, Flags: marker.Flags, Value: marker.New(marker.Lease, id), Expiration: int32(ReservationLife / time.Second)}
+	replies := s.DoAll(nil, swapCommand(key, held, item), ring.On(ring.Inspect, key))
+	if errors.Is(replies[0].Err, tier.ErrNoRoom) {
+		return snapshot{}, replies[0].Err
+	}
+	return snapshotOfReply(&replies[1])
+}
+
+// swapCommand removes an item by storing an expired one, since delete takes no token.
+func swapCommand(key string, held snapshot, item *memcache.Item) ring.Command {
+	cmd := ring.Command{Verb: ring.CompareAndSwap, Item: memcache.Item{Key: key, Expiration: expiry.Past}}
+	if item != nil {
+		cmd.Item = *item
+	}
+	switch cmd.CasID = held.CasID; {
+	case !held.found:
+		cmd.Verb = ring.Add
+	case held.CasID == 0: // CAS is disabled, so only removing is safe
+		cmd.Verb = ring.Delete
+	}
+	return cmd
+}
+
+func snapshotOfReply(reply *ring.Command) (snapshot, error) {
+	if reply.Err != nil {
+		return snapshot{incarnation: reply.Incarnation}, ignoreMiss(reply.Err)
+	}
+	held := snapshotOfItem(&reply.Item)
+	held.incarnation = reply.Incarnation
+	return held, nil
+}
+
+func ignoreMiss(err error) error {
+	if errors.Is(err, memcache.ErrCacheMiss) {
+		return nil
+	}
+	return err
+}

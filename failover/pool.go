@@ -1,0 +1,118 @@
+package failover
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twinring/twinring/internal/batch"
+	"github.com/twinring/twinring/internal/journal"
+	"github.com/twinring/twinring/internal/redistier"
+	"github.com/twinring/twinring/internal/tier"
+	"github.com/twinring/twinring/ring"
+)
+
+// A pool is the servers as this process sees them. Every part of a chain works on it.
+type pool struct {
+	cfg Config
+	// fastWrite is the longest that a fast write takes, from its start until every tier
+	// has it or is journalled. Copiers wait that long, and a slower write confirms itself.
+	fastWrite time.Duration
+	// lateWrite is how long after a server's return an unanswered write may still land there.
+	lateWrite time.Duration
+
+	placement atomic.Pointer[placement]
+	journal   *journal.Journal
+	locks     *keyLocks
+	changes   chan struct{} // signalled when a server goes down or comes back
+
+	writes   batch.InFlight
+	detached *batch.Workers
+
+	mu      sync.Mutex
+	opened  []*tierServers // every tier that has to be closed, in the placement or not
+	closeBy time.Time      // zero until closing begins
+	timers  []*time.Timer
+}
+
+func newPool(cfg Config) *pool {
+	p := &pool{
+		cfg:       cfg,
+		fastWrite: cfg.Timeout * 3 / 2,
+		lateWrite: cfg.Timeout * 5,
+		locks:     newKeyLocks(),
+		changes:   make(chan struct{}, 1),
+		detached:  batch.NewWorkers(),
+	}
+	var redis *redistier.Store
+	if cfg.Redis != nil {
+		redis = redistier.New(*cfg.Redis, p.changes)
+	}
+	p.journal = journal.New(redis, cfg.JournalLimit)
+	p.openRing(Master, cfg.Master)
+	if cfg.Backup != nil {
+		p.openRing(Backup, *cfg.Backup)
+	}
+	if cfg.Redis != nil {
+		p.openRedis(redis)
+	}
+	p.place(p.opened...)
+	return p
+}
+
+func (p *pool) openRing(source Source, cfg ring.Config) *tierServers {
+	r := ring.New(cfg, p.changes)
+	t := &tierServers{source: source, home: r.Home, abandon: r.Abandon, close: func() error { r.Close(); return nil }}
+	for _, node := range r.Nodes() {
+		t.replicas = append(t.replicas, newReplica(memcachedStore{node}, node.Name(), source, p.journal, p.cfg.WarmFor))
+	}
+	return p.open(t)
+}
+
+// openRedis gives Redis no time for warming, since there is no tier to fall through to.
+func (p *pool) openRedis(redis *redistier.Store) *tierServers {
+	only := newReplica(&redisStore{Store: redis}, "redis", Redis, p.journal, 0)
+	return p.open(&tierServers{source: Redis, replicas: []*replica{only}, home: func(string) int { return 0 }, abandon: redis.Abandon, close: redis.Close})
+}
+
+func (p *pool) open(t *tierServers) *tierServers {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.opened = append(p.opened, t)
+	return t
+}
+
+// journalIsComplete is false from when Redis goes down until writers have had time to
+// tell it what was missed meanwhile.
+func (p *pool) journalIsComplete() bool { return p.journal.Complete(p.lateWrite) }
+
+// detach runs work to its end even if ctx ends first, since a write that stopped
+// halfway would leave the tiers apart. After an error, work may still be running.
+func (p *pool) detach(ctx context.Context, work func()) error {
+	if err := ctx.Err(); err != nil {
+		return tier.Unavailable(err)
+	}
+	if !p.writes.Begin() {
+		return tier.Unavailable(batch.ErrClosed)
+	}
+	if ctx.Done() == nil {
+		defer p.writes.End()
+		work()
+		return nil
+	}
+	done := make(chan struct{})
+	err := p.detached.Go(ctx, func() {
+		defer p.writes.End()
+		work()
+		close(done)
+	})
+	if err != nil {
+		p.writes.End()
+		return tier.Unavailable(err)
+	}
+	if err := tier.Await(ctx, done); err != nil {
+		return tier.OutcomeUnknown(err)
+	}
+	return nil
+}

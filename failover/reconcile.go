@@ -1,0 +1,172 @@
+package failover
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+
+	"github.com/twinring/twinring/internal/batch"
+	"github.com/twinring/twinring/internal/tier"
+)
+
+// maxCopies is how often a copy follows a source that keeps changing.
+const maxCopies = 3
+
+// errVoided means that a swap failed though the target still holds the same item: a slow
+// write voids the tokens of whatever it finds.
+var errVoided = errors.New("the token was voided")
+
+// A reconciler moves items between replicas. Replay, refill, settling and sync each
+// choose keys, and hand them to reconcile with one of its strategies.
+type reconciler struct {
+	*pool
+	unsettled *settleQueue
+}
+
+func newReconciler(p *pool) *reconciler { return &reconciler{pool: p, unsettled: newSettleQueue()} }
+
+// A transfer asks for one replica's copy of one key to be brought into line.
+type transfer struct {
+	key      string
+	to       *replica
+	strategy strategy
+}
+
+// A strategy finds the source that counts for a target, and calls copy if the target should
+// have its item. It runs under the key's lock, so only other processes can race with it.
+type strategy func(rt *route, target snapshot) error
+
+// reconcile runs the transfers, many at a time, and calls done with the outcome of each.
+// A key that has no route has no copies, and is done at once.
+//
+// With waitForWrites it inspects all the targets first, and then lets the fast writes that
+// are in flight end. That is for strategies which replace any item, and prevents this:
+//
+//  1. A new write reaches the target, and we take its token.
+//  2. We read the source, which that write has not reached yet.
+//  3. Our swap succeeds, and the target goes back in time.
+func (c *reconciler) reconcile(ctx context.Context, transfers []transfer, waitForWrites bool, done func(i int, err error)) {
+	targets, errs := make([]snapshot, len(transfers)), make([]error, len(transfers))
+	inspect := func(i int) {
+		if errs[i] = ctx.Err(); errs[i] == nil {
+			targets[i], errs[i] = transfers[i].to.inspect(transfers[i].key)
+			targets[i].dropValue()
+			targets[i].waited = waitForWrites
+		}
+	}
+	if waitForWrites {
+		if batch.Each(len(transfers), inspect); slices.Contains(errs, nil) {
+			tier.Sleep(ctx, c.fastWrite)
+		}
+	}
+	batch.Each(len(transfers), func(i int) {
+		t := &transfers[i]
+		if rt, err := c.route(t.key); err == nil {
+			c.locks.with(t.key, func() {
+				if !waitForWrites {
+					inspect(i)
+				}
+				if errs[i] = cmp.Or(errs[i], ctx.Err(), t.to.Status().Err); errs[i] == nil {
+					errs[i] = t.strategy(&rt, targets[i])
+				}
+			})
+		}
+		done(i, errs[i])
+	})
+}
+
+// copy swaps the target's item for the source's. The target's token catches a write that
+// lands there meanwhile, but not one that landed before and has yet to reach the source:
+//
+//  1. Z's delete reaches the target, and we find the target empty.
+//  2. We read v from the source, and add it to the target.
+//  3. Z's delete reaches the source.
+//
+// So the source is read again at once, and once more when a fast write can no
+// longer be on its way there. A slow write looks for itself: see confirm.go.
+func (c *reconciler) copy(rt *route, source, target snapshot) error {
+	from, to, added := source.replica, target.replica, !target.found
+	for range maxCopies {
+		next := rt.changeTo(source.copyable(), time.Now())
+		err := c.put(next, target)
+		unanswered := added && to.tier != Master && errors.Is(err, tier.ErrOutcomeUnknown)
+		if next.item != nil && (err == nil || unanswered) && (added || !target.waited) {
+			w := newUnsettled(next, from, source.incarnation)
+			w.copiedTo, w.added, w.token, w.awaitsTarget = to, added, source.CasID, unanswered
+			c.settleLater(w)
+		}
+		if err != nil {
+			return err
+		}
+		if now, err := from.inspect(rt.key); err != nil || now.matches(&source) || now.incarnation != source.incarnation {
+			return nil
+		}
+
+		if target, err = to.inspect(rt.key); err != nil {
+			break
+		}
+		if target.digest() != digestOf(next.item) {
+			return nil // a write has replaced our copy
+		}
+		added = added || !target.found
+		if source, err = from.inspectClean(rt.key); err != nil {
+			break
+		}
+	}
+	c.checkLater(rt.key, false, to)
+	return nil
+}
+
+// put swaps the target's item and leaves a notice. It makes sure that a copy which may land
+// late is looked at again. It returns a conflict only if the target now holds something else.
+func (c *reconciler) put(next change, target snapshot) error {
+	to := target.replica
+	next.notice = true
+	err := to.replace(next, target)
+	switch {
+	case next.item != nil && errors.Is(err, tier.ErrOutcomeUnknown):
+		c.checkLater(next.key, true, to)
+	case errors.Is(err, errNoNotice):
+		c.withdraw(to, next.key, digestOf(next.item))
+		return nil
+	case errors.Is(err, memcache.ErrCASConflict):
+		if now, err := to.inspect(next.key); err != nil || now.digest() == target.digest() {
+			return errVoided
+		}
+	}
+	return err
+}
+
+// withdraw removes an item that we gave m, if it is still there.
+func (c *reconciler) withdraw(m *replica, key string, digest uint64) {
+	held, err := m.inspect(key)
+	if err == nil && held.digest() == digest {
+		err = c.put(change{key: key}, held)
+	}
+	if err != nil && !isConflict(err) {
+		m.missed.Record(key, false).Wait()
+	}
+}
+
+// settleLater has w looked at again once any fast write that raced with it has ended.
+func (c *reconciler) settleLater(w unsettled) {
+	w.due = time.Now().Add(c.fastWrite)
+	c.unsettled.add(w)
+}
+
+// checkLater has a replay compare these replicas' copies, because this process cannot
+// finish doing so. A mirror goes on answering meanwhile, since it has missed no write.
+// A master does not: its copy would be taken for the truth.
+func (c *reconciler) checkLater(key string, unanswered bool, replicas ...*replica) {
+	for _, m := range replicas {
+		list := m.checks
+		if m.tier == Master {
+			list = m.missed
+		}
+		list.Record(key, unanswered).Wait()
+	}
+}

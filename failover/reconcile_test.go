@@ -1,0 +1,56 @@
+package failover
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/twinring/twinring/internal/journal"
+)
+
+func TestEachStrategyMovesOnlyWhatItShould(t *testing.T) {
+	repair := func(c *reconciler, rt *route) strategy {
+		rt.master().missed.Record(rt.key, false).Wait()
+		return c.repair(journal.Entry{})
+	}
+	check := func(c *reconciler, _ *route) strategy { return c.check(journal.Entry{}) }
+	refill := func(c *reconciler, _ *route) strategy { return c.refill }
+	sync := func(c *reconciler, rt *route) strategy { return c.addFrom(rt.master(), false) }
+	settleA := func(c *reconciler, rt *route) strategy {
+		w := newUnsettled(rt.changeTo(itemOf(rt.key, "a"), time.Now()), rt.master(), rt.master().incarnation())
+		return c.settle(&w)
+	}
+	for _, tc := range []struct {
+		name          string
+		strategy      func(*reconciler, *route) strategy
+		to            Source
+		before, after []string
+		err           error
+	}{
+		{"repair copies the other ring", repair, Master, []string{"a", "z", "z"}, []string{"z", "z", "z"}, nil},
+		{"repair removes what has no source", repair, Master, []string{"a", "", ""}, []string{"", "", ""}, nil},
+		{"repair keeps what Redis has too", repair, Master, []string{"a", "", "a"}, []string{"a", "", "a"}, nil},
+		{"check copies the master", check, Redis, []string{"z", "z", "a"}, []string{"z", "z", "z"}, nil},
+		{"refill adds", refill, Master, []string{"", "z", ""}, []string{"z", "z", ""}, nil},
+		{"refill replaces nothing", refill, Master, []string{"a", "z", ""}, []string{"a", "z", ""}, errPresent},
+		{"sync adds", sync, Redis, []string{"z", "", ""}, []string{"z", "", "z"}, nil},
+		{"sync replaces nothing", sync, Backup, []string{"z", "a", ""}, []string{"z", "a", ""}, errPresent},
+		{"sync skips what is gone", sync, Backup, []string{"", "", ""}, []string{"", "", ""}, errSkipped},
+		{"settling replaces its own write", settleA, Backup, []string{"z", "a", "a"}, []string{"z", "z", "a"}, nil},
+		{"settling leaves another's", settleA, Backup, []string{"z", "b", "a"}, []string{"z", "b", "a"}, nil},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			onServers(t, func(t *testing.T, s *servers) {
+				p := s.pool()
+				c, rt := newReconciler(p), routeOf(t, p, "k")
+				give(t, rt, tc.before...)
+				to, _ := rt.in(tc.to)
+				var outcomes []error
+				c.reconcile(t.Context(), []transfer{{"k", to, tc.strategy(c, rt)}}, false, func(_ int, err error) { outcomes = append(outcomes, err) })
+				assert.Equal(t, []error{tc.err}, outcomes)
+				assert.Equal(t, tc.after, valuesOf(t, rt))
+			})
+		})
+	}
+}

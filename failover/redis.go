@@ -1,0 +1,115 @@
+package failover
+
+import (
+	"context"
+	"iter"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+
+	"github.com/twinring/twinring/internal/expiry"
+	"github.com/twinring/twinring/internal/marker"
+	"github.com/twinring/twinring/internal/redistier"
+	"github.com/twinring/twinring/ring"
+)
+
+// redisStore is the [store] of the long-lived copies.
+type redisStore struct {
+	*redistier.Store
+	identity ring.Identity // all zero, as for a node behind a proxy
+}
+
+// Addr is empty, since Redis's URL may hold a password.
+func (*redisStore) Addr() string { return "" }
+
+func (s *redisStore) Identity() *ring.Identity { return &s.identity }
+
+func (*redisStore) abilities() abilities {
+	return abilities{leaseBesideItem: true, dropWhenFull: true, flushOwnKeys: true}
+}
+
+func (s *redisStore) ping(ctx context.Context) error { return s.Do(ctx, 0, redistier.Command("ping")) }
+
+func (s *redisStore) flush(ctx context.Context) error { return s.Flush(ctx) }
+
+func (s *redisStore) get(ctx context.Context, key string) (snapshot, error) {
+	copies, err := s.Get(ctx, key)
+	if err != nil {
+		return snapshot{}, err
+	}
+	return snapshotOfCopy(key, copies[0]), nil
+}
+
+func (s *redisStore) getAll(ctx context.Context, keys []string) iter.Seq2[snapshot, error] {
+	return func(yield func(snapshot, error) bool) {
+		copies, err := s.Get(ctx, keys...)
+		for i, key := range keys {
+			if err != nil && !yield(snapshot{}, err) || err == nil && !yield(snapshotOfCopy(key, copies[i]), nil) {
+				return
+			}
+		}
+	}
+}
+
+func (s *redisStore) inspect(key string) (snapshot, error) { return s.get(context.Background(), key) }
+
+func (s *redisStore) write(c change, meanwhile func()) receipt {
+	defer meanwhile()
+	switch {
+	case c.item == nil:
+		record, err := s.Delete(c.key)
+		removed := snapshotOfCopy(c.key, redistier.Copy{Record: record})
+		return receipt{err: err, removed: &removed}
+	case c.touch:
+		return receipt{err: s.Touch(c.key, expiry.Time(c.at, c.item.Expiration), c.keepFor)}
+	case c.amends && !c.strict:
+		return receipt{err: s.Amend(c.key, c.record(), c.keepFor)}
+	}
+	return receipt{err: s.Put(c.key, c.record(), c.keepFor)}
+}
+
+// swap goes by the lease's id if held came from lease, and otherwise by the record's stamp.
+func (s *redisStore) swap(c change, held snapshot) receipt {
+	switch {
+	case held.CasID == 0:
+		return receipt{err: s.Swap(c.key, held.stamp, c.record(), c.keepFor)}
+	case c.item == nil:
+		return receipt{err: s.Release(c.key, held.CasID)}
+	}
+	return receipt{err: s.Fill(c.key, held.CasID, c.record(), c.keepFor)}
+}
+
+func (s *redisStore) voidTokens(held snapshot) error { return s.Restamp(held.Key, held.stamp) }
+
+func (s *redisStore) lease(key string, id uint64, held snapshot) (snapshot, error) {
+	grab := redistier.Always
+	if !held.found {
+		grab = redistier.IfFree
+	} else if held.lease == id {
+		grab = redistier.IfOurs
+	}
+	holder, err := s.Lease(key, id, ReservationLife, grab)
+	return snapshot{Item: memcache.Item{Key: key, CasID: holder}, found: true, kind: marker.Lease, lease: holder}, err
+}
+
+func (c *change) record() *redistier.Record {
+	if c.item == nil {
+		return nil
+	}
+	return &redistier.Record{Value: c.item.Value, Flags: c.item.Flags, Written: c.at, Expires: expiry.Time(c.at, c.item.Expiration), Strict: c.strict}
+}
+
+func snapshotOfCopy(key string, c redistier.Copy) snapshot {
+	switch {
+	case c.Record == nil && c.Stamp == "":
+		return snapshot{}
+	case c.Record == nil: // there is only a lease
+		return snapshot{found: true, kind: marker.Lease, stamp: c.Stamp}
+	}
+	held, now := snapshotOfItem(&memcache.Item{Key: key, Value: c.Record.Value, Flags: c.Record.Flags}), time.Now()
+	held.stamp, held.age, held.strict = c.Stamp, max(now.Sub(c.Record.Written), 0), c.Record.Strict
+	if held.expires, held.expired = c.Record.Expires, c.Record.Expired(now); !held.expires.IsZero() {
+		held.Expiration = expiry.After(now, held.expires.Sub(now))
+	}
+	return held
+}

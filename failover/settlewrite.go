@@ -1,0 +1,77 @@
+package failover
+
+import (
+	"errors"
+	"time"
+
+	"github.com/twinring/twinring/internal/tier"
+)
+
+var errNoSource = errors.New("no ring has a copy that counts")
+
+// settle is the strategy for a write that its source no longer shows. If the target still
+// holds that write, it gets the one that won. Deletes all look alike, so none is
+// replaced while the journal may be incomplete:
+//
+//  1. We delete the key, and Z sets it to v.
+//  2. Z's delete reaches the backup, but neither the master nor Redis.
+//  3. We take that delete for ours, and replace it with the master's v.
+func (c *reconciler) settle(w *unsettled) strategy {
+	return func(rt *route, target snapshot) error {
+		switch {
+		case target.digest() != w.digest || c.unsettled.superseded(w):
+			return nil
+		case w.added:
+			return c.recheck(rt, w, target)
+		}
+		winner, err := w.readWinner(rt)
+		switch {
+		case err != nil:
+			return err
+		case winner.replica == target.replica:
+			c.compareRedis(rt, winner)
+			return nil
+		case winner.content() == w.digest || w.mirrorKeeps(winner):
+			return nil
+		case w.digest == absent && !c.journalIsComplete():
+			return tier.ErrUnavailable
+		}
+		return c.copy(rt, winner, target)
+	}
+}
+
+// readWinner reads the ring that w must agree with: the first that has missed no write to
+// the key. A ring that has restarted since it took w, and lacks the key, says nothing.
+func (w *unsettled) readWinner(rt *route) (snapshot, error) {
+	for _, m := range rt.rings() {
+		if m == w.copiedTo {
+			continue
+		}
+		held, err := m.inspectClean(rt.key)
+		emptied := m.warming()
+		if m == w.source {
+			emptied = held.incarnation != w.incarnation
+		}
+		if tier.Failed(err) && m == w.source || err == nil && !(held.isEmpty() && emptied) {
+			return held, err
+		}
+	}
+	return snapshot{}, errNoSource
+}
+
+// mirrorKeeps reports whether a mirror should keep w, though the winner holds something else.
+//
+// What a copier has done to the winner is no write, and must not spread. If it removed the
+// item for want of a source, the mirrors may hold the last copies of w. If it added one
+// while w deleted the key, it has yet to look again and take that back.
+func (w *unsettled) mirrorKeeps(winner snapshot) bool {
+	switch {
+	case w.digest != absent && !winner.isEmpty():
+		return false
+	case w.digest != absent && winner.replica.tier == Backup:
+		return true // a backup evicts what nobody reads there, so its miss proves no delete
+	case !w.expires.IsZero() && time.Until(w.expires) < clockGrain:
+		return true // it has expired, by memcached's clock, and an expired Redis copy is worth keeping
+	}
+	return winner.mayBeCopySince(w.began)
+}

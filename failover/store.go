@@ -1,0 +1,91 @@
+package failover
+
+import (
+	"context"
+	"iter"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+
+	"github.com/twinring/twinring/internal/tier"
+	"github.com/twinring/twinring/ring"
+)
+
+// A store is one server's commands. A miss is an empty snapshot, and not an error.
+type store interface {
+	Addr() string
+	Status() *tier.Status
+	Identity() *ring.Identity
+	abilities() abilities
+	ping(ctx context.Context) error
+	flush(ctx context.Context) error
+
+	// get may leave out the item's expiry.
+	get(ctx context.Context, key string) (snapshot, error)
+	// getAll starts to get the keys. Its result waits for the answers, and yields one for each.
+	getAll(ctx context.Context, keys []string) iter.Seq2[snapshot, error]
+	// inspect is get with the expiry, which is needed to copy the item.
+	inspect(key string) (snapshot, error)
+
+	// write makes the change. It calls meanwhile once, if it can while it waits for the server.
+	write(c change, meanwhile func()) receipt
+	// swap makes the change only if the key is still as held shows it.
+	swap(c change, held snapshot) receipt
+	// voidTokens makes every swap against held fail. It fails itself if the key has changed.
+	voidTokens(held snapshot) error
+	// lease gives id the lease on key, unless the key has changed since held, which is
+	// empty for a first attempt. It returns what the server holds afterwards.
+	lease(key string, id uint64, held snapshot) (snapshot, error)
+}
+
+// abilities are the ways in which stores differ.
+type abilities struct {
+	// decide means that it gives callers tokens, and is a [commandRunner].
+	decide bool
+	// keepNotices means that a copy can be told from a write there: see notice.go.
+	keepNotices bool
+	// leaseBesideItem means that a lease leaves the key's item in place, and needs no marker.
+	leaseBesideItem bool
+	// dropWhenFull means that a write which finds no room removes the old item.
+	dropWhenFull bool
+	// flushOwnKeys means that a flush spares the keys of other programs.
+	flushOwnKeys bool
+}
+
+// Only some stores have these methods.
+type (
+	commandRunner interface {
+		DoAll(meanwhile func(), commands ...ring.Command) []ring.Command
+	}
+	keyLister interface {
+		Keys(ctx context.Context) iter.Seq2[string, error]
+	}
+	statsReporter interface {
+		Stats(ctx context.Context) (stats, settings map[string]string, err error)
+	}
+)
+
+// A change is a write to one key, in terms that every store understands.
+type change struct {
+	key    string
+	item   *memcache.Item // nil removes the key
+	touch  bool           // only the item's expiry is written
+	notice bool           // it is a copier's, and leaves a notice
+
+	// A store that keeps items past their expiry needs these as well.
+	at      time.Time // when the item's expiry counts from
+	keepFor time.Duration
+	strict  bool // the item may be a lock or a counter, and must not be served once it has expired
+	amends  bool // the item is strict if the one that it replaces was
+}
+
+func (rt *route) changeTo(item *memcache.Item, at time.Time) change {
+	return change{key: rt.key, item: item, at: at, keepFor: rt.rule.RedisTTL}
+}
+
+// A receipt is a store's answer to a change.
+type receipt struct {
+	err         error
+	incarnation uint64    // of the process that answered
+	removed     *snapshot // set when write is asked to remove a key, unless it fails
+}

@@ -1,0 +1,179 @@
+package failover
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/twinring/twinring/internal/journal"
+	"github.com/twinring/twinring/internal/tier"
+)
+
+const announceEvery = 30 * time.Second
+
+// A surveyor polls the shared journal, to learn which writes the replicas have missed.
+type surveyor struct {
+	*pool
+	wake    chan struct{}
+	stopped <-chan struct{}
+	latest  atomic.Pointer[surveyTime]
+
+	// Surveys never overlap, so these need no lock.
+	neededFlush map[*replica]bool   // at the last survey
+	announced   map[*replica]uint64 // the incarnation that we last told the pool of
+}
+
+// A surveyTime says when a survey began, and so how old this process's knowledge is.
+type surveyTime struct {
+	began      time.Time
+	superseded chan struct{}
+}
+
+func newSurveyor(p *pool, stopped <-chan struct{}) *surveyor {
+	s := &surveyor{pool: p, wake: make(chan struct{}, 1), stopped: stopped, neededFlush: make(map[*replica]bool), announced: make(map[*replica]uint64)}
+	s.latest.Store(&surveyTime{time.Now(), make(chan struct{})})
+	return s
+}
+
+// watch asks for a survey once a timeout, and at once when a server goes down or comes
+// back. It also logs each change of state, which therefore never waits for Redis.
+func (s *surveyor) watch(ctx context.Context) {
+	ticker := time.NewTicker(s.cfg.Timeout)
+	defer ticker.Stop()
+	logged := make(map[*replica]State)
+	for {
+		for _, m := range s.replicas() {
+			if was, now := cmp.Or(logged[m], Up), m.describe(); now.State != was {
+				level := map[State]slog.Level{Down: slog.LevelWarn, Overflowed: slog.LevelError}[now.State] // otherwise Info
+				s.cfg.Logger.Log(ctx, level, "twinring: node is "+string(now.State), "node", now.Name, "addr", now.Addr, "was", string(was), "cause", now.Cause)
+				logged[m] = now.State
+			}
+		}
+		tier.Signal(s.wake)
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		case <-s.changes:
+		}
+	}
+}
+
+// run makes the surveys that are asked for, and calls afterwards after each.
+func (s *surveyor) run(ctx context.Context, afterwards func(context.Context)) {
+	var announced time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.wake:
+		}
+		s.survey(ctx)
+		afterwards(ctx)
+		if !s.cfg.Observer && time.Since(announced) > announceEvery && s.journal.Announce(ctx, s.cfg.Layout) == nil {
+			announced = time.Now()
+		}
+	}
+}
+
+// survey brings each replica's lists up to date. If Redis cannot be reached, this
+// process goes by its own entries.
+func (s *surveyor) survey(ctx context.Context) {
+	began, replicas := time.Now(), s.replicas()
+	if s.overdue(s.latest.Load()) {
+		s.journal.Probe(ctx) // Redis may have come back while we were paused
+	}
+	statuses := make([]*tier.Status, len(replicas))
+	for i, m := range replicas {
+		statuses[i] = m.Status()
+	}
+	summary, err := s.journal.Survey(ctx)
+	s.journal.ForgetBacklogs(s.lateWrite)
+	complete := err == nil
+	for i, m := range replicas {
+		up := statuses[i].Err == nil
+		if up && m.surveyed.Load() != statuses[i] {
+			m.missed.Returned()
+			m.checks.Returned()
+		}
+		if err == nil {
+			complete = m.missed.Refresh(ctx, summary, up) == nil && complete
+			_ = m.checks.Refresh(ctx, summary, false) // no read depends on these, so only a replay lists them
+			s.compareIncarnation(ctx, m, summary)
+		}
+		// A pending flush leaves the journal only when the server is emptied. So if one
+		// has gone, some client has emptied the server since the last survey.
+		needsFlush := m.needsFlush()
+		if s.neededFlush[m] && !needsFlush {
+			m.flushedAt.Store(time.Now().UnixNano())
+		}
+		s.neededFlush[m] = needsFlush
+		m.surveyed.Store(statuses[i])
+	}
+	// A survey that failed while Redis is still up timed out because this process was paused.
+	if complete || !s.journal.Reachable() {
+		s.noteSurvey(began)
+	}
+}
+
+// compareIncarnation lets a client that starts after a restart know of it: Redis keeps
+// the old incarnation on record until the new one has warmed up.
+func (s *surveyor) compareIncarnation(ctx context.Context, m *replica, summary journal.Summary) {
+	knownAs, current := summary.Seen(m.missed), m.incarnation()
+	m.knownAs.Store(knownAs)
+	if current == 0 || current == knownAs || s.cfg.Observer {
+		return
+	}
+	if knownAs == 0 || s.announced[m] != current && !m.warming() {
+		m.missed.SetSeen(ctx, current)
+		s.announced[m] = current
+	}
+}
+
+// noteSurvey never moves the time of the latest survey back.
+func (s *surveyor) noteSurvey(began time.Time) {
+	next := &surveyTime{began, make(chan struct{})}
+	for last := s.latest.Load(); !began.Before(last.began); last = s.latest.Load() {
+		if s.latest.CompareAndSwap(last, next) {
+			close(last.superseded)
+			return
+		}
+	}
+}
+
+// overdue reports whether we may have missed journal entries that every client should know by now.
+func (s *surveyor) overdue(last *surveyTime) bool {
+	return s.journal.Shared() && tier.Since(last.began) > s.lateWrite
+}
+
+// catchUp comes before every answer. If the latest survey is overdue, it waits up to a
+// timeout for a new one. Without it this would happen:
+//
+//  1. We are paused, as a serverless platform does between requests.
+//  2. Z deletes the key, and journals that the master missed that.
+//  3. We resume, and read the old value from the master before our next survey.
+func (s *surveyor) catchUp(ctx context.Context) {
+	last := s.latest.Load()
+	if !s.overdue(last) {
+		return
+	}
+	began, timer := time.Now(), time.NewTimer(s.cfg.Timeout)
+	defer timer.Stop()
+	for ; s.overdue(last); last = s.latest.Load() {
+		tier.Signal(s.wake)
+		select {
+		case <-last.superseded:
+		case <-ctx.Done():
+			return
+		case <-s.stopped:
+			return
+		case <-timer.C:
+			// Count this as the attempt, so that later callers need not wait as well.
+			// If we were paused again meanwhile, it is already overdue and they will.
+			s.noteSurvey(began)
+			return
+		}
+	}
+}

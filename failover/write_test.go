@@ -1,0 +1,55 @@
+package failover
+
+import (
+	"testing"
+
+	"github.com/bradfitz/gomemcache/memcache"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/twinring/twinring/internal/tier"
+	"github.com/twinring/twinring/ring"
+)
+
+func TestAWriterJournalsTheReplicasThatMissAnAcknowledgedWrite(t *testing.T) {
+	onServers(t, func(t *testing.T, s *servers) {
+		p := s.pool()
+		w, rt := &writer{pool: p, reconciler: newReconciler(p)}, routeOf(t, p, "k")
+		s.backup.Kill()
+		require.NoError(t, w.set(rt, itemOf("k", "v")))
+		var listed []bool
+		for _, m := range s.pool().replicas() {
+			listed = append(listed, !m.missed.Clean("k"))
+		}
+		assert.Equal(t, []bool{false, true, false}, listed)
+		assert.Equal(t, 1, w.reconciler.unsettled.pending())
+
+		assert.NoError(t, w.remove(rt))
+		assert.ErrorIs(t, w.remove(rt), memcache.ErrCacheMiss)
+		s.master.Kill()
+		s.redis.Kill()
+		assert.True(t, tier.Failed(w.set(rt, itemOf("k", "v"))))
+	})
+}
+
+func TestADeciderGoesOnFromTheOnlyCopyThatIsLeft(t *testing.T) {
+	onServers(t, func(t *testing.T, s *servers) {
+		p := s.pool()
+		c, rt := newReconciler(p), routeOf(t, p, "k")
+		dc := &decider{reconciler: c, writer: &writer{pool: p, reconciler: c}}
+		give(t, rt, "", "", "40")
+		s.master.Kill()
+
+		increment := func() *op {
+			return &op{Command: ring.Command{Verb: ring.Increment, Item: memcache.Item{Key: "k"}, Number: 1}, kind: conditionalOp}
+		}
+		group := []*op{increment(), increment()}
+		dc.decide(rt, group)
+		for i, o := range group {
+			require.NoError(t, o.Err)
+			assert.EqualValues(t, 41+i, o.Number)
+			assert.Equal(t, Backup, o.decidedBy)
+		}
+		assert.Equal(t, "42", string(inspect(t, rt.homes[2]).Value))
+	})
+}
