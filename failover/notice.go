@@ -62,6 +62,13 @@ func (s *snapshot) mayBeCopySince(since time.Time) bool {
 	return age <= tier.Since(since)+clockGrain
 }
 
+// mayBeCopyAfter is mayBeCopySince for a serial, where a time is too coarse. Behind a proxy
+// the notice may be on another server, whose serials say nothing.
+func (s *snapshot) mayBeCopyAfter(serial uint64) bool {
+	notice, err := s.replica.inspect(noticeOf(s.Key, s.content()).Key)
+	return err != nil || notice.serial > serial || notice.found && s.incarnation == 0
+}
+
 // mayBeCopy is for a replay, which does not know when the writes began. It looks back
 // far enough to find any copy whose maker has yet to look again.
 func (s *snapshot) mayBeCopy() bool { return s.mayBeCopySince(time.Now().Add(-noticeLife / 2)) }

@@ -96,7 +96,7 @@ func (c *reconciler) copy(rt *route, source, target snapshot) error {
 		unanswered := added && to.tier != Master && errors.Is(err, tier.ErrOutcomeUnknown)
 		if next.item != nil && (err == nil || unanswered) && (added || !target.waited) {
 			w := newUnsettled(next, from, source.incarnation)
-			w.copiedTo, w.added, w.token, w.awaitsTarget = to, added, source.CasID, unanswered
+			w.copiedTo, w.added, w.serial, w.awaitsTarget = to, added, source.serial, unanswered
 			c.settleLater(w)
 		}
 		if err != nil {

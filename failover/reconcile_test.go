@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/twinring/twinring/internal/journal"
 )
@@ -53,4 +54,24 @@ func TestEachStrategyMovesOnlyWhatItShould(t *testing.T) {
 			})
 		})
 	}
+}
+
+// The second race at settle.
+func TestMirrorsFollowAWriteThatWonOnAMasterUnderRepair(t *testing.T) {
+	onServers(t, func(t *testing.T, s *servers) {
+		p := s.pool()
+		c, rt := newReconciler(p), routeOf(t, p, "k")
+		require.NoError(t, (&writer{pool: p, reconciler: c}).set(rt, itemOf("k", "ours")))
+		give(t, rt, "theirs")
+		rt.master().missed.Record("k", false).Wait()
+		(&settler{pool: p, reconciler: c, queue: c.unsettled}).drain(t.Context())
+
+		e, _ := rt.master().missed.Lookup("k")
+		rt.master().missed.Clear(e)
+		for _, m := range rt.mirrors() {
+			newSurveyor(p, nil).survey(t.Context())
+			newReplayer(p, c).replayShared(t.Context(), m, m.checks)
+		}
+		assert.Equal(t, []string{"theirs", "theirs", "theirs"}, valuesOf(t, rt))
+	})
 }

@@ -147,6 +147,15 @@ func (s *settler) readBack(writes []unsettled) (overtaken []*unsettled) {
 	return overtaken
 }
 
+// mustWaitFor reports whether w should be settled when m is back, and not left to a check.
+// Without Redis a check cannot learn what the master has missed, and could do this:
+//
+//  1. Z's write reaches only the backup, and Z alone knows that.
+//  2. Our check finds that the backup differs from the master, and overwrites Z's write.
+func (s *settler) mustWaitFor(m *replica, w *unsettled) bool {
+	return !s.journal.Shared() && !m.missed.Has(w.key) && time.Since(w.began) < settlePatience*s.cfg.Timeout
+}
+
 // settle brings each write's targets into line, and hands on those that it cannot.
 func (s *settler) settle(writes []*unsettled) {
 	var (
@@ -166,7 +175,7 @@ func (s *settler) settle(writes []*unsettled) {
 	s.reconciler.reconcile(context.Background(), transfers, false, func(i int, err error) {
 		switch w, to := causes[i], transfers[i].to; {
 		case err == nil || isConflict(err) || s.queue.superseded(w):
-		case errors.Is(err, errSourceDown):
+		case errors.Is(err, errSourceDown), tier.Failed(err) && s.mustWaitFor(to, w):
 			s.retryLater(w)
 		default:
 			s.reconciler.checkLater(w.key, false, to)

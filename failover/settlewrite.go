@@ -16,6 +16,12 @@ var errNoSource = errors.New("no ring has a copy that counts")
 //  1. We delete the key, and Z sets it to v.
 //  2. Z's delete reaches the backup, but neither the master nor Redis.
 //  3. We take that delete for ours, and replace it with the master's v.
+//
+// If the ring that took our write no longer counts, its stand-in may not have the last word:
+//
+//  1. Z's write reaches the master last, and ours the mirrors. The master is in the journal.
+//  2. We go by the backup, and find our own write.
+//  3. The master's entry is cleared with Z's write in place, and the mirrors keep ours.
 func (c *reconciler) settle(w *unsettled) strategy {
 	return func(rt *route, target snapshot) error {
 		switch {
@@ -25,6 +31,9 @@ func (c *reconciler) settle(w *unsettled) strategy {
 			return c.recheck(rt, w, target)
 		}
 		winner, err := w.readWinner(rt)
+		if err == nil && w.copiedTo == nil && (winner.replica != w.source || winner.incarnation != w.incarnation) {
+			c.checkLater(rt.key, false, rt.mirrors()...)
+		}
 		switch {
 		case err != nil:
 			return err

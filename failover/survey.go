@@ -119,16 +119,19 @@ func (s *surveyor) survey(ctx context.Context) {
 }
 
 // compareIncarnation lets a client that starts after a restart know of it: Redis keeps
-// the old incarnation on record until the new one has warmed up.
+// the old incarnation on record until the new one has warmed up. If Redis loses the
+// record meanwhile, whoever remembers it puts it back.
 func (s *surveyor) compareIncarnation(ctx context.Context, m *replica, summary journal.Summary) {
-	knownAs, current := summary.Seen(m.missed), m.incarnation()
-	m.knownAs.Store(knownAs)
-	if current == 0 || current == knownAs || s.cfg.Observer {
-		return
+	onRecord, want := summary.Seen(m.missed), m.incarnation()
+	if onRecord != 0 && (m.knownAs.Load() == 0 || !m.warming()) {
+		m.knownAs.Store(onRecord)
 	}
-	if knownAs == 0 || s.announced[m] != current && !m.warming() {
-		m.missed.SetSeen(ctx, current)
-		s.announced[m] = current
+	if want == 0 || m.warming() {
+		want = cmp.Or(m.knownAs.Load(), want)
+	}
+	if want != onRecord && want != 0 && (onRecord == 0 || s.announced[m] != want) && !s.cfg.Observer {
+		m.missed.SetSeen(ctx, want)
+		s.announced[m] = want
 	}
 }
 

@@ -151,3 +151,39 @@ func TestAFetchThatGivesUpItsMarkerLosesNoWriteThatTheMarkerReplaced(t *testing.
 		p.assertEverywhere("written")
 	})
 }
+
+func TestAClientRemembersTheOldMasterThoughRedisForgetsIt(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a := p.client()
+		a.set("v")
+		p.hosts[master].Kill()
+		a.close() // it leaves checks, which would take a miss on the master for a delete
+		z := p.client()
+		time.Sleep(2 * bound)
+		p.hosts[redis].Restart()
+		time.Sleep(2 * bound)
+		p.hosts[master].Restart()
+		p.awaitCalm()
+		assert.Equal(t, "v from backup", p.client().read())
+		assert.Equal(t, "v from master", z.read())
+	})
+}
+
+// A slow write's confirmation gives the source another token, as a copier would.
+func TestACopyIsNotTakenBackBecauseItsSourceWasACopyBefore(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a := p.client()
+		a.lose(backup, redis)
+		a.set("v")
+		a.link(backup).Heal()
+		time.Sleep(bound) // the backup gets a copy, and a notice
+		a.lose(master)
+		a.link(redis).Heal()
+		for p.copies()[2] == "" {
+			time.Sleep(timeout / 10)
+		}
+		p.memcached[backup].Connect().Step([]byte("append "+key+" 0 0 0\r\n\r\n"), nil)
+		time.Sleep(bound)
+		assert.Equal(t, []string{"v", "v", "v"}, p.copies())
+	})
+}

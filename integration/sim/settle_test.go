@@ -186,3 +186,35 @@ func TestACheckOfRedisWaitsForTheBackupWhileTheMasterIsWarming(t *testing.T) {
 		assert.Equal(t, []string{"", "z", "z"}, p.copies())
 	})
 }
+
+func TestRedisFollowsALostWriteThatARefillBringsBack(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client()
+		cross(p, a, z, backup)
+		a.lose(master)
+		time.Sleep(bound) // z settles, and a cannot
+		p.hosts[master].Restart()
+		time.Sleep(bound)
+		assert.Equal(t, "a from backup", z.read())
+		a.link(master).Heal()
+		p.awaitCalm()
+		p.assertEverywhere("a")
+	})
+}
+
+func TestSettlingWithoutRedisLeavesAWriteThatOnlyTheBackupTook(t *testing.T) {
+	scripted(t, shape{noRedis: true}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client()
+		a.set("a")
+		a.lose(backup)
+		z.set("z")
+		z.lose(master)
+		time.Sleep(bound)
+		z.set("only in the backup")
+		a.link(backup).Heal()
+		time.Sleep(patience)
+		z.link(master).Heal()
+		p.awaitCalm()
+		p.assertEverywhere("only in the backup")
+	})
+}

@@ -135,7 +135,7 @@ func (u *user) runJournal(steps int) (history []string) {
 		}
 		summary := u.rdb.HGetAll(ctx, prefix+"summary").Val()
 		fmt.Fprint(&state, slices.Sorted(maps.Keys(summary)), summary["count:master-0"], b.Depth(), b.Has(key))
-		require.NoError(u.t, u.store.Spell().Err)
+		require.NoError(u.t, u.store.Status().Err)
 		history = append(history, state.String())
 	}
 	return history
