@@ -58,8 +58,11 @@ type Chain struct {
 	writer     *writer
 	decider    *decider
 
-	stop       context.CancelFunc
-	background sync.WaitGroup
+	stop        context.CancelFunc
+	background  sync.WaitGroup
+	closing     sync.Once
+	closeBy     time.Time
+	closeTimers []*time.Timer
 }
 
 // New returns a chain that knows which servers are up and what they have missed.
@@ -68,7 +71,7 @@ func New(cfg Config) *Chain {
 	ctx, stop := context.WithCancel(context.Background())
 	p := newPool(cfg)
 	c := &Chain{pool: p, local: newLocal(cfg.LocalBytes), stop: stop}
-	c.surveyor = newSurveyor(p, ctx.Done())
+	c.surveyor = newSurveyor(p)
 	c.reconciler = newReconciler(p)
 	c.settler = &settler{pool: p, reconciler: c.reconciler, queue: c.reconciler.unsettled}
 	c.replayer = newReplayer(p, c.reconciler)
@@ -82,4 +85,55 @@ func New(cfg Config) *Chain {
 	c.background.Go(func() { c.surveyor.run(ctx, c.replayer.start) })
 	c.background.Go(func() { c.settler.run(ctx) })
 	return c
+}
+
+// Closing gives up on the rings after this many timeouts, and on Redis after this
+// many. The time between is for telling Redis what was left undone.
+const (
+	closeRingsAfter = 20
+	closeRedisAfter = 25
+)
+
+// BeginClose starts the time that Close may take, for a caller with work of its own
+// to end first. Once that has run out, every call to a server fails at once.
+func (c *Chain) BeginClose() {
+	c.closing.Do(func() {
+		c.settler.queue.stopWaiting()
+		c.closeBy = time.Now().Add(closeRedisAfter * c.pool.cfg.Timeout)
+		for _, t := range *c.pool.placement.Load() {
+			after := closeRingsAfter * c.pool.cfg.Timeout
+			if t.source == Redis {
+				after = time.Until(c.closeBy)
+			}
+			c.closeTimers = append(c.closeTimers, time.AfterFunc(after, t.abandon))
+		}
+	})
+}
+
+// Close waits for the writes in flight and settles them, hands the journal to
+// Redis, and stops every goroutine. It takes at most 30 timeouts. Later calls fail
+// as unavailable.
+func (c *Chain) Close() error {
+	c.BeginClose()
+	if !c.pool.writes.Close() {
+		return nil
+	}
+	for _, timer := range c.closeTimers {
+		defer timer.Stop()
+	}
+	c.pool.detached.Close()
+	c.stop()
+	c.background.Wait()
+	c.replayer.running.Wait()
+
+	ctx, cancel := context.WithDeadline(context.Background(), c.closeBy)
+	defer cancel()
+	c.surveyor.survey(ctx)
+	c.settler.drain(ctx)
+	c.replayer.drain(ctx)
+	c.settler.drain(ctx) // the copies that the replay added have a second look to come
+	c.settler.handOver()
+	c.replayer.warnOfUnshared()
+	c.local.clear()
+	return c.pool.close()
 }

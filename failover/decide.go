@@ -95,7 +95,7 @@ func commandsOf(group []*op, incarnation uint64) []ring.Command {
 	for i, o := range group {
 		commands[i] = o.Command
 	}
-	if group[0].kind != touchOp && (len(group) > 1 || !group[0].storesWholeItem()) {
+	if group[0].Verb != ring.Touch && (len(group) > 1 || !group[0].storesWholeItem()) {
 		commands = append(commands, ring.On(ring.Inspect, group[0].Key))
 	}
 	commands[0].OnlyOn = incarnation
@@ -115,7 +115,7 @@ func (dc *decider) read(rt *route, heedRedis bool) *reading {
 		likely = lastRing
 	}
 	asked := likely.missed.Ask(rt.key)
-	_ = fallThrough(context.Background(), r) // its only errors are the context's
+	fallThrough(context.Background(), r)
 	asked.Wait()
 	if r.needsRefill() {
 		_ = dc.reconciler.refill(rt, snapshot{replica: rt.master()}) // what counts is what the master holds afterwards

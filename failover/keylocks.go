@@ -10,28 +10,24 @@ import (
 // maxGroup keeps a group of small commands within one batch.
 const maxGroup = 256
 
-// An opKind says which writes can be served together.
-type opKind uint8
-
-const (
-	exclusiveOp opKind = iota // with no other
-	setOp
-	deleteOp
-	touchOp
-	conditionalOp
-)
-
 // An op is a write that waits for its key's lock and, afterwards, its result.
 type op struct {
 	ring.Command
-	kind opKind
 	// creates marks the add of an Update: an ordinary value, where Add's may be a lock.
 	creates   bool
 	decidedBy Source
 
-	wake   chan struct{}
-	served bool
+	exclusive bool // it only wants the lock
+	wake      chan struct{}
+	served    bool
 }
+
+// servesWith reports whether the two writes are of one kind, and so can be served together.
+func (o *op) servesWith(other *op) bool {
+	return !o.exclusive && !other.exclusive && (o.Verb == other.Verb || o.isConditionalStore() && other.isConditionalStore())
+}
+
+func (o *op) isConditionalStore() bool { return o.Verb >= ring.Add && o.Verb != ring.Touch }
 
 // keyLocks let one write to a key run at a time in this process, so that every tier
 // sees them in the order they came. Whoever gets a lock also serves the writes of the same
@@ -54,7 +50,7 @@ func newKeyLocks() *keyLocks {
 
 // with runs work while it holds the key's lock.
 func (l *keyLocks) with(key string, work func()) {
-	l.submit(key, &op{kind: exclusiveOp}, func([]*op) { work() })
+	l.submit(key, &op{exclusive: true}, func([]*op) { work() })
 }
 
 // submit returns once o has been served, by this call of serve or by another's.
@@ -73,7 +69,7 @@ func (l *keyLocks) submit(key string, o *op, serve func(group []*op)) {
 		}
 		shard.Lock()
 		waiting = shard.waiting[key]
-		for len(waiting) > 0 && o.kind != exclusiveOp && waiting[0].kind == o.kind && len(group) < maxGroup {
+		for len(waiting) > 0 && o.servesWith(waiting[0]) && len(group) < maxGroup {
 			group, waiting[0], waiting = append(group, waiting[0]), nil, waiting[1:]
 		}
 		shard.waiting[key] = waiting

@@ -5,6 +5,8 @@ import (
 	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/twinring/twinring/ring"
 )
 
 func TestWritesKeepTheirOrderAndNeighboursOfOneKindAreServedTogether(t *testing.T) {
@@ -13,14 +15,15 @@ func TestWritesKeepTheirOrderAndNeighboursOfOneKindAreServedTogether(t *testing.
 		go locks.with("k", func() { <-release })
 		synctest.Wait()
 
-		var groups [][]opKind
-		returned := make(chan struct{}, 6)
-		for _, k := range []opKind{setOp, setOp, conditionalOp, exclusiveOp, exclusiveOp, setOp} {
+		const exclusive = ring.Get
+		var groups [][]ring.Verb
+		returned := make(chan struct{}, 8)
+		for _, k := range []ring.Verb{ring.Set, ring.Set, ring.Add, ring.Increment, ring.Touch, exclusive, exclusive, ring.Set} {
 			go func() {
-				locks.submit("k", &op{kind: k}, func(group []*op) {
-					var kinds []opKind
+				locks.submit("k", &op{Command: ring.On(k, "k"), exclusive: k == exclusive}, func(group []*op) {
+					var kinds []ring.Verb
 					for _, o := range group {
-						kinds = append(kinds, o.kind)
+						kinds = append(kinds, o.Verb)
 					}
 					groups = append(groups, kinds)
 				})
@@ -33,8 +36,8 @@ func TestWritesKeepTheirOrderAndNeighboursOfOneKindAreServedTogether(t *testing.
 
 		close(release)
 		synctest.Wait()
-		assert.Equal(t, [][]opKind{{setOp, setOp}, {conditionalOp}, {exclusiveOp}, {exclusiveOp}, {setOp}}, groups)
-		assert.Len(t, returned, 6)
+		assert.Equal(t, [][]ring.Verb{{ring.Set, ring.Set}, {ring.Add, ring.Increment}, {ring.Touch}, {exclusive}, {exclusive}, {ring.Set}}, groups)
+		assert.Len(t, returned, 8)
 		for i := range locks.shards {
 			assert.Empty(t, locks.shards[i].waiting)
 		}

@@ -20,23 +20,20 @@ type tierServers struct {
 	close    func() error
 }
 
-// A placement says which replicas hold each key. It is never changed, only replaced,
-// so a call that has its route is not affected by a new one.
-type placement struct {
-	tiers    []*tierServers // in the order that reads try them
-	replicas []*replica     // of all the tiers
-}
+// A placement lists the tiers in the order that reads try them. It is never changed,
+// only replaced, so a call that has its route is not affected by a new one.
+type placement []*tierServers
 
 // place replaces the placement. A new replica is read once a survey has covered it.
-func (p *pool) place(tiers ...*tierServers) {
-	next := &placement{tiers: tiers}
-	for _, t := range tiers {
-		next.replicas = append(next.replicas, t.replicas...)
-	}
-	p.placement.Store(next)
-}
+// A tier that is left out is for the caller to close.
+func (p *pool) place(next placement) { p.placement.Store(&next) }
 
-func (p *pool) replicas() []*replica { return p.placement.Load().replicas }
+func (p *pool) replicas() (all []*replica) {
+	for _, t := range *p.placement.Load() {
+		all = append(all, t.replicas...)
+	}
+	return all
+}
 
 // named finds a server by its name or its address.
 func (p *pool) named(name string) (*replica, error) {
@@ -61,7 +58,7 @@ func (p *pool) route(key string) (route, error) {
 		return route{}, err
 	}
 	rt := route{key: key, rule: p.cfg.Rule(key)}
-	for _, t := range p.placement.Load().tiers {
+	for _, t := range *p.placement.Load() {
 		if t.source == Backup && !rt.rule.Backup || t.source == Redis && !rt.rule.Redis {
 			continue
 		}
@@ -93,8 +90,7 @@ func (rt *route) in(source Source) (*replica, bool) {
 }
 
 // ringsOnly returns the route without the replicas that give no tokens.
-func (rt *route) ringsOnly() route {
-	short := *rt
-	short.n = rt.nRings
-	return short
+func (rt route) ringsOnly() route {
+	rt.n = rt.nRings
+	return rt
 }

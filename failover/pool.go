@@ -2,7 +2,7 @@ package failover
 
 import (
 	"context"
-	"sync"
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -29,11 +29,6 @@ type pool struct {
 
 	writes   batch.InFlight
 	detached *batch.Workers
-
-	mu      sync.Mutex
-	opened  []*tierServers // every tier that has to be closed, in the placement or not
-	closeBy time.Time      // zero until closing begins
-	timers  []*time.Timer
 }
 
 func newPool(cfg Config) *pool {
@@ -50,14 +45,14 @@ func newPool(cfg Config) *pool {
 		redis = redistier.New(*cfg.Redis, p.changes)
 	}
 	p.journal = journal.New(redis, cfg.JournalLimit)
-	p.openRing(Master, cfg.Master)
+	tiers := placement{p.openRing(Master, cfg.Master)}
 	if cfg.Backup != nil {
-		p.openRing(Backup, *cfg.Backup)
+		tiers = append(tiers, p.openRing(Backup, *cfg.Backup))
 	}
 	if cfg.Redis != nil {
-		p.openRedis(redis)
+		tiers = append(tiers, p.openRedis(redis))
 	}
-	p.place(p.opened...)
+	p.place(tiers)
 	return p
 }
 
@@ -67,20 +62,21 @@ func (p *pool) openRing(source Source, cfg ring.Config) *tierServers {
 	for _, node := range r.Nodes() {
 		t.replicas = append(t.replicas, newReplica(memcachedStore{node}, node.Name(), source, p.journal, p.cfg.WarmFor))
 	}
-	return p.open(t)
+	return t
 }
 
 // openRedis gives Redis no time for warming, since there is no tier to fall through to.
 func (p *pool) openRedis(redis *redistier.Store) *tierServers {
 	only := newReplica(&redisStore{Store: redis}, "redis", Redis, p.journal, 0)
-	return p.open(&tierServers{source: Redis, replicas: []*replica{only}, home: func(string) int { return 0 }, abandon: redis.Abandon, close: redis.Close})
+	return &tierServers{source: Redis, replicas: []*replica{only}, home: func(string) int { return 0 }, abandon: redis.Abandon, close: redis.Close}
 }
 
-func (p *pool) open(t *tierServers) *tierServers {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.opened = append(p.opened, t)
-	return t
+func (p *pool) close() (err error) {
+	p.journal.Close()
+	for _, t := range *p.placement.Load() {
+		err = errors.Join(err, t.close())
+	}
+	return err
 }
 
 // journalIsComplete is false from when Redis goes down until writers have had time to

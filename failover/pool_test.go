@@ -77,7 +77,7 @@ func (s *servers) chain(cfg Config) *Chain {
 func (s *servers) pool() *pool {
 	p := newPool(s.config())
 	s.t.Cleanup(func() { assert.NoError(s.t, p.close()) })
-	newSurveyor(p, nil).survey(s.t.Context())
+	newSurveyor(p).survey(s.t.Context())
 	return p
 }
 
@@ -123,9 +123,10 @@ func TestThePlacementCanBeReplacedWhileAChainRuns(t *testing.T) {
 		set("old")
 		before := routeOf(t, c.pool, "k")
 
-		next, tiers := *cfg.Backup, c.pool.placement.Load().tiers
+		next, tiers := *cfg.Backup, *c.pool.placement.Load()
 		next.Name, next.Addresses = "spare", []ring.Address{{Network: "tcp", Addr: spare.Addr()}}
-		c.pool.place(tiers[0], c.pool.openRing(Backup, next), tiers[2])
+		c.pool.place(placement{tiers[0], c.pool.openRing(Backup, next), tiers[2]})
+		defer tiers[1].close() //nolint:errcheck // a ring closes without error
 
 		spare.Kill()
 		set("new")

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"iter"
+
+	"github.com/twinring/twinring/internal/marker"
 )
 
 // Find reads key from the first tier that can answer. The error is a bad key or
@@ -66,20 +68,19 @@ type reader struct {
 
 func (rd *reader) read(ctx context.Context, r *reading) error {
 	rd.surveyor.catchUp(ctx)
-	if err := fallThrough(ctx, r); err != nil || !r.needsRefill() {
-		return err
+	if fallThrough(ctx, r); ctx.Err() != nil || !r.needsRefill() {
+		return ctx.Err()
 	}
 	return rd.refill(ctx, []*reading{r})
 }
 
-func fallThrough(ctx context.Context, r *reading) error {
+func fallThrough(ctx context.Context, r *reading) {
 	for _, m := range r.replicas() {
 		if ctx.Err() == nil && r.shouldAsk(m) {
 			held, err := m.get(ctx, r.key)
 			r.note(m, &held, err)
 		}
 	}
-	return ctx.Err()
 }
 
 func (rd *reader) readAll(ctx context.Context, readings []reading) error {
@@ -146,4 +147,40 @@ func (rd *reader) refill(ctx context.Context, readings []*reading) error {
 		readings[i].CasID = cmp.Or(token, readings[i].CasID)
 	}
 	return nil
+}
+
+// OldCopy returns what Redis or the local tier still holds of a key that the
+// rings lack, if the key's rule allows serving it. Only a rebuild looks past a master's miss.
+func (c *Chain) OldCopy(ctx context.Context, key string) (Result, bool) {
+	rt, err := c.pool.route(key)
+	if err != nil {
+		return Result{}, false
+	}
+	switch held := c.reader.readRedis(ctx, &rt); {
+	case held.isEmpty() || held.expired && !rt.rule.servesStale(&held):
+		return c.local.old(&rt)
+	case held.isValue():
+		return Result{Value: held.Value, Flags: held.Flags, Source: Redis, Stale: true, Age: held.age}, true
+	}
+	return Result{}, false
+}
+
+// NoRow reports whether Redis remembers that the origin has no row for a shared
+// key. The rings, which other clients read, cannot.
+func (c *Chain) NoRow(ctx context.Context, key string) bool {
+	rt, err := c.pool.route(key)
+	if err != nil || !rt.rule.Shared {
+		return false
+	}
+	held := c.reader.readRedis(ctx, &rt)
+	return held.kind == marker.NoRow && !held.expired
+}
+
+// readRedis returns an empty snapshot if Redis cannot answer for the key.
+func (rd *reader) readRedis(ctx context.Context, rt *route) (held snapshot) {
+	rd.surveyor.catchUp(ctx)
+	if redis, ok := rt.in(Redis); ok && redis.readable(rt.key) == nil {
+		held, _ = redis.get(ctx, rt.key)
+	}
+	return held
 }

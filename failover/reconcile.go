@@ -16,9 +16,13 @@ import (
 // maxCopies is how often a copy follows a source that keeps changing.
 const maxCopies = 3
 
-// errVoided means that a swap failed though the target still holds the same item: a slow
-// write voids the tokens of whatever it finds.
-var errVoided = errors.New("the token was voided")
+var (
+	errPresent = errors.New("the target has the key already")
+	errSkipped = errors.New("the source has no value that may be copied")
+	// errVoided means that a swap failed though the target still holds the same item: a slow
+	// write voids the tokens of whatever it finds.
+	errVoided = errors.New("the token was voided")
+)
 
 // A reconciler moves items between replicas. Replay, refill, settling and sync each
 // choose keys, and hand them to reconcile with one of its strategies.
@@ -125,7 +129,7 @@ func (c *reconciler) copy(rt *route, source, target snapshot) error {
 // late is looked at again. It returns a conflict only if the target now holds something else.
 func (c *reconciler) put(next change, target snapshot) error {
 	to := target.replica
-	next.notice = true
+	next.notice = digestOf(next.item) != target.digest() || to.missed.Has(next.key) // a new expiry alone undoes no write
 	err := to.replace(next, target)
 	switch {
 	case next.item != nil && errors.Is(err, tier.ErrOutcomeUnknown):
@@ -168,5 +172,42 @@ func (c *reconciler) checkLater(key string, unanswered bool, replicas ...*replic
 			list = m.missed
 		}
 		list.Record(key, unanswered).Wait()
+	}
+}
+
+// refill copies the backup's item to a master that lacks it. It copies nothing while
+// the journal may be incomplete, or an old value would outlast the backup's repair:
+//
+//  1. Z deletes the key from the master, but reaches neither the backup nor Redis.
+//  2. We refill the master with the backup's old value.
+//  3. Z repairs the backup from the master.
+func (c *reconciler) refill(rt *route, target snapshot) error {
+	backup, ok := rt.in(Backup)
+	if !ok || target.found {
+		return errPresent
+	}
+	source, err := backup.inspectClean(rt.key)
+	if err != nil || source.copyable() == nil || !c.journalIsComplete() {
+		return errSkipped
+	}
+	return c.copy(rt, source, target)
+}
+
+// addFrom is the strategy of a sync. It replaces an expired Redis copy, but not a lease's marker.
+func (c *reconciler) addFrom(from *replica, dryRun bool) strategy {
+	return func(rt *route, target snapshot) error {
+		if target.found && !target.expired {
+			return errPresent
+		}
+		source, err := from.inspectClean(rt.key)
+		switch {
+		case tier.Failed(err):
+			return err
+		case !source.isValue() || source.copyable() == nil:
+			return errSkipped
+		case dryRun:
+			return nil
+		}
+		return c.copy(rt, source, target)
 	}
 }

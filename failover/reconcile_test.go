@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/bradfitz/gomemcache/memcache"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -69,9 +70,26 @@ func TestMirrorsFollowAWriteThatWonOnAMasterUnderRepair(t *testing.T) {
 		e, _ := rt.master().missed.Lookup("k")
 		rt.master().missed.Clear(e)
 		for _, m := range rt.mirrors() {
-			newSurveyor(p, nil).survey(t.Context())
+			newSurveyor(p).survey(t.Context())
 			newReplayer(p, c).replayShared(t.Context(), m, m.checks)
 		}
 		assert.Equal(t, []string{"theirs", "theirs", "theirs"}, valuesOf(t, rt))
+	})
+}
+
+// A notice would make the maker of the master's copy take it back from both rings: see recheck.
+func TestACheckThatOnlyCorrectsTheExpiryLeavesNoNotice(t *testing.T) {
+	onServers(t, func(t *testing.T, s *servers) {
+		p := s.pool()
+		c, rt := newReconciler(p), routeOf(t, p, "k")
+		give(t, rt, "v", "v")
+		backup, touch := rt.homes[1], change{key: "k", item: &memcache.Item{Key: "k", Expiration: 100}, touch: true}
+		require.NoError(t, rt.master().write(touch, func() {}).err)
+
+		c.reconcile(t.Context(), []transfer{{"k", backup, c.check(journal.Entry{})}}, true, func(_ int, err error) { assert.NoError(t, err) })
+		held, err := backup.inspect("k")
+		require.NoError(t, err)
+		assert.InDelta(t, 100, held.Expiration, 2)
+		assert.False(t, held.mayBeCopy())
 	})
 }

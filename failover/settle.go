@@ -65,13 +65,9 @@ func (s *settler) drain(ctx context.Context) {
 // handOver leaves to other processes what a closing one has not settled.
 func (s *settler) handOver() {
 	for _, writes := range s.queue.take(func(*unsettled) bool { return true }) {
-		batch.Each(len(writes), func(i int) { s.checkLater(&writes[i]) })
+		batch.Each(len(writes), func(i int) { s.reconciler.checkLater(writes[i].key, writes[i].unanswered, s.targets(&writes[i])...) })
 		s.queue.done(len(writes))
 	}
-}
-
-func (s *settler) checkLater(w *unsettled) {
-	s.reconciler.checkLater(w.key, w.unanswered, s.targets(w)...)
 }
 
 // targets lists the replicas in which w may have to give way.
@@ -158,22 +154,17 @@ func (s *settler) mustWaitFor(m *replica, w *unsettled) bool {
 
 // settle brings each write's targets into line, and hands on those that it cannot.
 func (s *settler) settle(writes []*unsettled) {
-	var (
-		transfers       []transfer
-		causes, unknown []*unsettled
-	)
+	var transfers []transfer
+	var causes []*unsettled
 	for _, w := range writes {
-		if w.unanswered { // we do not know what it left, so we could not recognise it in a mirror
-			unknown = append(unknown, w)
-			continue
-		}
 		for _, m := range s.targets(w) {
 			transfers, causes = append(transfers, transfer{w.key, m, s.reconciler.settle(w)}), append(causes, w)
 		}
 	}
-	batch.Each(len(unknown), func(i int) { s.checkLater(unknown[i]) })
 	s.reconciler.reconcile(context.Background(), transfers, false, func(i int, err error) {
 		switch w, to := causes[i], transfers[i].to; {
+		case w.unanswered: // we do not know what it left, so we could not recognise it in a mirror
+			s.reconciler.checkLater(w.key, true, to)
 		case err == nil || isConflict(err) || s.queue.superseded(w):
 		case errors.Is(err, errSourceDown), tier.Failed(err) && s.mustWaitFor(to, w):
 			s.retryLater(w)

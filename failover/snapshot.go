@@ -42,13 +42,11 @@ type snapshot struct {
 }
 
 func snapshotOfItem(item *memcache.Item) snapshot {
-	held := snapshot{Item: *item, found: true}
-	if kind, id := marker.Parse(item.Flags, item.Value); kind == marker.Lease {
-		held.kind, held.lease = kind, id
-	} else {
-		held.kind = kind
+	kind, id := marker.Parse(item.Flags, item.Value)
+	if kind != marker.Lease {
+		id = 0
 	}
-	return held
+	return snapshot{Item: *item, found: true, kind: kind, lease: id}
 }
 
 // wasRead tells a replica's miss from there having been no replica to read.

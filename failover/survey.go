@@ -17,23 +17,17 @@ const announceEvery = 30 * time.Second
 type surveyor struct {
 	*pool
 	wake    chan struct{}
-	stopped <-chan struct{}
-	latest  atomic.Pointer[surveyTime]
+	stopped atomic.Bool
+	latest  atomic.Pointer[time.Time] // when the last survey began, and so how old our knowledge is
 
 	// Surveys never overlap, so these need no lock.
 	neededFlush map[*replica]bool   // at the last survey
 	announced   map[*replica]uint64 // the incarnation that we last told the pool of
 }
 
-// A surveyTime says when a survey began, and so how old this process's knowledge is.
-type surveyTime struct {
-	began      time.Time
-	superseded chan struct{}
-}
-
-func newSurveyor(p *pool, stopped <-chan struct{}) *surveyor {
-	s := &surveyor{pool: p, wake: make(chan struct{}, 1), stopped: stopped, neededFlush: make(map[*replica]bool), announced: make(map[*replica]uint64)}
-	s.latest.Store(&surveyTime{time.Now(), make(chan struct{})})
+func newSurveyor(p *pool) *surveyor {
+	s := &surveyor{pool: p, wake: make(chan struct{}, 1), neededFlush: make(map[*replica]bool), announced: make(map[*replica]uint64)}
+	s.latest.Store(new(time.Now()))
 	return s
 }
 
@@ -63,6 +57,7 @@ func (s *surveyor) watch(ctx context.Context) {
 
 // run makes the surveys that are asked for, and calls afterwards after each.
 func (s *surveyor) run(ctx context.Context, afterwards func(context.Context)) {
+	defer s.stopped.Store(true)
 	var announced time.Time
 	for {
 		select {
@@ -82,7 +77,7 @@ func (s *surveyor) run(ctx context.Context, afterwards func(context.Context)) {
 // process goes by its own entries.
 func (s *surveyor) survey(ctx context.Context) {
 	began, replicas := time.Now(), s.replicas()
-	if s.overdue(s.latest.Load()) {
+	if s.overdue() {
 		s.journal.Probe(ctx) // Redis may have come back while we were paused
 	}
 	statuses := make([]*tier.Status, len(replicas))
@@ -114,7 +109,7 @@ func (s *surveyor) survey(ctx context.Context) {
 	}
 	// A survey that failed while Redis is still up timed out because this process was paused.
 	if complete || !s.journal.Reachable() {
-		s.noteSurvey(began)
+		s.latest.Store(&began)
 	}
 }
 
@@ -135,20 +130,9 @@ func (s *surveyor) compareIncarnation(ctx context.Context, m *replica, summary j
 	}
 }
 
-// noteSurvey never moves the time of the latest survey back.
-func (s *surveyor) noteSurvey(began time.Time) {
-	next := &surveyTime{began, make(chan struct{})}
-	for last := s.latest.Load(); !began.Before(last.began); last = s.latest.Load() {
-		if s.latest.CompareAndSwap(last, next) {
-			close(last.superseded)
-			return
-		}
-	}
-}
-
 // overdue reports whether we may have missed journal entries that every client should know by now.
-func (s *surveyor) overdue(last *surveyTime) bool {
-	return s.journal.Shared() && tier.Since(last.began) > s.lateWrite
+func (s *surveyor) overdue() bool {
+	return s.journal.Shared() && tier.Since(*s.latest.Load()) > s.lateWrite
 }
 
 // catchUp comes before every answer. If the latest survey is overdue, it waits up to a
@@ -158,24 +142,15 @@ func (s *surveyor) overdue(last *surveyTime) bool {
 //  2. Z deletes the key, and journals that the master missed that.
 //  3. We resume, and read the old value from the master before our next survey.
 func (s *surveyor) catchUp(ctx context.Context) {
-	last := s.latest.Load()
-	if !s.overdue(last) {
+	if !s.overdue() || s.stopped.Load() {
 		return
 	}
-	began, timer := time.Now(), time.NewTimer(s.cfg.Timeout)
-	defer timer.Stop()
-	for ; s.overdue(last); last = s.latest.Load() {
-		tier.Signal(s.wake)
-		select {
-		case <-last.superseded:
-		case <-ctx.Done():
-			return
-		case <-s.stopped:
-			return
-		case <-timer.C:
+	began := time.Now()
+	for tier.Signal(s.wake); tier.Sleep(ctx, s.cfg.Timeout/200) && s.overdue(); tier.Signal(s.wake) {
+		if time.Since(began) > s.cfg.Timeout {
 			// Count this as the attempt, so that later callers need not wait as well.
 			// If we were paused again meanwhile, it is already overdue and they will.
-			s.noteSurvey(began)
+			s.latest.Store(&began)
 			return
 		}
 	}

@@ -15,7 +15,7 @@ func TestASurveyLearnsWhatAnotherProcessHasJournalled(t *testing.T) {
 		master := a.replicas()[0]
 		require.NoError(t, master.readable("k"))
 
-		newSurveyor(a, nil).survey(t.Context())
+		newSurveyor(a).survey(t.Context())
 		assert.ErrorContains(t, master.readable("k"), "master-0 has missed writes")
 		assert.NoError(t, master.readable("another"))
 	})
@@ -30,7 +30,7 @@ func TestCatchingUpTriesRedisThoughItWasDownBeforeThePause(t *testing.T) {
 		require.False(t, c.pool.journal.Reachable())
 
 		s.redis.Restart()
-		c.surveyor.latest.Store(&surveyTime{time.Now().Add(-time.Minute), make(chan struct{})})
+		c.surveyor.latest.Store(new(time.Now().Add(-time.Minute)))
 		began := time.Now()
 		c.surveyor.catchUp(t.Context())
 		assert.True(t, c.pool.journal.Reachable())

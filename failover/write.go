@@ -24,23 +24,12 @@ const (
 // Write runs any command but a read, and returns its reply and the tier that
 // decided it. Once started, it goes on even if ctx ends.
 func (c *Chain) Write(ctx context.Context, cmd ring.Command) (ring.Command, Source) {
-	o := &op{Command: cmd}
-	switch cmd.Verb {
-	case ring.Set:
-		o.kind = setOp
-	case ring.Delete:
-		o.kind = deleteOp
-	case ring.Touch:
-		o.kind = touchOp
-	default:
-		o.kind = conditionalOp
-	}
-	return c.submit(ctx, o)
+	return c.submit(ctx, &op{Command: cmd})
 }
 
 // Create adds an ordinary value if neither ring has one, whatever Redis holds.
 func (c *Chain) Create(ctx context.Context, item memcache.Item) (ring.Command, Source) {
-	return c.submit(ctx, &op{Command: ring.Command{Verb: ring.Add, Item: item}, kind: conditionalOp, creates: true})
+	return c.submit(ctx, &op{Command: ring.Command{Verb: ring.Add, Item: item}, creates: true})
 }
 
 func (c *Chain) submit(ctx context.Context, o *op) (ring.Command, Source) {
@@ -71,12 +60,12 @@ func (c *Chain) submit(ctx context.Context, o *op) (ring.Command, Source) {
 // serve runs writes of one kind to one key, whose lock is held.
 func (c *Chain) serve(rt *route, group []*op) {
 	defer c.local.forget(rt)
-	if group[0].kind == setOp {
+	if group[0].Verb == ring.Set {
 		c.writer.setAll(rt, group)
 		return
 	}
 	c.surveyor.catchUp(context.Background()) // the others' answers depend on what the tiers hold
-	if group[0].kind == deleteOp {
+	if group[0].Verb == ring.Delete {
 		c.writer.removeAll(rt, group)
 	} else {
 		c.decider.decide(rt, group)

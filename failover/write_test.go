@@ -41,7 +41,7 @@ func TestADeciderGoesOnFromTheOnlyCopyThatIsLeft(t *testing.T) {
 		s.master.Kill()
 
 		increment := func() *op {
-			return &op{Command: ring.Command{Verb: ring.Increment, Item: memcache.Item{Key: "k"}, Number: 1}, kind: conditionalOp}
+			return &op{Command: ring.Command{Verb: ring.Increment, Item: memcache.Item{Key: "k"}, Number: 1}}
 		}
 		group := []*op{increment(), increment()}
 		dc.decide(rt, group)

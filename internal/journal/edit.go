@@ -227,7 +227,7 @@ func (l *List) apply(requests []*Request, reply []any) {
 		case r.action == share && version == 0:
 			l.hasUnshared = true
 		case r.action == share && known && e.serial == r.entry.serial:
-			e.version = version
+			e.version, e.unanswered = version, e.unanswered || version%2 == 1 // it may stand for another's write too
 			l.entries[r.entry.Key] = e
 		}
 		close(r.done)

@@ -96,6 +96,15 @@ func TestAnEntryRecordedAgainSurvivesItsReplay(t *testing.T) {
 	assert.False(t, a.Bypasses("k"), "the writer forgets what another has repaired")
 }
 
+// Otherwise z's next write would clear the entry, while a's may yet land.
+func TestAMissDoesNotHideAnothersUnansweredWrite(t *testing.T) {
+	a, z, _ := pool(t, 10)
+	a.Record("k", true).Wait()
+	z.Record("k", false).Wait()
+	e, _ := z.Lookup("k")
+	assert.True(t, e.Unanswered())
+}
+
 func TestWhatRedisLosesIsSharedAgain(t *testing.T) {
 	for _, lost := range [][]string{{keysKey}, {summaryKey}, {keysKey, summaryKey}} {
 		a, z, rdb := pool(t, 10)
