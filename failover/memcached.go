@@ -137,7 +137,7 @@ func snapshotOfReply(reply *ring.Command) (snapshot, error) {
 		return snapshot{incarnation: reply.Incarnation}, ignoreMiss(reply.Err)
 	}
 	held := snapshotOfItem(&reply.Item)
-	held.incarnation, held.serial = reply.Incarnation, reply.Number
+	held.incarnation = reply.Incarnation
 	return held, nil
 }
 

@@ -48,25 +48,23 @@ func (m *replica) noteRemoval(key string) error {
 	return m.write(change{key: notice.Key, item: notice}, func() {}).err
 }
 
+// notice reads the notice that a copier would have left if s showed its work.
+func (s *snapshot) notice() (snapshot, error) {
+	if !s.replica.can.keepNotices {
+		return snapshot{}, errors.ErrUnsupported
+	}
+	return s.replica.inspect(noticeOf(s.Key, s.content()).Key)
+}
+
 // mayBeCopySince reports whether a copier may have left the key as s shows it, at or
 // after the given time. Where no notices are kept, that can never be ruled out.
 func (s *snapshot) mayBeCopySince(since time.Time) bool {
-	if !s.replica.can.keepNotices {
-		return true
-	}
-	notice, err := s.replica.inspect(noticeOf(s.Key, s.content()).Key)
-	if tier.Failed(err) || notice.Expiration == expiry.Past {
+	notice, err := s.notice()
+	if err != nil || notice.Expiration == expiry.Past {
 		return true // the notice's age is not known
 	}
 	age := noticeLife - time.Duration(notice.Expiration)*time.Second // with no notice, it is at least the whole life
 	return age <= tier.Since(since)+clockGrain
-}
-
-// mayBeCopyAfter is mayBeCopySince for a serial, where a time is too coarse. Behind a proxy
-// the notice may be on another server, whose serials say nothing.
-func (s *snapshot) mayBeCopyAfter(serial uint64) bool {
-	notice, err := s.replica.inspect(noticeOf(s.Key, s.content()).Key)
-	return err != nil || notice.serial > serial || notice.found && s.incarnation == 0
 }
 
 // mayBeCopy is for a replay, which does not know when the writes began. It looks back

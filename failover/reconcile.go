@@ -96,11 +96,15 @@ func (c *reconciler) copy(rt *route, source, target snapshot) error {
 	from, to, added := source.replica, target.replica, !target.found
 	for range maxCopies {
 		next := rt.changeTo(source.copyable(), time.Now())
+		var notice snapshot
+		if added && next.item != nil {
+			notice, _ = source.notice() // for recheck, which takes a failure here for a new notice
+		}
 		err := c.put(next, target)
 		unanswered := added && to.tier != Master && errors.Is(err, tier.ErrOutcomeUnknown)
 		if next.item != nil && (err == nil || unanswered) && (added || !target.waited) {
 			w := newUnsettled(next, from, source.incarnation)
-			w.copiedTo, w.added, w.serial, w.awaitsTarget = to, added, source.serial, unanswered
+			w.copiedTo, w.added, w.token, w.notice, w.awaitsTarget = to, added, source.CasID, notice.CasID, unanswered
 			c.settleLater(w)
 		}
 		if err != nil {

@@ -93,3 +93,18 @@ func TestACheckThatOnlyCorrectsTheExpiryLeavesNoNotice(t *testing.T) {
 		assert.False(t, held.mayBeCopy())
 	})
 }
+
+func TestACopyIsNotTakenBackForANoticeThatIsOlderThanIt(t *testing.T) {
+	onServers(t, func(t *testing.T, s *servers) {
+		p := s.pool()
+		c, rt := newReconciler(p), routeOf(t, p, "k")
+		give(t, rt, "", "v")
+		failed := c.put(rt.changeTo(itemOf("k", "v"), time.Now()), snapshot{replica: rt.homes[1]})
+		require.ErrorIs(t, failed, memcache.ErrNotStored)
+
+		require.NoError(t, c.refill(rt, snapshot{replica: rt.master()}))
+		give(t, rt, "v", "v")
+		(&settler{pool: p, reconciler: c, queue: c.unsettled}).drain(t.Context())
+		assert.Equal(t, []string{"v", "v", ""}, valuesOf(t, rt))
+	})
+}

@@ -52,8 +52,9 @@ func (c *Chain) Reserve(key string, id uint64) (r *Reservation, holder uint64, e
 	if holder, err = r.contend(); err != nil || holder != id {
 		return nil, holder, err
 	}
-	if r.Binding() {
-		r.takeOtherTokens()
+	if r.Binding() && !r.takeOtherTokens() {
+		r.Release()
+		return nil, 0, nil
 	}
 	return r, id, nil
 }
@@ -108,7 +109,8 @@ func (r *Reservation) contend() (holder uint64, err error) {
 
 // takeOtherTokens covers the replicas besides the decider. A ring's old value gives way to
 // a marker where that is allowed, since its token would die if it expired during the load.
-func (r *Reservation) takeOtherTokens() {
+// It reports false if the key turns out not to be missing.
+func (r *Reservation) takeOtherTokens() bool {
 	key, noMarkers := r.route.key, r.route.rule.Shared || r.DecidedByRedis()
 	for _, m := range r.route.replicas() {
 		switch {
@@ -119,6 +121,9 @@ func (r *Reservation) takeOtherTokens() {
 			}
 		default:
 			held, err := m.lease(key, r.id, snapshot{})
+			if held.isValue() && !r.mayReplace() {
+				return false
+			}
 			if err == nil && !r.owns(held) {
 				if m.tier == Master { // its value may be a write that has yet to reach the decider
 					_ = m.noteRemoval(key)
@@ -130,6 +135,17 @@ func (r *Reservation) takeOtherTokens() {
 			}
 		}
 	}
+	return true
+}
+
+// mayReplace reports whether a value in another ring is older than the decider's miss. Or else:
+//
+//  1. Z's write follows our marker on the decider, or misses the decider and is journalled.
+//  2. Our next marker replaces Z's value in the other ring.
+//  3. The decider dies or is repaired, and the value is gone.
+func (r *Reservation) mayReplace() bool {
+	_ = r.renew(r.decider) // if it fails, so will the fill
+	return !r.defeated && r.decider.missed.Clean(r.route.key)
 }
 
 // Renew extends the reservation.

@@ -29,8 +29,8 @@ type unsettled struct {
 	expires     time.Time
 	began, due  time.Time
 
-	serial uint64 // that the source's item had when it was copied
-	added  bool   // copiedTo had no item before
+	token, notice uint64 // the tokens that the source's item and its notice had before the copy
+	added         bool   // copiedTo had no item before
 	// awaitsTarget means that copiedTo did not answer, so the copy is looked at once it
 	// is back and nothing can land there late.
 	awaitsTarget bool
@@ -55,7 +55,7 @@ func (w *unsettled) awaited() *replica {
 // isShownBy reports whether a read of w's source shows that w is still the last write there.
 func (w *unsettled) isShownBy(held *snapshot) bool {
 	return !w.unanswered && !w.awaitsTarget && held.incarnation == w.incarnation && held.content() == w.digest &&
-		(!w.added || held.serial == w.serial)
+		(!w.added || held.CasID == w.token)
 }
 
 // A settleQueue holds one write for a key and its source however often it is written, since

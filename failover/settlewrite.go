@@ -94,7 +94,7 @@ func (w *unsettled) mirrorKeeps(winner snapshot) bool {
 //  1. We read v from the backup, and are paused.
 //  2. Z deletes the key from the master, and journals that the backup missed that.
 //  3. We add v to the master. Z repairs the backup from the master.
-//  4. We find v in the backup, as before, but with a notice that is newer than our read.
+//  4. We find v in the backup, as before, but with another token and a new notice.
 func (c *reconciler) recheck(rt *route, w *unsettled, target snapshot) error {
 	from, to := w.source, target.replica
 	source, err := from.inspectClean(rt.key)
@@ -113,7 +113,10 @@ func (c *reconciler) recheck(rt *route, w *unsettled, target snapshot) error {
 		c.withdraw(to, rt.key, w.digest)
 	case source.digest() != w.digest:
 		return c.copy(rt, source, target)
-	case source.serial != w.serial && source.mayBeCopyAfter(w.serial):
+	case source.CasID != w.token:
+		if notice, err := source.notice(); err == nil && (!notice.found || notice.CasID == w.notice) {
+			return nil
+		}
 		if third := firstClean(rt.replicas(), rt.key, from, to); third.digest() != w.digest {
 			c.withdraw(to, rt.key, w.digest)
 			c.withdraw(from, rt.key, w.digest)

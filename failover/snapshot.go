@@ -26,7 +26,6 @@ type snapshot struct {
 	memcache.Item
 	replica     *replica // set by [replica.inspect]
 	incarnation uint64   // of the process that answered
-	serial      uint64   // higher for each write that that process took, or zero
 	lease       uint64   // the holder's id, if kind is Lease
 	keptDigest  uint64   // set by dropValue
 	found       bool

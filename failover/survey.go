@@ -124,7 +124,7 @@ func (s *surveyor) compareIncarnation(ctx context.Context, m *replica, summary j
 	if want == 0 || m.warming() {
 		want = cmp.Or(m.knownAs.Load(), want)
 	}
-	if want != onRecord && want != 0 && (onRecord == 0 || s.announced[m] != want) && !s.cfg.Observer {
+	if want != onRecord && want != 0 && (onRecord == 0 || onRecord == m.incarnation() || s.announced[m] != want) && !s.cfg.Observer {
 		m.missed.SetSeen(ctx, want)
 		s.announced[m] = want
 	}

@@ -43,8 +43,7 @@ type Command struct {
 	// Item's CasID is a token that only the server process that issued it
 	// accepts. It is zero if that server has CAS disabled.
 	memcache.Item
-	// Number is a counter's delta, and then its new value. After a read it is the item's
-	// own cas id, which orders the writes that one server process has taken.
+	// Number is a counter's delta, and then its new value.
 	Number uint64
 	// Incarnation is that of the server process that the command was last sent to.
 	Incarnation uint64

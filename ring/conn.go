@@ -181,7 +181,7 @@ func (c *conn) mergedRead(calls []*Call) error {
 func (c *conn) answer(call *Call, outcome error) {
 	if cmd := call.next(); outcome == nil && cmd.Verb <= Inspect {
 		if c.noteSize(cmd.Key, len(cmd.Value)); cmd.CasID != 0 {
-			cmd.Number, cmd.CasID = cmd.CasID, cmd.CasID^c.salt
+			cmd.CasID ^= c.salt
 		}
 	}
 	call.answer(outcome)

@@ -19,9 +19,10 @@ func (k *checker) checkWriteSucceeds(w *Call) {
 	if w.When.To == Forever || len(k.answering(w)) == 0 {
 		return
 	}
-	raced := w.Outcome == Unknown && w.When.To-w.When.From > Timeout*3/2 && slices.ContainsFunc(k.homes[:], func(n Node) bool {
+	copying := k.had(Sync, everyClient, EveryNode, w.When) || slices.ContainsFunc(k.homes[:], func(n Node) bool {
 		return k.behind(n, w.When.To) || k.emptied(n, Span{0, w.When.To})
 	})
+	raced := w.Outcome == Unknown && w.When.To-w.When.From > Timeout*3/2 && copying
 	k.judge(WritesSucceed, w, w.acknowledged(), when(raced, SlowAndRaced), "a tier was answering")
 }
 
