@@ -4,84 +4,47 @@ import (
 	"context"
 
 	"github.com/twinring/twinring/failover"
-	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/tier"
 )
 
 // A claim is how the contest to load one key came out. The zero claim means that
 // the key has changed, and should be read again.
 type claim struct {
-	taken  bool    // someone is loading the key
-	flight *flight // that load, if it is in this process
+	flight *flight // the key's load, if that is in this process
 	holder uint64  // the id of its lease, if it is not ours
 	outage error   // why the key could not be cached, if that forbids loading it
 	found  failover.Result
 	err    error
 }
 
-// A boarding lets callers join the flight that is loading a key.
-type boarding struct {
-	flight     *flight
-	generation uint32
-}
-
-// launch claims each of f's keys, and starts f for those that it wins. Once
-// begun, that goes on without the caller, whose leases would otherwise dangle.
-func (r *Rebuilder) launch(ctx context.Context, f *flight) ([]claim, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	claims, claimed := make([]claim, len(f.leases)), make(chan struct{})
-
-	r.mu.Lock()
-	if r.closed.Err() != nil {
-		r.mu.Unlock()
-		return nil, tier.Unavailable(batch.ErrClosed)
-	}
-	r.running.Go(func() {
-		ctx := context.WithoutCancel(ctx)
-		batch.Each(len(claims), func(i int) { claims[i] = r.claim(ctx, f, &f.leases[i]) })
-		close(claimed)
-		r.fly(ctx, f)
-	})
-	r.mu.Unlock()
-
-	if err := tier.Await(ctx, claimed); err != nil {
-		return nil, err
-	}
-	return claims, nil
-}
-
-// claim tries to win l's key for f.
-func (r *Rebuilder) claim(ctx context.Context, f *flight, l *lease) claim {
+// claim tries to win l's key for its flight.
+func (r *Rebuilder) claim(ctx context.Context, l *lease) claim {
 	if l.Reservation != nil { // the key is not cached, so there is no contest
-		return claim{taken: true, flight: f}
+		return claim{flight: l.flight}
 	}
 	if r.chain.NoRow(ctx, l.key) {
 		return claim{err: ErrNotFound}
 	}
-	var err error
-	holder := l.holder
-	if holder == 0 {
+	c := claim{holder: l.holder}
+	if c.holder == 0 {
 		var won *failover.Reservation
-		if won, holder, err = r.chain.Reserve(l.key, f.id); won != nil {
-			return r.board(ctx, f, l, won)
+		if won, c.holder, c.err = r.chain.Reserve(l.key, l.flight.id); won != nil {
+			return r.accept(ctx, l, won)
 		}
 	}
 	// Joining by the lease's id, and not by the key, keeps a caller out of a load
 	// that began before a write: that write would have removed the marker.
-	c := claim{taken: holder != 0, holder: holder, err: err}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if b, ok := r.flights[l.key]; ok && b.flight.id == holder {
-		c.flight = b.flight
+	if other, ok := r.loading[l.key]; ok && other.flight.id == c.holder {
+		c.flight = other.flight
 	}
 	return c
 }
 
-// board puts a key that has been won on f, unless it turns out to need no load.
-func (r *Rebuilder) board(ctx context.Context, f *flight, l *lease, won *failover.Reservation) claim {
-	if won.Outage() != nil && (f.job.MustCache || f.job.Policy.OffInOutage) {
+// accept has l's flight load a key that has been won, unless it turns out to need no load.
+func (r *Rebuilder) accept(ctx context.Context, l *lease, won *failover.Reservation) claim {
+	if job := l.flight.job; won.Outage() != nil && (job.MustCache || job.Policy.OffInOutage) {
 		return claim{outage: won.Outage()}
 	}
 	if won.DecidedByRedis() {
@@ -95,15 +58,15 @@ func (r *Rebuilder) board(ctx context.Context, f *flight, l *lease, won *failove
 			return claim{found: w.Result, err: w.Err}
 		}
 	}
-	generation := r.chain.Generation(l.key)
+	l.generation = r.chain.Generation(l.key)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	// With every tier down, this process's own writes are all that it can see.
-	if b, ok := r.flights[l.key]; ok && !won.Binding() && b.generation == generation {
-		return claim{taken: true, flight: b.flight, holder: b.flight.id}
+	if other, ok := r.loading[l.key]; ok && !won.Binding() && other.generation == l.generation {
+		return claim{flight: other.flight, holder: other.flight.id}
 	}
-	l.Reservation, r.flights[l.key] = won, boarding{f, generation}
-	return claim{taken: true, flight: f}
+	l.Reservation, r.loading[l.key] = won, l
+	return claim{flight: l.flight}
 }
 
 // await returns the outcome of the key's load, or nil if that is not in this
@@ -117,13 +80,11 @@ func (r *Rebuilder) board(ctx context.Context, f *flight, l *lease, won *failove
 func (c claim) await(ctx context.Context, key string) (*loaded, error) {
 	caller := taskOf(ctx)
 	if c.flight != nil {
-		defer caller.waitFor(c.flight.task)()
+		defer caller.waitFor(&c.flight.task)()
 	}
-	if c.holder != 0 {
-		// The lease's id also finds a load by another client of the same pool.
-		if err := caller.cycle(key, func(t *task) bool { return t.lease == c.holder }); err != nil {
-			return &loaded{err: err}, nil
-		}
+	// The lease's id also finds a load by another client of the same pool.
+	if err := caller.cycle(key, func(t *task) bool { return c.holder != 0 && t.id == c.holder }); err != nil {
+		return &loaded{err: err}, nil
 	}
 	if c.flight == nil {
 		return nil, nil

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 )
 
 // ErrCycle means that a loader or a fallback needs its own result.
@@ -18,13 +19,15 @@ var ErrCycle = errors.New("twinring: a load depends on itself")
 // up. Tasks and their waiters make a wait-for graph, which may span clients.
 type task struct {
 	owner    *Rebuilder
-	lease    uint64 // the flight's id, or zero for a fallback
+	id       uint64 // of a flight's leases, or zero for a fallback
 	keys     map[string]bool
 	firstKey string
+	// ended takes the task out of the graph. Its context may live on, as in a loader
+	// that has timed out, but no longer holds anyone up.
+	ended atomic.Bool
 
 	mu      sync.Mutex
 	waiters map[*task]int // with how many of its calls each is waiting
-	ended   bool
 }
 
 type taskKey struct{}
@@ -44,15 +47,7 @@ func (t *task) begin(ctx context.Context, keys ...string) context.Context {
 	return context.WithValue(ctx, taskKey{}, t)
 }
 
-// end takes the task out of the graph. Its context may live on, as in a loader
-// that has timed out, but no longer holds anyone up.
-func (t *task) end() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.ended = true
-}
-
-func (t *task) isFallback() bool { return t.lease == 0 }
+func (t *task) isFallback() bool { return t.id == 0 }
 
 // waitFor records that t waits for other, until stop is called. A nil t is a
 // caller outside any task, for whom nothing can wait.
@@ -75,10 +70,10 @@ func (t *task) waitFor(other *task) (stop func()) {
 	}
 }
 
-func (t *task) state() (waiters []*task, ended bool) {
+func (t *task) waiting() []*task {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.Collect(maps.Keys(t.waiters)), t.ended
+	return slices.Collect(maps.Keys(t.waiters))
 }
 
 // cycle returns an [ErrCycle] if t needs key from a task that is t, or that waits
@@ -90,14 +85,13 @@ func (t *task) cycle(key string, provides func(*task) bool) error {
 	waitsFor := map[*task]*task{t: nil} // each task's next step on its way to t
 	for queue := []*task{t}; len(queue) > 0; queue = queue[1:] {
 		found := queue[0]
-		waiters, ended := found.state()
-		if ended {
+		if found.ended.Load() {
 			continue
 		}
 		if provides(found) {
 			return cycleError(key, found, waitsFor)
 		}
-		for _, waiter := range waiters {
+		for _, waiter := range found.waiting() {
 			if _, seen := waitsFor[waiter]; !seen {
 				waitsFor[waiter], queue = found, append(queue, waiter)
 			}

@@ -9,8 +9,8 @@ import (
 	"github.com/twinring/twinring/internal/batch"
 )
 
-// standIn answers a waiter at once, if the policy says to and there is something to give.
-func (r *Rebuilder) standIn(ctx context.Context, p *Policy, w *Want) {
+// answerWaiter does so at once, if the policy says to and there is something to give.
+func (r *Rebuilder) answerWaiter(ctx context.Context, p *Policy, w *Want) {
 	if p.Waiters == Wait {
 		return
 	}
@@ -57,6 +57,6 @@ func (r *Rebuilder) callFallback(ctx context.Context, p *Policy, key string) ([]
 	own := &task{owner: r}
 	defer caller.waitFor(own)()
 	ctx = own.begin(ctx, key)
-	defer own.end()
+	defer own.ended.Store(true)
 	return shielded(func() ([]byte, error) { return p.Fallback(ctx, key) })
 }

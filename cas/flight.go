@@ -8,89 +8,98 @@ import (
 
 	"github.com/twinring/twinring/failover"
 	"github.com/twinring/twinring/internal/batch"
+	"github.com/twinring/twinring/internal/tier"
 )
 
 // renewEvery leaves time for two renewals to fail before a lease runs out.
 const renewEvery = failover.ReservationLife / 6
 
-// A flight is one call of a loader. It belongs to no caller, so one that leaves
-// strands no one.
+// A flight is one call of a loader, which many callers may wait for. It belongs to
+// none of them, so one that leaves strands no one.
 type flight struct {
-	id     uint64 // of its leases
-	job    Job
-	leases []lease
-	task   *task
-
+	task
+	job  Job
 	done chan struct{}
 	loaded
 }
 
+// A lease is one key that a flight would load. It has a reservation once the key is won.
 type lease struct {
-	key    string
-	holder uint64 // whose marker the caller's read found
+	flight     *flight
+	key        string
+	holder     uint64 // whose marker the caller's read found
+	generation uint32 // of the key in this process, when it was won
 	*failover.Reservation
 }
 
-func (r *Rebuilder) newFlight(job Job, wants []*Want) *flight {
-	id := rand.Uint64() | 1
-	f := &flight{id: id, job: job, leases: make([]lease, len(wants)), task: &task{owner: r, lease: id}, done: make(chan struct{})}
+func (r *Rebuilder) newFlight(job Job) *flight {
+	return &flight{task: task{owner: r, id: rand.Uint64() | 1}, job: job, done: make(chan struct{})}
+}
+
+// start claims each key for f, and runs f for those that it wins. Once begun,
+// that goes on without the caller, whose leases would otherwise be left to run out.
+func (r *Rebuilder) start(ctx context.Context, f *flight, wants []*Want) ([]claim, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	leases, claims, claimed := make([]*lease, len(wants)), make([]claim, len(wants)), make(chan struct{})
 	for i, w := range wants {
-		f.leases[i] = lease{key: w.Key, holder: w.Lease}
+		leases[i] = &lease{flight: f, key: w.Key, holder: w.Lease}
 		if w.Uncached {
-			f.leases[i].Reservation = r.chain.Unreserved()
+			leases[i].Reservation = r.chain.Unreserved()
 		}
 	}
-	return f
+	if !r.running.Begin() {
+		return nil, tier.Unavailable(batch.ErrClosed)
+	}
+	go func(ctx context.Context) {
+		defer r.running.End()
+		defer close(f.done)
+		batch.Each(len(leases), func(i int) { claims[i] = r.claim(ctx, leases[i]) })
+		close(claimed)
+		if won := slices.DeleteFunc(leases, func(l *lease) bool { return l.Reservation == nil }); len(won) > 0 {
+			f.loaded = r.loadUnderLeases(ctx, f, won)
+			batch.Each(len(won), func(i int) { r.finish(won[i]) })
+		}
+	}(context.WithoutCancel(ctx))
+	return claims, tier.Await(ctx, claimed)
 }
 
-func (r *Rebuilder) fly(ctx context.Context, f *flight) {
-	defer close(f.done)
-	f.leases = slices.DeleteFunc(f.leases, func(l lease) bool { return l.Reservation == nil })
-	if len(f.leases) == 0 {
-		return
-	}
-	f.loaded = r.loadUnderLease(ctx, f)
-
-	p := f.job.Policy
-	batch.Each(len(f.leases), func(i int) {
-		l := f.leases[i]
-		switch value, found := f.values[l.key]; {
-		case f.err == nil && found:
-			l.Fill(value, p.TTL(f.job.TTL))
-		case f.err == nil && !f.unconfirmed && p.NoRowTTL > 0:
-			l.FillNoRow(p.NoRowTTL)
-		default:
-			l.Release()
-		}
-	})
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, l := range f.leases {
-		if r.flights[l.key].flight == f {
-			delete(r.flights, l.key)
-		}
-	}
-}
-
-// loadUnderLease renews the leases for as long as the load takes.
-func (r *Rebuilder) loadUnderLease(ctx context.Context, f *flight) loaded {
-	keys := make([]string, len(f.leases))
-	for i, l := range f.leases {
+// loadUnderLeases renews the leases for as long as the load takes.
+func (r *Rebuilder) loadUnderLeases(ctx context.Context, f *flight, leases []*lease) loaded {
+	keys := make([]string, len(leases))
+	for i, l := range leases {
 		keys[i] = l.key
 	}
-	ctx = f.task.begin(ctx, keys...)
-	defer f.task.end()
+	ctx = f.begin(ctx, keys...)
+	defer f.ended.Store(true)
 
 	result := make(chan loaded, 1)
 	go func() { result <- r.load(ctx, f.job, keys) }()
-	renew := time.NewTicker(renewEvery)
-	defer renew.Stop()
-	for {
+	for renew := time.Tick(renewEvery); ; {
 		select {
 		case outcome := <-result:
 			return outcome
-		case <-renew.C:
-			batch.Each(len(f.leases), func(i int) { f.leases[i].Renew() })
+		case <-renew:
+			batch.Each(len(leases), func(i int) { leases[i].Renew() })
 		}
+	}
+}
+
+// finish stores what was loaded for l's key, and ends the lease.
+func (r *Rebuilder) finish(l *lease) {
+	f, p := l.flight, l.flight.job.Policy
+	switch value, found := f.values[l.key]; {
+	case f.err == nil && found:
+		l.Fill(value, p.TTL(f.job.TTL))
+	case f.err == nil && !f.unconfirmed && p.NoRowTTL > 0:
+		l.FillNoRow(p.NoRowTTL)
+	default:
+		l.Release()
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.loading[l.key] == l {
+		delete(r.loading, l.key)
 	}
 }

@@ -17,7 +17,7 @@ import (
 var (
 	// ErrNotFound means that the origin has no such row.
 	ErrNotFound = errors.New("twinring: not found")
-	// ErrRebuilding is why a waiter was given a stand-in, or gave up.
+	// ErrRebuilding is why a waiter was given an old copy or the fallback, or gave up.
 	ErrRebuilding = errors.New("twinring: another caller is loading the key")
 )
 

@@ -3,6 +3,9 @@ package cas
 import (
 	"bytes"
 	"context"
+	"errors"
+	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -20,25 +23,23 @@ type Rebuilder struct {
 
 	closed  context.Context //nolint:containedctx // loads outlive their callers, but not Close
 	close   context.CancelFunc
-	running sync.WaitGroup
+	running batch.InFlight
 
 	mu      sync.Mutex
-	flights map[string]boarding
+	loading map[string]*lease // by key, for callers to join
 }
 
 // NewRebuilder returns a rebuilder that fills chain.
 func NewRebuilder(chain *failover.Chain) *Rebuilder {
-	r := &Rebuilder{chain: chain, flights: make(map[string]boarding)}
+	r := &Rebuilder{chain: chain, loading: make(map[string]*lease)}
 	r.closed, r.close = context.WithCancel(context.Background())
 	return r
 }
 
 // Close cancels the loads in flight and gives up their leases.
 func (r *Rebuilder) Close() {
-	r.mu.Lock()
 	r.close()
-	r.mu.Unlock()
-	r.running.Wait()
+	r.running.Close()
 }
 
 // A Want is a key that a caller asked for and, afterwards, what it gets.
@@ -60,6 +61,27 @@ func (w *Want) Satisfied() bool {
 	}
 	w.done = w.done || w.Err != nil || w.Source != 0 && !w.Stale
 	return w.done
+}
+
+// A nestedNotFoundError is the [ErrNotFound] that a loader gets from a Fetch of
+// its own. If the loader returns it, that says nothing about the loader's key.
+type nestedNotFoundError struct {
+	key string
+	err error
+}
+
+func (e *nestedNotFoundError) Error() string { return fmt.Sprintf("key %q: %v", e.key, e.err) }
+func (e *nestedNotFoundError) Unwrap() error { return e.err }
+
+// ErrFor returns w.Err as the caller with this context should get it. For a loader
+// an [ErrNotFound] is wrapped, so that it cannot pass for that loader's own verdict.
+func (w *Want) ErrFor(ctx context.Context) error {
+	if errors.Is(w.Err, ErrNotFound) {
+		if t := taskOf(ctx); t != nil && !t.isFallback() {
+			return &nestedNotFoundError{w.Key, w.Err}
+		}
+	}
+	return w.Err
 }
 
 func (w *Want) answer(result failover.Result, err error) {
@@ -158,9 +180,9 @@ func (r *Rebuilder) findAgain(ctx context.Context, wants []*Want) error {
 
 // round answers the wants that this process loads, or that need not wait.
 func (r *Rebuilder) round(ctx context.Context, job Job, wants []*Want) error {
-	own := r.newFlight(job, wants)
-	defer taskOf(ctx).waitFor(own.task)() // before its loader can start, and look for a cycle
-	claims, err := r.launch(ctx, own)
+	own := r.newFlight(job)
+	defer taskOf(ctx).waitFor(&own.task)() // before its loader can start, and look for a cycle
+	claims, err := r.start(ctx, own, wants)
 	if err != nil {
 		return err
 	}
@@ -169,8 +191,8 @@ func (r *Rebuilder) round(ctx context.Context, job Job, wants []*Want) error {
 		switch {
 		case c.err != nil || c.found.Source != 0:
 			w.answer(c.found, c.err)
-		case c.taken && c.flight != own:
-			r.standIn(ctx, job.Policy, w)
+		case c.holder != 0: // someone else is loading the key
+			r.answerWaiter(ctx, job.Policy, w)
 		}
 	})
 	failures := make(map[*Want]error)
@@ -196,8 +218,6 @@ func (r *Rebuilder) round(ctx context.Context, job Job, wants []*Want) error {
 			w.answer(failover.Result{}, ErrNotFound)
 		}
 	}
-	if len(failures) > 0 {
-		r.degradeEach(ctx, job.Policy, wants, func(w *Want) error { return failures[w] })
-	}
+	r.degradeEach(ctx, job.Policy, slices.Collect(maps.Keys(failures)), func(w *Want) error { return failures[w] })
 	return nil
 }

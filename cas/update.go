@@ -1,6 +1,7 @@
 package cas
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -28,42 +29,30 @@ func Update(ctx context.Context, chain *failover.Chain, p *Policy, key string, t
 		backoff.WithMaxElapsedTime(updatePatience),
 	)
 	return backoff.RetryWithData(func() (failover.Result, error) {
-		result, conflict, err := tryUpdate(ctx, chain, key, p.TTL(ttl), change)
-		if conflict {
-			p.Counters.Conflicts.Add(1)
-			return result, memcache.ErrCASConflict
+		old, err := chain.FindInRings(ctx, key)
+		if err = cmp.Or(err, old.Outage); err != nil {
+			return failover.Result{}, backoff.Permanent(err)
 		}
-		return result, backoff.Permanent(err)
+		value, err := change(old.Value, old.Source != 0)
+		if err != nil {
+			return failover.Result{}, backoff.Permanent(err)
+		}
+		item := memcache.Item{Key: key, Value: value, Flags: old.Flags, CasID: old.CasID, Expiration: expiry.After(time.Now(), p.TTL(ttl))}
+		switch reply, decider := swap(ctx, chain, item, old.Source != 0); {
+		case reply.Err == nil:
+			return failover.Result{Value: value, Flags: old.Flags, Source: decider}, nil
+		case errors.Is(reply.Err, memcache.ErrCASConflict), errors.Is(reply.Err, memcache.ErrNotStored), errors.Is(reply.Err, memcache.ErrCacheMiss):
+			p.Counters.Conflicts.Add(1)
+			return failover.Result{}, memcache.ErrCASConflict
+		default:
+			return failover.Result{}, backoff.Permanent(reply.Err)
+		}
 	}, backoff.WithContext(pauses, ctx))
 }
 
-func tryUpdate(ctx context.Context, chain *failover.Chain, key string, ttl time.Duration,
-	change func(old []byte, found bool) ([]byte, error),
-) (result failover.Result, conflict bool, err error) {
-	old, err := chain.FindInRings(ctx, key)
-	if err == nil {
-		err = old.Outage
-	}
-	if err != nil {
-		return result, false, err
-	}
-	found := old.Source != 0
-	value, err := change(old.Value, found)
-	if err != nil {
-		return result, false, err
-	}
-	item := memcache.Item{Key: key, Value: value, Flags: old.Flags, CasID: old.CasID, Expiration: expiry.After(time.Now(), ttl)}
-	var (
-		reply   ring.Command
-		decider failover.Source
-	)
+func swap(ctx context.Context, chain *failover.Chain, item memcache.Item, found bool) (ring.Command, failover.Source) {
 	if found {
-		reply, decider = chain.Write(ctx, ring.Command{Verb: ring.CompareAndSwap, Item: item})
-	} else {
-		reply, decider = chain.Create(ctx, item)
+		return chain.Write(ctx, ring.Command{Verb: ring.CompareAndSwap, Item: item})
 	}
-	if err := reply.Err; err != nil {
-		return result, errors.Is(err, memcache.ErrCASConflict) || errors.Is(err, memcache.ErrNotStored) || errors.Is(err, memcache.ErrCacheMiss), err
-	}
-	return failover.Result{Value: value, Flags: old.Flags, Source: decider}, false, nil
+	return chain.Create(ctx, item)
 }

@@ -174,7 +174,7 @@ func (dc *decider) prepare(r *reading) error {
 // lastReply is that node's, and holds the outcome if commandsOf asked for it.
 func mirror(d *delivery, applied []*op, lastReply *ring.Command) error {
 	last := applied[len(applied)-1]
-	c := d.route.changeTo(nil, d.began)
+	c := &d.change
 	switch {
 	case last.Verb == ring.Touch: // copying the value could bring it back where a delete has just been
 		c.item, c.touch = &memcache.Item{Key: c.key, Expiration: last.Expiration}, true
@@ -188,7 +188,7 @@ func mirror(d *delivery, applied []*op, lastReply *ring.Command) error {
 		c.item, c.touch = nil, false
 	}
 	c.strict, c.amends = slices.ContainsFunc(applied, (*op).isLockOrCounter), true
-	if d.send(c); c.touch {
+	if d.send(d.attempts); c.touch {
 		return d.journalMisses()
 	}
 	return d.finish()

@@ -38,8 +38,10 @@ func (a *attempt) missed() bool {
 // mirrored reports whether the replica was sent the write, and took it.
 func (a *attempt) mirrored() bool { return !a.decided && !a.missed() }
 
+// newDelivery returns one that removes the key, until its change is given an item.
 func (w *writer) newDelivery(rt *route) *delivery {
 	d := &delivery{writer: w, route: rt, began: time.Now(), attempts: make([]attempt, rt.n)}
+	d.change = rt.changeTo(nil, d.began)
 	for i, m := range rt.replicas() {
 		d.attempts[i].replica = m
 		if e, ok := m.missed.Lookup(rt.key); ok && !w.mayLandLate(m, e, d.began) {
@@ -53,21 +55,15 @@ func (d *delivery) attemptOn(m *replica) *attempt {
 	return &d.attempts[slices.Index(d.route.replicas(), m)]
 }
 
-// send writes to all the replicas at once, and waits for each that is up.
-func (d *delivery) send(c change) {
-	d.change = c
-	d.sendTo(d.attempts)
-}
-
-// sendTo writes to the first replica and, while that is on its way, to the others.
-// This overlaps the round trips without a goroutine for each.
-func (d *delivery) sendTo(attempts []attempt) {
+// send writes to the first of the replicas and, while that is on its way, to the others.
+// This overlaps the round trips without a goroutine for each. It waits for all that are up.
+func (d *delivery) send(attempts []attempt) {
 	switch {
 	case len(attempts) == 0:
 	case attempts[0].decided:
-		d.sendTo(attempts[1:])
+		d.send(attempts[1:])
 	default:
-		attempts[0].receipt = attempts[0].replica.write(d.change, func() { d.sendTo(attempts[1:]) })
+		attempts[0].receipt = attempts[0].replica.write(d.change, func() { d.send(attempts[1:]) })
 	}
 }
 

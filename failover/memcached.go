@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"iter"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
@@ -40,15 +39,18 @@ func (s memcachedStore) get(ctx context.Context, key string) (snapshot, error) {
 	return snapshotOfReply(reply)
 }
 
-func (s memcachedStore) getAll(ctx context.Context, keys []string) iter.Seq2[snapshot, error] {
-	call := s.StartGets(ctx, keys)
-	return func(yield func(snapshot, error) bool) {
+func (s memcachedStore) getAll(ctx context.Context, keys []string) answers {
+	commands := make([]ring.Command, len(keys))
+	for i, key := range keys {
+		commands[i] = ring.On(ring.Get, key)
+	}
+	call := s.Start(ctx, commands...)
+	return func(i int) (snapshot, error) {
 		replies, err := call.Wait(ctx)
-		for i := range keys {
-			if err != nil && !yield(snapshot{}, err) || err == nil && !yield(snapshotOfReply(&replies[i])) {
-				return
-			}
+		if err != nil {
+			return snapshot{}, err
 		}
+		return snapshotOfReply(&replies[i])
 	}
 }
 

@@ -2,6 +2,7 @@ package failover
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/bradfitz/gomemcache/memcache"
 
@@ -33,6 +34,10 @@ func (p *pool) replicas() (all []*replica) {
 		all = append(all, t.replicas...)
 	}
 	return all
+}
+
+func (p *pool) replicasOf(source Source) []*replica {
+	return slices.DeleteFunc(p.replicas(), func(m *replica) bool { return m.tier != source })
 }
 
 // named finds a server by its name or its address.

@@ -67,7 +67,7 @@ func (p *pool) openRing(source Source, cfg ring.Config) *tierServers {
 
 // openRedis gives Redis no time for warming, since there is no tier to fall through to.
 func (p *pool) openRedis(redis *redistier.Store) *tierServers {
-	only := newReplica(&redisStore{Store: redis}, "redis", Redis, p.journal, 0)
+	only := newReplica(redisStore{redis}, "redis", Redis, p.journal, 0)
 	return &tierServers{source: Redis, replicas: []*replica{only}, home: func(string) int { return 0 }, abandon: redis.Abandon, close: redis.Close}
 }
 

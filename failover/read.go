@@ -3,7 +3,6 @@ package failover
 import (
 	"cmp"
 	"context"
-	"iter"
 
 	"github.com/twinring/twinring/internal/marker"
 )
@@ -109,18 +108,18 @@ func askAll(ctx context.Context, readings []reading, position int) {
 			asked[r.homes[position]] = append(asked[r.homes[position]], r)
 		}
 	}
-	answers := make(map[*replica]iter.Seq2[snapshot, error], len(asked))
+	replies := make(map[*replica]answers, len(asked))
 	for m, readings := range asked {
 		keys := make([]string, len(readings))
 		for i, r := range readings {
 			keys[i] = r.key
 		}
-		answers[m] = m.getAll(ctx, keys)
+		replies[m] = m.getAll(ctx, keys)
 	}
-	for m, waiting := range asked {
-		for held, err := range answers[m] {
-			waiting[0].note(m, &held, err)
-			waiting = waiting[1:]
+	for m, answer := range replies {
+		for i, r := range asked[m] {
+			held, err := answer(i)
+			r.note(m, &held, err)
 		}
 	}
 }

@@ -108,3 +108,16 @@ func TestACopyIsNotTakenBackForANoticeThatIsOlderThanIt(t *testing.T) {
 		assert.Equal(t, []string{"v", "v", ""}, valuesOf(t, rt))
 	})
 }
+
+// Redis may have been repaired from the backup while the master was out of reach.
+func TestACheckThatCorrectsTheBackupGoesOnToRedis(t *testing.T) {
+	onServers(t, func(t *testing.T, s *servers) {
+		cfg := s.config()
+		cfg.Observer = false
+		rt := routeOf(t, s.chain(cfg).pool, "k")
+		give(t, rt, "won", "lost", "lost")
+		rt.homes[1].checks.Record("k", false).Wait()
+		time.Sleep(10 * timeout)
+		assert.Equal(t, []string{"won", "won", "won"}, valuesOf(t, rt))
+	})
+}

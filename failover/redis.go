@@ -2,7 +2,7 @@ package failover
 
 import (
 	"context"
-	"iter"
+	"sync"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
@@ -14,46 +14,40 @@ import (
 )
 
 // redisStore is the [store] of the long-lived copies.
-type redisStore struct {
-	*redistier.Store
-	identity ring.Identity // all zero, as for a node behind a proxy
-}
+type redisStore struct{ *redistier.Store }
 
 // Addr is empty, since Redis's URL may hold a password.
-func (*redisStore) Addr() string { return "" }
+func (redisStore) Addr() string { return "" }
 
-func (s *redisStore) Identity() *ring.Identity { return &s.identity }
+// Identity is all zero, as for a node behind a proxy.
+func (redisStore) Identity() *ring.Identity { return &ring.Identity{} }
 
-func (*redisStore) abilities() abilities {
+func (redisStore) abilities() abilities {
 	return abilities{leaseBesideItem: true, dropWhenFull: true, flushOwnKeys: true}
 }
 
-func (s *redisStore) ping(ctx context.Context) error { return s.Do(ctx, 0, redistier.Command("ping")) }
+func (s redisStore) ping(ctx context.Context) error { return s.Do(ctx, 0, redistier.Command("ping")) }
 
-func (s *redisStore) flush(ctx context.Context) error { return s.Flush(ctx) }
+func (s redisStore) flush(ctx context.Context) error { return s.Flush(ctx) }
 
-func (s *redisStore) get(ctx context.Context, key string) (snapshot, error) {
-	copies, err := s.Get(ctx, key)
-	if err != nil {
-		return snapshot{}, err
-	}
-	return snapshotOfCopy(key, copies[0]), nil
+func (s redisStore) get(ctx context.Context, key string) (snapshot, error) {
+	return s.getAll(ctx, []string{key})(0)
 }
 
-func (s *redisStore) getAll(ctx context.Context, keys []string) iter.Seq2[snapshot, error] {
-	return func(yield func(snapshot, error) bool) {
-		copies, err := s.Get(ctx, keys...)
-		for i, key := range keys {
-			if err != nil && !yield(snapshot{}, err) || err == nil && !yield(snapshotOfCopy(key, copies[i]), nil) {
-				return
-			}
+func (s redisStore) getAll(ctx context.Context, keys []string) answers {
+	get := sync.OnceValues(func() ([]redistier.Copy, error) { return s.Get(ctx, keys...) })
+	return func(i int) (snapshot, error) {
+		copies, err := get()
+		if err != nil {
+			return snapshot{}, err
 		}
+		return snapshotOfCopy(keys[i], copies[i]), nil
 	}
 }
 
-func (s *redisStore) inspect(key string) (snapshot, error) { return s.get(context.Background(), key) }
+func (s redisStore) inspect(key string) (snapshot, error) { return s.get(context.Background(), key) }
 
-func (s *redisStore) write(c change, meanwhile func()) receipt {
+func (s redisStore) write(c change, meanwhile func()) receipt {
 	defer meanwhile()
 	switch {
 	case c.item == nil:
@@ -69,7 +63,7 @@ func (s *redisStore) write(c change, meanwhile func()) receipt {
 }
 
 // swap goes by the lease's id if held came from lease, and otherwise by the record's stamp.
-func (s *redisStore) swap(c change, held snapshot) receipt {
+func (s redisStore) swap(c change, held snapshot) receipt {
 	switch {
 	case held.CasID == 0:
 		return receipt{err: s.Swap(c.key, held.stamp, c.record(), c.keepFor)}
@@ -79,9 +73,9 @@ func (s *redisStore) swap(c change, held snapshot) receipt {
 	return receipt{err: s.Fill(c.key, held.CasID, c.record(), c.keepFor)}
 }
 
-func (s *redisStore) voidTokens(held snapshot) error { return s.Restamp(held.Key, held.stamp) }
+func (s redisStore) voidTokens(held snapshot) error { return s.Restamp(held.Key, held.stamp) }
 
-func (s *redisStore) lease(key string, id uint64, held snapshot) (snapshot, error) {
+func (s redisStore) lease(key string, id uint64, held snapshot) (snapshot, error) {
 	grab := redistier.Always
 	if !held.found {
 		grab = redistier.IfFree

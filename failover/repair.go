@@ -114,8 +114,11 @@ func (c *reconciler) check(e journal.Entry) strategy {
 		if source.matches(&target) || (source.isEmpty() || !target.found) && source.mayBeCopy() {
 			return nil
 		}
-		if err := c.copy(rt, source, target); !isConflict(err) { // a write that conflicts is settled by its own writer
+		if err := c.copy(rt, source, target); err != nil && !isConflict(err) { // a write that conflicts is settled by its own writer
 			return err
+		}
+		if redis, ok := rt.in(Redis); ok && redis != target.replica { // it may have been given the backup's item
+			c.checkLater(rt.key, false, redis)
 		}
 		return nil
 	}

@@ -222,8 +222,7 @@ func (r *Reservation) store(item *memcache.Item, noRow bool) (stored bool) {
 // has reserved. Nor does it clear journal entries, which may be newer than the load.
 func (r *Reservation) swapAll(item *memcache.Item, noRow bool) bool {
 	d := r.writer.newDelivery(&r.route)
-	d.change = r.route.changeTo(item, d.began)
-	d.change.strict = noRow
+	d.change.item, d.change.strict = item, noRow
 	emptiesRings := noRow && r.route.rule.Shared // other clients would take the marker for a value
 
 	order, anyFilled := slices.Clone(r.route.replicas()), false

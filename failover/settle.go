@@ -131,14 +131,15 @@ func (s *settler) readBack(writes []unsettled) (overtaken []*unsettled) {
 	for _, request := range asked {
 		request.Wait()
 	}
-	for held, err := range source.getAll(context.Background(), keys) {
-		switch w := &writes[0]; {
+	answer := source.getAll(context.Background(), keys)
+	for i := range writes {
+		held, err := answer(i)
+		switch w := &writes[i]; {
 		case tier.Failed(err) && !w.added:
 			s.retryLater(w)
 		case !w.isShownBy(&held) || source.missed.Bypasses(w.key):
 			overtaken = append(overtaken, w)
 		}
-		writes = writes[1:]
 	}
 	return overtaken
 }

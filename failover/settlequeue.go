@@ -61,12 +61,11 @@ func (w *unsettled) isShownBy(held *snapshot) bool {
 // A settleQueue holds one write for a key and its source however often it is written, since
 // each of this process's writes lands everywhere before the next begins.
 type settleQueue struct {
-	size atomic.Int64
+	size atomic.Int64 // of the writes that are queued or being settled
 
 	mu      sync.Mutex
 	room    sync.Cond
 	entries map[settleKey]unsettled
-	taken   int // entries that are being settled now
 	closing bool
 }
 
@@ -79,8 +78,9 @@ func newSettleQueue() *settleQueue {
 func (q *settleQueue) add(w unsettled) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	before := len(q.entries)
 	q.entries[w.settleKey] = w
-	q.size.Store(int64(len(q.entries)))
+	q.size.Add(int64(len(q.entries) - before))
 }
 
 // putBack is add for a write that was taken, and does nothing if that has been superseded.
@@ -89,7 +89,7 @@ func (q *settleQueue) putBack(w *unsettled) {
 	defer q.mu.Unlock()
 	if _, found := q.entries[w.settleKey]; !found {
 		q.entries[w.settleKey] = *w
-		q.size.Store(int64(len(q.entries)))
+		q.size.Add(1)
 	}
 }
 
@@ -108,7 +108,7 @@ func (q *settleQueue) awaitRoom() {
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for len(q.entries) >= maxUnsettled && !q.closing {
+	for q.size.Load() >= maxUnsettled && !q.closing {
 		q.room.Wait()
 	}
 }
@@ -121,40 +121,28 @@ func (q *settleQueue) stopWaiting() {
 	q.room.Broadcast()
 }
 
-// pending counts the writes that are queued or being settled.
-func (q *settleQueue) pending() int {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return len(q.entries) + q.taken
-}
-
 // done says that n of the entries that were taken have been settled or put back.
 func (q *settleQueue) done(n int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.taken -= n
+	q.size.Add(-int64(n))
+	q.room.Broadcast()
 }
 
 // take removes the entries that are ready, and returns them by source.
 func (q *settleQueue) take(ready func(*unsettled) bool) map[*replica][]unsettled {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if len(q.entries) == 0 {
-		return nil
-	}
 	taken := make(map[*replica][]unsettled)
 	var w unsettled // outside the loop, so that passing its address allocates only once
 	for _, w = range q.entries {
 		if ready(&w) {
 			taken[w.source] = append(taken[w.source], w)
 			delete(q.entries, w.settleKey)
-			q.taken++
 		}
 	}
-	if len(q.entries) == 0 {
+	if len(q.entries) == 0 && len(taken) > 0 {
 		q.entries = make(map[settleKey]unsettled) // a map never gives its memory back
 	}
-	q.size.Store(int64(len(q.entries)))
-	q.room.Broadcast()
 	return taken
 }

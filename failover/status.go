@@ -75,7 +75,7 @@ func (m *replica) describe() NodeStatus {
 // Unsettled is the number of recent writes whose copies have yet to be compared. It
 // includes those that this client is checking for others.
 func (c *Chain) Unsettled() int {
-	n, j := c.settler.queue.pending(), c.pool.journal
+	n, j := int(c.settler.queue.size.Load()), c.pool.journal
 	for _, m := range c.pool.replicas() {
 		// A check that waits for a server to come back is part of that outage.
 		if !m.isDown() && (j.Reachable() || !j.Shared()) {

@@ -22,8 +22,8 @@ type store interface {
 
 	// get may leave out the item's expiry.
 	get(ctx context.Context, key string) (snapshot, error)
-	// getAll starts to get the keys. Its result waits for the answers, and yields one for each.
-	getAll(ctx context.Context, keys []string) iter.Seq2[snapshot, error]
+	// getAll starts to get the keys. Its result waits for the answer to one of them.
+	getAll(ctx context.Context, keys []string) answers
 	// inspect is get with the expiry, which is needed to copy the item.
 	inspect(key string) (snapshot, error)
 
@@ -37,6 +37,8 @@ type store interface {
 	// empty for a first attempt. It returns what the server holds afterwards.
 	lease(key string, id uint64, held snapshot) (snapshot, error)
 }
+
+type answers func(i int) (snapshot, error)
 
 // abilities are the ways in which stores differ.
 type abilities struct {

@@ -42,7 +42,9 @@ func TestAStoreReadsWhatItWasWritten(t *testing.T) {
 		assert.Equal(t, 1, calls)
 
 		var values []string
-		for held, err := range m.getAll(t.Context(), []string{"other", "k"}) {
+		answer := m.getAll(t.Context(), []string{"other", "k"})
+		for i := range 2 {
+			held, err := answer(i)
 			require.NoError(t, err)
 			values = append(values, string(held.Value))
 		}

@@ -44,14 +44,11 @@ type SyncReport struct {
 // live traffic, and holds a bounded number of keys in memory: each node's list of
 // keys goes through a temporary file.
 func (c *Chain) Sync(ctx context.Context, opts SyncOptions) (report SyncReport, err error) {
-	replicas := c.pool.replicas()
-	has := func(s Source) bool {
-		return slices.ContainsFunc(replicas, func(m *replica) bool { return m.tier == s })
-	}
+	from, to := c.pool.replicasOf(opts.From), c.pool.replicasOf(opts.To)
 	switch {
 	case opts.From == opts.To || opts.From != Master && opts.From != Backup:
 		return report, errors.New("twinring: a sync goes from one ring to the other, or to Redis")
-	case !has(opts.From) || !has(opts.To):
+	case len(from) == 0 || len(to) == 0:
 		return report, fmt.Errorf("twinring: a sync from %s to %s needs both to be configured", opts.From, opts.To)
 	case opts.Rate < 0:
 		return report, errors.New("twinring: a sync's rate cannot be negative")
@@ -62,10 +59,7 @@ func (c *Chain) Sync(ctx context.Context, opts SyncOptions) (report SyncReport, 
 		s.limiter = rate.NewLimiter(rate.Limit(opts.Rate), s.chunk)
 	}
 	defer c.settler.drain(context.WithoutCancel(ctx)) // the last copies have a second look to come
-	for _, m := range replicas {
-		if m.tier != opts.From {
-			continue
-		}
+	for _, m := range from {
 		if err := s.syncNode(ctx, m); err != nil {
 			return s.report, cmp.Or(ctx.Err(), err)
 		}

@@ -95,8 +95,8 @@ func (w *writer) set(rt *route, item *memcache.Item) error {
 	if expiry.IsPast(d.began, item.Expiration) {
 		return ignoreMiss(w.remove(rt))
 	}
-	d.repeatable = true
-	d.send(rt.changeTo(item, d.began))
+	d.change.item, d.repeatable = item, true
+	d.send(d.attempts)
 	if refusal := d.refusal(); refusal != nil {
 		_ = d.journalMisses()
 		_ = w.remove(rt) // if this fails too, the refusal is still the better error
@@ -120,7 +120,7 @@ func (w *writer) remove(rt *route) error {
 		unreadable[i] = m.readable(rt.key)
 	}
 	d := w.newDelivery(rt)
-	d.send(rt.changeTo(nil, d.began))
+	d.send(d.attempts)
 	r := reading{route: *rt}
 	for i, a := range d.attempts {
 		if !r.done {

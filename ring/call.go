@@ -45,10 +45,8 @@ func (c *Call) Wait(ctx context.Context) ([]Command, error) {
 
 // Replies is Wait for a caller that cannot be cancelled.
 func (c *Call) Replies() []Command {
-	if c.done != nil {
-		<-c.done
-	}
-	return c.commands
+	replies, _ := c.Wait(context.Background())
+	return replies
 }
 
 // next is the first command without a reply.

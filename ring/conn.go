@@ -30,10 +30,11 @@ var errRestarted = errors.New("the server has restarted")
 // A conn is one connection, which carries one batch at a time. After any error
 // its replies may be out of step with its requests, so it must be closed.
 type conn struct {
-	socket   *socket
-	r        parser
-	w        *bufio.Writer
-	identity Identity
+	socket          *socket
+	r               parser
+	w               *bufio.Writer
+	identity        Identity
+	stats, settings map[string]string // as the server gave them when we connected
 	// salt turns this server's cas ids into tokens and back, by XOR. Another node, or another
 	// run of this one, has another salt, gets an id that it never issued, and refuses it.
 	salt     uint64

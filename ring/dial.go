@@ -116,29 +116,27 @@ func (d dialer) dial(ctx context.Context) (*conn, error) {
 }
 
 // identify learns, in one round trip, which process this is and what it can do.
-func (c *conn) identify() error {
+func (c *conn) identify() (err error) {
 	if err := c.send("stats\r\nstats settings\r\nmn\r\n"); err != nil {
 		return err
 	}
-	stats, err := c.r.stats()
-	if err != nil {
+	if c.stats, err = c.r.stats(); err != nil {
 		return err
 	}
-	settings, err := c.r.stats()
-	if err != nil && !errors.Is(err, errUnknownCommand) {
+	if c.settings, err = c.r.stats(); err != nil && !errors.Is(err, errUnknownCommand) {
 		return err
 	}
 	line, err := c.r.line()
 	if err != nil {
 		return err
 	}
-	now, _ := strconv.ParseInt(stats["time"], 10, 64)
-	uptime, _ := strconv.ParseInt(stats["uptime"], 10, 64)
+	now, _ := strconv.ParseInt(c.stats["time"], 10, 64)
+	uptime, _ := strconv.ParseInt(c.stats["uptime"], 10, 64)
 	c.identity = Identity{
-		Incarnation: xxhash.Sum64String(stats["pid"] + " " + strconv.FormatInt(now-uptime, 10)),
+		Incarnation: xxhash.Sum64String(c.stats["pid"] + " " + strconv.FormatInt(now-uptime, 10)),
 		Started:     time.Now().Add(-time.Duration(uptime) * time.Second),
 		hasMeta:     string(line) == "MN",
 	}
-	c.identity.MaxItem, _ = strconv.Atoi(settings["item_size_max"])
+	c.identity.MaxItem, _ = strconv.Atoi(c.settings["item_size_max"])
 	return nil
 }

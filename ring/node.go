@@ -27,10 +27,8 @@ const (
 
 // A Node is one memcached server. Concurrent calls share its round trips.
 type Node struct {
-	name    string
-	address Address
-	health  *tier.Health
-	pool    *pool
+	health *tier.Health
+	pool   *pool
 
 	reads, writes, large *batch.Queue[*Call]
 
@@ -41,7 +39,7 @@ type Node struct {
 }
 
 func newNode(name string, address Address, cfg Config, changes chan<- struct{}) *Node {
-	n := &Node{name: name, address: address, seed: maphash.MakeSeed()}
+	n := &Node{seed: maphash.MakeSeed()}
 	n.pool = newPool(dialer{name: name, address: address, cfg: cfg, noteSize: n.noteSize})
 	n.health = tier.NewHealth(n.pool.probe, func(*tier.Status) { tier.Signal(changes) })
 	n.reads = batch.New(senders, maxBatch, n.run)
@@ -51,10 +49,10 @@ func newNode(name string, address Address, cfg Config, changes chan<- struct{}) 
 }
 
 // Name is the node's ring and position, such as "master-0".
-func (n *Node) Name() string { return n.name }
+func (n *Node) Name() string { return n.pool.name }
 
 // Addr is the node's address as it was configured.
-func (n *Node) Addr() string { return n.address.Addr }
+func (n *Node) Addr() string { return n.pool.address.Addr }
 
 // Status says whether the node is up, and since when.
 func (n *Node) Status() *tier.Status { return n.health.Status() }
@@ -71,16 +69,6 @@ func (n *Node) Identity() *Identity { return n.pool.identity.Load() }
 // only the wait for room in a full queue.
 func (n *Node) Start(ctx context.Context, commands ...Command) *Call {
 	call := newCall(commands)
-	n.enqueue(ctx, n.queueFor(call), call)
-	return call
-}
-
-// StartGets is Start for a Get of each key.
-func (n *Node) StartGets(ctx context.Context, keys []string) *Call {
-	call := &Call{commands: make([]Command, len(keys))}
-	for i, key := range keys {
-		call.commands[i].Key = key
-	}
 	n.enqueue(ctx, n.queueFor(call), call)
 	return call
 }
@@ -176,7 +164,7 @@ func (n *Node) run(calls []*Call) {
 		if err = n.attempt(ctx, calls); err == nil {
 			return
 		}
-		err = fmt.Errorf("%s (%s): %w", n.name, n.Addr(), err)
+		err = fmt.Errorf("%s (%s): %w", n.Name(), n.Addr(), err)
 		if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= 0 {
 			<-ctx.Done() // a dial can notice the deadline before the context does
 		}
@@ -201,7 +189,7 @@ func (n *Node) attempt(ctx context.Context, calls []*Call) error {
 		}
 		for _, call := range calls {
 			if !call.repeatable() {
-				call.fail(fmt.Errorf("%s (%s): %w", n.name, n.Addr(), err))
+				call.fail(fmt.Errorf("%s (%s): %w", n.Name(), n.Addr(), err))
 			}
 		}
 		calls = slices.DeleteFunc(slices.Clone(calls), (*Call).finished)

@@ -15,20 +15,12 @@ import (
 
 // Stats returns the server's `stats` and `stats settings`.
 func (n *Node) Stats(ctx context.Context) (stats, settings map[string]string, err error) {
-	c, err := n.pool.dialer.greet(ctx, func(c *conn) (err error) {
-		if err = c.send("stats\r\nstats settings\r\n"); err == nil {
-			stats, err = c.r.stats()
-		}
-		if err == nil {
-			settings, err = c.r.stats()
-		}
-		return err
-	})
+	c, err := n.pool.greet(ctx, (*conn).identify)
 	if err != nil {
 		return nil, nil, err
 	}
 	c.close()
-	return stats, settings, nil
+	return c.stats, c.settings, nil
 }
 
 // Keys streams the keys that the node holds. It walks the server's hash table,
@@ -36,14 +28,14 @@ func (n *Node) Stats(ctx context.Context) (stats, settings map[string]string, er
 func (n *Node) Keys(ctx context.Context) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
 		if err := n.dump(ctx, func(key string) bool { return yield(key, nil) }); err != nil {
-			yield("", fmt.Errorf("listing the keys of %s (%s): %w", n.name, n.Addr(), err))
+			yield("", fmt.Errorf("listing the keys of %s (%s): %w", n.Name(), n.Addr(), err))
 		}
 	}
 }
 
 func (n *Node) dump(ctx context.Context, each func(key string) bool) error {
 	const request = "lru_crawler metadump hash\r\n"
-	c, err := n.pool.dialer.dial(ctx)
+	c, err := n.pool.dial(ctx)
 	if err != nil {
 		return err
 	}

@@ -17,7 +17,7 @@ const redialEvery = 25
 // A pool holds a node's idle connections, all to one server process. The senders
 // of the node's queues are what caps their number.
 type pool struct {
-	dialer   dialer
+	dialer
 	identity atomic.Pointer[Identity]
 
 	mu   sync.Mutex
@@ -40,7 +40,7 @@ func newPool(d dialer) *pool {
 // followName dials now and then, only to learn who answers to the name. A
 // failure means nothing: the open connections may outlive a DNS outage.
 func (p *pool) followName(ctx context.Context) {
-	for tier.Sleep(ctx, redialEvery*p.dialer.cfg.Timeout) {
+	for tier.Sleep(ctx, redialEvery*p.cfg.Timeout) {
 		if c, err := p.open(ctx); err == nil {
 			c.close()
 		}
@@ -58,16 +58,14 @@ func (p *pool) probe(ctx context.Context) error {
 
 // open connects, and notes whether the server is the one we knew.
 func (p *pool) open(ctx context.Context) (*conn, error) {
-	c, err := p.dialer.connect(ctx)
+	c, err := p.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	if known := p.identity.Load(); known.Incarnation != c.identity.Incarnation {
 		c.identity.Restarted = known.Incarnation != 0
 		p.identity.Store(&c.identity)
-		p.dropLocked()
+		p.drop()
 	}
 	return c, nil
 }
@@ -117,10 +115,6 @@ func (p *pool) put(c *conn) {
 func (p *pool) drop() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.dropLocked()
-}
-
-func (p *pool) dropLocked() {
 	for _, c := range p.idle {
 		c.close()
 	}
