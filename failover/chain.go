@@ -98,7 +98,7 @@ const (
 // to end first. Once that has run out, every call to a server fails at once.
 func (c *Chain) BeginClose() {
 	c.closing.Do(func() {
-		c.settler.queue.stopWaiting()
+		c.settler.queue.closing.Store(true)
 		c.closeBy = time.Now().Add(closeRedisAfter * c.pool.cfg.Timeout)
 		for _, t := range *c.pool.placement.Load() {
 			after := closeRingsAfter * c.pool.cfg.Timeout

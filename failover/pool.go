@@ -44,7 +44,7 @@ func newPool(cfg Config) *pool {
 	if cfg.Redis != nil {
 		redis = redistier.New(*cfg.Redis, p.changes)
 	}
-	p.journal = journal.New(redis, cfg.JournalLimit)
+	p.journal = journal.New(redis, cfg.JournalLimit, p.lateWrite)
 	tiers := placement{p.openRing(Master, cfg.Master)}
 	if cfg.Backup != nil {
 		tiers = append(tiers, p.openRing(Backup, *cfg.Backup))
@@ -78,10 +78,6 @@ func (p *pool) close() (err error) {
 	}
 	return err
 }
-
-// journalIsComplete is false from when Redis goes down until writers have had time to
-// tell it what was missed meanwhile.
-func (p *pool) journalIsComplete() bool { return p.journal.Complete(p.lateWrite) }
 
 // detach runs work to its end even if ctx ends first, since a write that stopped
 // halfway would leave the tiers apart. After an error, work may still be running.

@@ -67,10 +67,10 @@ type reader struct {
 
 func (rd *reader) read(ctx context.Context, r *reading) error {
 	rd.surveyor.catchUp(ctx)
-	if fallThrough(ctx, r); ctx.Err() != nil || !r.needsRefill() {
-		return ctx.Err()
+	if fallThrough(ctx, r); r.needsRefill() {
+		rd.refill(ctx, []*reading{r})
 	}
-	return rd.refill(ctx, []*reading{r})
+	return ctx.Err()
 }
 
 func fallThrough(ctx context.Context, r *reading) {
@@ -93,10 +93,10 @@ func (rd *reader) readAll(ctx context.Context, readings []reading) error {
 			refills = append(refills, &readings[i])
 		}
 	}
-	if len(refills) == 0 || ctx.Err() != nil {
-		return ctx.Err()
+	if len(refills) > 0 {
+		rd.refill(ctx, refills)
 	}
-	return rd.refill(ctx, refills)
+	return ctx.Err()
 }
 
 // askAll asks the replica at one position of each unfinished reading's route. All the
@@ -126,7 +126,7 @@ func askAll(ctx context.Context, readings []reading, position int) {
 
 // refill copies to warming masters what the backups answered with. The master decides
 // a CompareAndSwap from then on, so each reading gets the master's token.
-func (rd *reader) refill(ctx context.Context, readings []*reading) error {
+func (rd *reader) refill(ctx context.Context, readings []*reading) {
 	transfers, digests := make([]transfer, len(readings)), make([]uint64, len(readings))
 	for i, r := range readings {
 		transfers[i], digests[i] = transfer{r.key, r.master(), rd.reconciler.refill}, r.valueDigest()
@@ -139,13 +139,9 @@ func (rd *reader) refill(ctx context.Context, readings []*reading) error {
 			}
 		})
 	})
-	if err != nil {
-		return ctx.Err()
+	for i := 0; i < len(tokens) && err == nil; i++ {
+		readings[i].CasID = cmp.Or(tokens[i], readings[i].CasID)
 	}
-	for i, token := range tokens {
-		readings[i].CasID = cmp.Or(token, readings[i].CasID)
-	}
-	return nil
 }
 
 // OldCopy returns what Redis or the local tier still holds of a key that the

@@ -31,7 +31,9 @@ type reconciler struct {
 	unsettled *settleQueue
 }
 
-func newReconciler(p *pool) *reconciler { return &reconciler{pool: p, unsettled: newSettleQueue()} }
+func newReconciler(p *pool) *reconciler {
+	return &reconciler{pool: p, unsettled: &settleQueue{entries: make(map[settleKey]unsettled)}}
+}
 
 // A transfer asks for one replica's copy of one key to be brought into line.
 type transfer struct {
@@ -104,7 +106,8 @@ func (c *reconciler) copy(rt *route, source, target snapshot) error {
 		unanswered := added && to.tier != Master && errors.Is(err, tier.ErrOutcomeUnknown)
 		if next.item != nil && (err == nil || unanswered) && (added || !target.waited) {
 			w := newUnsettled(next, from, source.incarnation)
-			w.copiedTo, w.added, w.token, w.notice, w.awaitsTarget = to, added, source.CasID, notice.CasID, unanswered
+			w.copiedTo, w.added, w.awaitsTarget = to, added, unanswered
+			w.token, w.notice = source.CasID, notice.CasID
 			c.settleLater(w)
 		}
 		if err != nil {
@@ -191,7 +194,7 @@ func (c *reconciler) refill(rt *route, target snapshot) error {
 		return errPresent
 	}
 	source, err := backup.inspectClean(rt.key)
-	if err != nil || source.copyable() == nil || !c.journalIsComplete() {
+	if err != nil || source.copyable() == nil || !c.journal.Complete() {
 		return errSkipped
 	}
 	return c.copy(rt, source, target)

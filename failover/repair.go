@@ -83,7 +83,7 @@ func (c *reconciler) repairWithoutSource(rt *route, source, target snapshot) err
 // A strict record does not count, since it may be a copy of that very value which raced with a delete.
 func (c *reconciler) redisAgrees(rt *route, target snapshot) bool {
 	redis, ok := rt.in(Redis)
-	if !ok || redis == target.replica || !c.journalIsComplete() {
+	if !ok || redis == target.replica || !c.journal.Complete() {
 		return false
 	}
 	held, err := redis.inspectClean(rt.key)
@@ -95,7 +95,7 @@ func (c *reconciler) redisAgrees(rt *route, target snapshot) bool {
 func (c *reconciler) check(e journal.Entry) strategy {
 	return func(rt *route, target snapshot) error {
 		source, err := rt.master().inspectClean(rt.key)
-		if err != nil || c.mayBePartial(e) || !target.found && !c.journalIsComplete() { // for the last, see settle
+		if err != nil || c.mayBePartial(e) || !target.found && !c.journal.Complete() { // for the last, see settle
 			return tier.ErrUnavailable
 		}
 		if source.isEmpty() && rt.master().warming() { // the backup's item counts, and will refill the master

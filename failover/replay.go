@@ -135,7 +135,7 @@ func (p *pool) mayLandLate(m *replica, e journal.Entry, at time.Time) bool {
 //  2. We take the master for clean, and copy its old value to the backup.
 //  3. Z, which has dealt with the backup, repairs the master from it.
 func (p *pool) mayBePartial(e journal.Entry) bool {
-	return e.Foreign() && !e.NeedsFlush() && !p.journalIsComplete()
+	return e.Foreign() && !e.NeedsFlush() && !p.journal.Complete()
 }
 
 // replay deals with entries from one of m's lists, and reports whether it cleared any.

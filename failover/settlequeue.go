@@ -61,18 +61,11 @@ func (w *unsettled) isShownBy(held *snapshot) bool {
 // A settleQueue holds one write for a key and its source however often it is written, since
 // each of this process's writes lands everywhere before the next begins.
 type settleQueue struct {
-	size atomic.Int64 // of the writes that are queued or being settled
+	size    atomic.Int64 // of the writes that are queued or being settled
+	closing atomic.Bool  // settling is about to stop making room, so nobody waits for any
 
 	mu      sync.Mutex
-	room    sync.Cond
 	entries map[settleKey]unsettled
-	closing bool
-}
-
-func newSettleQueue() *settleQueue {
-	q := &settleQueue{entries: make(map[settleKey]unsettled)}
-	q.room.L = &q.mu
-	return q
 }
 
 func (q *settleQueue) add(w unsettled) {
@@ -103,31 +96,13 @@ func (q *settleQueue) superseded(w *unsettled) bool {
 
 // awaitRoom must not be called with a key's lock held, which settling may need.
 func (q *settleQueue) awaitRoom() {
-	if q.size.Load() < maxUnsettled {
-		return
+	for q.size.Load() >= maxUnsettled && !q.closing.Load() {
+		time.Sleep(10 * time.Millisecond)
 	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for q.size.Load() >= maxUnsettled && !q.closing {
-		q.room.Wait()
-	}
-}
-
-// stopWaiting lets everyone past awaitRoom, since settling is about to stop making room.
-func (q *settleQueue) stopWaiting() {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.closing = true
-	q.room.Broadcast()
 }
 
 // done says that n of the entries that were taken have been settled or put back.
-func (q *settleQueue) done(n int) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.size.Add(-int64(n))
-	q.room.Broadcast()
-}
+func (q *settleQueue) done(n int) { q.size.Add(-int64(n)) }
 
 // take removes the entries that are ready, and returns them by source.
 func (q *settleQueue) take(ready func(*unsettled) bool) map[*replica][]unsettled {

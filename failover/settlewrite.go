@@ -45,7 +45,7 @@ func (c *reconciler) settle(w *unsettled) strategy {
 			return nil
 		case winner.content() == w.digest || w.mirrorKeeps(winner):
 			return nil
-		case w.digest == absent && !c.journalIsComplete():
+		case w.digest == absent && !c.journal.Complete():
 			return tier.ErrUnavailable
 		}
 		return c.copy(rt, winner, target)

@@ -142,19 +142,15 @@ func (c *Chain) Explain(key string) ([]Copy, error) {
 		return nil, err
 	}
 	copies := make([]Copy, len(rt.replicas()))
+	words := map[marker.Kind]string{marker.None: "nothing", marker.Lease: "lease", marker.NoRow: "no row"}
 	batch.Each(len(copies), func(i int) {
 		m := rt.homes[i]
 		held, err := m.inspect(key)
-		found := Copy{Err: err, Pending: !m.missed.Clean(key), Node: m.describe(), Holds: "nothing", Expires: held.expires}
-		switch {
-		case err != nil:
+		found := Copy{Err: err, Pending: !m.missed.Clean(key), Node: m.describe(), Holds: words[held.kind], Expires: held.expires}
+		if err != nil {
 			found.Holds = "unknown"
-		case held.isValue():
+		} else if held.isValue() {
 			found.Holds, found.Value, found.Flags = "value", held.Value, held.Flags
-		case held.kind == marker.Lease:
-			found.Holds = "lease"
-		case held.kind == marker.NoRow:
-			found.Holds = "no row"
 		}
 		if held.expires.IsZero() { // memcached gives only the time that is left
 			if found.ExpiryUnknown = held.Expiration == expiry.Past; !found.ExpiryUnknown {

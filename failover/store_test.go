@@ -106,13 +106,12 @@ func TestAStoreThatIsDownAnswersEachKeyWithAFailure(t *testing.T) {
 		s.master.Kill()
 		s.backup.Kill()
 		s.redis.Kill()
-		failures := 0
 		for _, m := range rt.replicas() {
-			for _, err := range m.getAll(t.Context(), []string{"a", "b"}) {
+			answer := m.getAll(t.Context(), []string{"a", "b"})
+			for i := range 2 {
+				_, err := answer(i)
 				assert.True(t, tier.Failed(err))
-				failures++
 			}
 		}
-		assert.Equal(t, 6, failures)
 	})
 }

@@ -34,9 +34,7 @@ func newSurveyor(p *pool) *surveyor {
 // watch asks for a survey once a timeout, and at once when a server goes down or comes
 // back. It also logs each change of state, which therefore never waits for Redis.
 func (s *surveyor) watch(ctx context.Context) {
-	ticker := time.NewTicker(s.cfg.Timeout)
-	defer ticker.Stop()
-	logged := make(map[*replica]State)
+	tick, logged := time.Tick(s.cfg.Timeout), make(map[*replica]State)
 	for {
 		for _, m := range s.replicas() {
 			if was, now := cmp.Or(logged[m], Up), m.describe(); now.State != was {
@@ -49,7 +47,7 @@ func (s *surveyor) watch(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-tick:
 		case <-s.changes:
 		}
 	}
@@ -85,7 +83,7 @@ func (s *surveyor) survey(ctx context.Context) {
 		statuses[i] = m.Status()
 	}
 	summary, err := s.journal.Survey(ctx)
-	s.journal.ForgetBacklogs(s.lateWrite)
+	s.journal.ForgetBacklogs()
 	complete := err == nil
 	for i, m := range replicas {
 		up := statuses[i].Err == nil

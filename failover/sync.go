@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -88,7 +89,7 @@ func (s *syncer) syncNode(ctx context.Context, from *replica) error {
 		return err
 	}
 	var keys []string
-	lines := bufio.NewScanner(list)
+	lines := bufio.NewScanner(io.NewSectionReader(list, 0, math.MaxInt64))
 	for lines.Scan() {
 		if keys = append(keys, lines.Text()); len(keys) == s.chunk {
 			if err := s.syncChunk(ctx, from, keys); err != nil {
@@ -105,7 +106,7 @@ func (s *syncer) syncNode(ctx context.Context, from *replica) error {
 //
 //  1. The socket fills, and memcached's crawler waits on it with an item lock held.
 //  2. Each worker thread in turn is asked for a key under that lock, and waits too.
-func saveKeys(ctx context.Context, from *replica, list *os.File) error {
+func saveKeys(ctx context.Context, from *replica, list io.Writer) error {
 	lister, ok := from.store.(keyLister)
 	if !ok {
 		return fmt.Errorf("twinring: %s cannot list its keys", from.name)
@@ -119,11 +120,7 @@ func saveKeys(ctx context.Context, from *replica, list *os.File) error {
 			return err
 		}
 	}
-	if err := w.Flush(); err != nil {
-		return err
-	}
-	_, err := list.Seek(0, io.SeekStart)
-	return err
+	return w.Flush()
 }
 
 // syncChunk retries the keys that failed, so that one slow reply does not end a long sync.

@@ -22,7 +22,7 @@ func TestAWriterJournalsTheReplicasThatMissAnAcknowledgedWrite(t *testing.T) {
 			listed = append(listed, !m.missed.Clean("k"))
 		}
 		assert.Equal(t, []bool{false, true, false}, listed)
-		assert.Equal(t, 1, w.reconciler.unsettled.pending())
+		assert.EqualValues(t, 1, w.reconciler.unsettled.size.Load())
 
 		assert.NoError(t, w.remove(rt))
 		assert.ErrorIs(t, w.remove(rt), memcache.ErrCacheMiss)

@@ -97,9 +97,8 @@ func (c *conn) pipeline(calls []*Call) error {
 	for _, call := range calls {
 		commands := c.leading(call, false)
 		for i := range commands {
-			if call.sent = true; !c.wouldHangUp(&commands[i]) {
-				encode(c.w, &commands[i], commands[i].CasID^c.salt)
-			}
+			call.sent = true
+			encode(c.w, &commands[i], commands[i].CasID^c.salt)
 		}
 	}
 	if err := c.w.Flush(); err != nil {
@@ -112,10 +111,6 @@ func (c *conn) pipeline(calls []*Call) error {
 	}
 	for _, call := range calls {
 		for range c.leading(call, false) {
-			if c.wouldHangUp(call.next()) {
-				call.answer(ErrNoFlush)
-				continue
-			}
 			answer, err := c.r.reply(call.next())
 			if err != nil {
 				return err
@@ -124,11 +119,6 @@ func (c *conn) pipeline(calls []*Call) error {
 		}
 	}
 	return nil
-}
-
-// wouldHangUp spares a proxy, which refused `stats`, the flush that it would refuse likewise.
-func (c *conn) wouldHangUp(cmd *Command) bool {
-	return cmd.Verb == Flush && c.identity.Incarnation == 0
 }
 
 // mergedRead asks, in one `gets`, for each key that the calls want. It is sent after

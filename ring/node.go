@@ -77,16 +77,14 @@ func (n *Node) Start(ctx context.Context, commands ...Command) *Call {
 func (n *Node) Get(ctx context.Context, key string) (*Command, error) {
 	call := newCall([]Command{On(Get, key)})
 	queue := n.queueFor(call)
-	if call.owner = ctx; queue.RunAlone(call) {
-		return &call.commands[0], ctx.Err()
+	if call.owner = ctx; !queue.RunAlone(call) {
+		call.owner = nil
+		n.enqueue(ctx, queue, call)
 	}
-	call.owner = nil
-	n.enqueue(ctx, queue, call)
-	replies, err := call.Wait(ctx)
-	if err != nil {
+	if _, err := call.Wait(ctx); err != nil {
 		return nil, err
 	}
-	return &replies[0], nil
+	return &call.commands[0], ctx.Err()
 }
 
 // Do runs one command and returns its reply.

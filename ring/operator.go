@@ -55,9 +55,7 @@ func (n *Node) dump(ctx context.Context, each func(key string) bool) error {
 		}
 		if bytes.HasPrefix(line, []byte("BUSY")) && busy < 60 && tier.Sleep(ctx, time.Second) {
 			busy++
-			if err := c.send(request); err != nil {
-				return err
-			}
+			_ = c.send(request) // if this fails, so does the next read
 			continue
 		}
 		field, _ := cutWord(line)

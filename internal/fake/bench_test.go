@@ -34,7 +34,7 @@ func redisTraffic(b *testing.B) (sent []byte) {
 	}})
 	store := redistier.New(redistier.Config{Client: rdb, Namespace: "ns", Timeout: time.Minute}, nil)
 	defer store.Close()
-	j := journal.New(store, 100)
+	j := journal.New(store, 100, time.Second)
 	defer j.Close()
 	book := j.Open("master-0", func() uint64 { return 1 })
 	for i := range 100 {

@@ -103,7 +103,7 @@ func (u *user) runJournal(steps int) (history []string) {
 	const prefix = "ns:j1:{ns}:"
 	ctx, journals, books := u.t.Context(), [2]*journal.Journal{}, [2]*journal.List{}
 	for i := range journals {
-		journals[i] = journal.New(u.store, 5)
+		journals[i] = journal.New(u.store, 5, time.Second)
 		defer journals[i].Close()
 		books[i] = journals[i].Open("master-0", func() uint64 { return 0xab })
 	}

@@ -35,15 +35,17 @@ type Journal struct {
 	prefix string
 	id     string
 	limit  int
+	lag    time.Duration
 	queue  *batch.Queue[*Request]
 
 	mu    sync.Mutex
 	lists []*List
 }
 
-// New returns a journal whose lists hold limit entries each. store may be nil.
-func New(store *redistier.Store, limit int) *Journal {
-	j := &Journal{store: store, id: rand.Text(), limit: limit}
+// New returns a journal whose lists hold limit entries each. store may be nil. lag is
+// how long writers may take to share their entries once Redis is back.
+func New(store *redistier.Store, limit int, lag time.Duration) *Journal {
+	j := &Journal{store: store, id: rand.Text(), limit: limit, lag: lag}
 	if store != nil {
 		j.prefix = store.Namespace() + ":j1:{" + store.Namespace() + "}:"
 		j.queue = batch.New(2, 1000, j.run)
@@ -74,12 +76,12 @@ func (j *Journal) Close() {
 }
 
 // ForgetBacklogs forgets the size of the backlogs, once Redis has been out of reach for
-// this long. A server whose list is too long would otherwise stay out for as long as Redis does.
-func (j *Journal) ForgetBacklogs(after time.Duration) {
+// longer than the lag. A server whose list is too long would otherwise stay out for as long as Redis does.
+func (j *Journal) ForgetBacklogs() {
 	if j.store == nil {
 		return
 	}
-	if status := j.store.Status(); status.Err != nil && time.Since(status.Since) > after {
+	if status := j.store.Status(); status.Err != nil && time.Since(status.Since) > j.lag {
 		for _, l := range j.allLists() {
 			l.backlog.Store(0)
 		}
@@ -92,11 +94,11 @@ func (j *Journal) Shared() bool { return j.store != nil }
 // Reachable reports whether there is a Redis, and it is up.
 func (j *Journal) Reachable() bool { return j.Shared() && j.store.Status().Err == nil }
 
-// Complete is false from when Redis goes down until it has been back for this long.
-func (j *Journal) Complete(after time.Duration) bool {
+// Complete is false from when Redis goes down until writers have had time to tell it what was missed meanwhile.
+func (j *Journal) Complete() bool {
 	if !j.Shared() {
 		return true
 	}
 	status := j.store.Status()
-	return status.Err == nil && (!status.Returned || time.Since(status.Since) > after)
+	return status.Err == nil && (!status.Returned || time.Since(status.Since) > j.lag)
 }

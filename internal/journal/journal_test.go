@@ -25,7 +25,7 @@ func pool(t *testing.T, limit int) (a, z *List, rdb *redis.Client) {
 	store := redistier.New(redistier.Config{Client: rdb, Namespace: "ns", Timeout: 5 * time.Second}, nil)
 	t.Cleanup(func() { assert.NoError(t, store.Close()) })
 	open := func() *List {
-		j := New(store, limit)
+		j := New(store, limit, time.Second)
 		t.Cleanup(j.Close)
 		return j.Open("master-0", func() uint64 { return 0xab })
 	}
