@@ -1,9 +1,8 @@
-//go:build !linux || !(amd64 || arm64) || race
+//go:build !linux || !(amd64 || arm64)
 
 package rawconn
 
 import "net"
 
-// Wrap returns conn. Elsewhere the system calls are not stable or not always
-// there, and the race detector has to see what passes through a socket.
+// Wrap returns conn. Elsewhere the system calls are not stable or not always there.
 func Wrap(conn net.Conn) net.Conn { return conn }

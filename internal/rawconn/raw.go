@@ -1,4 +1,4 @@
-//go:build linux && (amd64 || arm64) && !race
+//go:build linux && (amd64 || arm64)
 
 package rawconn
 
@@ -106,5 +106,6 @@ func (t *transfer) attempt(fd uintptr) bool {
 	n, _, errno := syscall.RawSyscall6(t.trap, fd, uintptr(unsafe.Pointer(unsafe.SliceData(t.p))), uintptr(len(t.p)),
 		syscall.MSG_DONTWAIT|syscall.MSG_NOSIGNAL, 0, 0)
 	t.n, t.errno = max(int(n), 0), errno
+	t.noteAccess()
 	return errno != syscall.EAGAIN
 }

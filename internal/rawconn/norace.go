@@ -1,0 +1,5 @@
+//go:build linux && (amd64 || arm64) && !race
+
+package rawconn
+
+func (*transfer) noteAccess() {}
