@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -56,12 +55,23 @@ func single(t *testing.T) *pool { return start(t, rig.Single()) }
 func start(t *testing.T, opts testcluster.Options) *pool {
 	t.Helper()
 	t.Parallel()
-	p := &pool{Rig: rig.New(t, opts), t: t, runs: make(map[*server]string)}
-	p.M = p.Master[0]
-	if opts.Backups > 0 {
+	return poolOf(t, rig.New(t, opts))
+}
+
+// simulated runs a test that needs no real server, on one node in each tier and on virtual time.
+func simulated(t *testing.T, test func(t *testing.T, p *pool)) { simulatedWith(t, rig.Single(), test) }
+
+func simulatedWith(t *testing.T, opts testcluster.Options, test func(t *testing.T, p *pool)) {
+	t.Helper()
+	rig.Simulate(t, opts, func(t *testing.T, r *rig.Rig) { test(t, poolOf(t, r)) })
+}
+
+func poolOf(t *testing.T, r *rig.Rig) *pool {
+	p := &pool{Rig: r, t: t, M: r.Master[0], runs: make(map[*server]string)}
+	if len(p.Backup) > 0 {
 		p.B = p.Backup[0]
 	}
-	if opts.Redis {
+	if p.Redis != nil {
 		p.rdb = p.PlainRedis()
 	}
 	for _, s := range slices.Concat(p.Master, p.Backup) {
@@ -143,7 +153,7 @@ func (p *pool) run(s *server) string {
 
 // raw sends text straight to a memcached, and returns all that it answers.
 func (p *pool) raw(s *server, request string) string {
-	conn, err := new(net.Dialer).DialContext(p.t.Context(), "tcp", s.Addr())
+	conn, err := p.Dial(p.t.Context(), "tcp", s.Addr())
 	if !assert.NoError(p.t, err) {
 		return ""
 	}

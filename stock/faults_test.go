@@ -18,7 +18,7 @@ import (
 
 // overLink returns two stores on one sale. The second goes over a link that can
 // be broken, gives up soon and never retries by itself.
-func overLink(t *testing.T, units int) (direct, linked *stock.Store, link *testcluster.Link) {
+func overLink(t *testing.T, units int) (direct, linked *stock.Store, link testcluster.Link) {
 	t.Helper()
 	server, rdb := startRedis(t)
 	link, err := server.Link()

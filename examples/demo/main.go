@@ -46,7 +46,7 @@ type demo struct {
 	cluster *testcluster.Cluster
 	client  *client.Client
 	// link carries both services' traffic to the first master node.
-	link        *testcluster.Link
+	link        testcluster.Link
 	ours, plain *service
 }
 

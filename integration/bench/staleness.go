@@ -81,7 +81,7 @@ them throughout. Staleness runs from a write's acknowledgement to the start of t
 	return nil
 }
 
-func (w *watch) write(ctx context.Context, writer *client.Client, link *testcluster.Link) error {
+func (w *watch) write(ctx context.Context, writer *client.Client, link testcluster.Link) error {
 	for i, key := range w.keys {
 		if i%writesPerCut == 0 {
 			link.Cut()

@@ -47,7 +47,7 @@ func TestAbsenceHasItsOwnTTL(t *testing.T) {
 	for _, key := range []string{"k", "brief:k", "off:k"} {
 		isAbsent(t, c, key, fails(client.ErrNotFound))
 	}
-	assert.InDelta(t, 3, secondsLeft(t, p.master, "k"), 2)
+	assert.InDelta(t, 3, p.secondsLeft(t, p.master, "k"), 2)
 	assert.LessOrEqual(t, p.PlainRedis().PTTL(t.Context(), "twinring:v:k").Val(), 5*time.Second)
 	assert.Empty(t, p.copies("off:k", ringsUp))
 	await(t, "a new load", func() bool { return fetch(t.Context(), c, "brief:k", gives("row")).err == nil })
@@ -83,8 +83,8 @@ func TestTheFilterStopsMadeUpIDs(t *testing.T) {
 	t.Log(reached.Load(), "reached the origin")
 	assert.LessOrEqual(t, reached.Load(), int64(allowed))
 	assert.EqualValues(t, madeUp-reached.Load(), z.Stats().Policies["user:"].Filtered)
-	assert.EqualValues(t, reached.Load(), number(t, p.master, "stats", "STAT curr_items "))
-	assert.EqualValues(t, reached.Load(), number(t, p.backup, "stats", "STAT curr_items "))
+	assert.EqualValues(t, reached.Load(), p.number(t, p.master, "stats", "STAT curr_items "))
+	assert.EqualValues(t, reached.Load(), p.number(t, p.backup, "stats", "STAT curr_items "))
 	assert.LessOrEqual(t, p.PlainRedis().DBSize(t.Context()).Val(), reached.Load()+10)
 
 	found, err := z.FetchMulti(t.Context(), numbered("user:", 500), time.Hour, echo)

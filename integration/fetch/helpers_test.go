@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"net"
 	"strconv"
 	"strings"
 	"sync"
@@ -43,7 +42,16 @@ func newPool(t *testing.T, memcachedArgs ...string) *pool {
 	t.Helper()
 	opts := rig.Single()
 	opts.MemcachedArgs = memcachedArgs
-	r := rig.New(t, opts)
+	return poolOf(t, rig.New(t, opts))
+}
+
+// simulated runs a test that needs no real server, on virtual time.
+func simulated(t *testing.T, test func(t *testing.T, p *pool)) {
+	t.Helper()
+	rig.Simulate(t, rig.Single(), func(t *testing.T, r *rig.Rig) { test(t, poolOf(t, r)) })
+}
+
+func poolOf(t *testing.T, r *rig.Rig) *pool {
 	return &pool{Rig: r, t: t, master: r.Master[0], backup: r.Backup[0]}
 }
 
@@ -87,6 +95,13 @@ func inEach(t *testing.T, worst outage, test func(t *testing.T, p *pool, o outag
 	}
 }
 
+// simulatedInEach is inEach for a test that needs no real server.
+func simulatedInEach(t *testing.T, worst outage, test func(t *testing.T, p *pool, o outage)) {
+	for o := range worst + 1 {
+		t.Run(o.String(), func(t *testing.T) { simulated(t, func(t *testing.T, p *pool) { test(t, p, o) }) })
+	}
+}
+
 // copies returns what the tiers that are alive hold under key, Redis's header included.
 func (p *pool) copies(key string, o outage) (held []string) {
 	p.t.Helper()
@@ -116,9 +131,9 @@ func (p *pool) leaveOldCopies(c *client.Client, keys ...string) {
 }
 
 // number sends a command to memcached, and returns the number after label in the reply.
-func number(t *testing.T, s *testcluster.Server, command, label string) int {
+func (p *pool) number(t *testing.T, s *testcluster.Server, command, label string) int {
 	t.Helper()
-	conn, err := net.Dial("tcp", s.Addr())
+	conn, err := p.Dial(t.Context(), "tcp", s.Addr())
 	require.NoError(t, err)
 	defer conn.Close()
 	fmt.Fprintf(conn, "%s\r\nquit\r\n", command)
@@ -134,9 +149,9 @@ func number(t *testing.T, s *testcluster.Server, command, label string) int {
 }
 
 // secondsLeft is -1 for an item that never expires.
-func secondsLeft(t *testing.T, s *testcluster.Server, key string) int {
+func (p *pool) secondsLeft(t *testing.T, s *testcluster.Server, key string) int {
 	t.Helper()
-	return number(t, s, "mg "+key+" t", "HD t")
+	return p.number(t, s, "mg "+key+" t", "HD t")
 }
 
 func await(t *testing.T, what string, done func() bool) {

@@ -40,7 +40,7 @@ func TestJitterSpreadsExpiries(t *testing.T) {
 		require.NoError(t, err)
 		var left []int
 		for _, key := range keys {
-			left = append(left, secondsLeft(t, p.master, key))
+			left = append(left, p.secondsLeft(t, p.master, key))
 		}
 		delta := float64(slack + (want.most-want.least)/6)
 		assert.InDelta(t, want.least, slices.Min(left), delta, prefix)
@@ -59,8 +59,8 @@ func TestNeverExpire(t *testing.T) {
 	_, err := c.Update(t.Context(), "updated", time.Minute, func([]byte, bool) ([]byte, error) { return []byte("row"), nil })
 	require.NoError(t, err)
 	for _, key := range []string{"fetched", "set", "updated"} {
-		assert.Equal(t, -1, secondsLeft(t, p.master, key), key)
-		assert.Equal(t, -1, secondsLeft(t, p.backup, key), key)
+		assert.Equal(t, -1, p.secondsLeft(t, p.master, key), key)
+		assert.Equal(t, -1, p.secondsLeft(t, p.backup, key), key)
 	}
 	set(t, c, "fetched", "edited")
 	fetch(t.Context(), c, "fetched", forbidden(t)).is(t, "edited", client.Master)

@@ -35,7 +35,7 @@ type process struct {
 
 // A seat's links outlast the processes that use them.
 type seat struct {
-	links [history.NodeCount]*testcluster.Link
+	links [history.NodeCount]testcluster.Link
 	*process
 }
 

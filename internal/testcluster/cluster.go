@@ -40,7 +40,8 @@ type Cluster struct {
 	Master, Backup []*Server
 	Redis          *Server
 
-	scope *scope
+	scope      *scope
+	simulation *simulation // nil for real servers
 }
 
 // Start returns a cluster whose servers are empty and answering.

@@ -17,7 +17,7 @@ type Sentinel struct {
 	Primary, Replica *Server
 	Sentinels        []*Server
 	// Replication carries what Primary sends to Replica, and nothing else.
-	Replication *Link
+	Replication Link
 }
 
 // NewSentinel returns once the replica is in sync and the sentinels are ready

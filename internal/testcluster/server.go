@@ -106,10 +106,24 @@ func (s *Server) Thaw() error {
 	})
 }
 
-// Link opens a new relay to the server, which closes with the cluster.
+// A Link is a stretch of network to one server, which can be broken while the server
+// lives on. It is safe for concurrent use. The methods of [relay] say what each fault is.
+type Link interface {
+	Addr() string
+	Cut()
+	DropReplies()
+	Heal()
+	Reset()
+	SetDelay(d time.Duration)
+}
+
+// Link opens a new link to the server, which closes with the cluster.
 // Give each client its own to cut off one client and not the others.
-func (s *Server) Link() (*Link, error) {
-	l, err := newLink(s.network, s.addr)
+func (s *Server) Link() (Link, error) {
+	if host, ok := s.runner.(simulatedHost); ok {
+		return host.route(host.simulation.newAddr()), nil
+	}
+	l, err := newRelay(s.network, s.addr)
 	if err != nil {
 		return nil, err
 	}
@@ -155,6 +169,9 @@ func (s *Server) kill() error {
 }
 
 func (s *Server) awaitAnswer() error {
+	if _, ok := s.runner.(simulatedHost); ok {
+		return nil
+	}
 	var exit error
 	err := await(func() error {
 		silence := s.ping()

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
@@ -16,6 +17,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/twinring/twinring/client"
+	"github.com/twinring/twinring/internal/fake"
+	"github.com/twinring/twinring/internal/simnet"
 	"github.com/twinring/twinring/internal/testcluster"
 )
 
@@ -45,6 +48,16 @@ func New(t testing.TB, opts testcluster.Options) *Rig {
 	return &Rig{Cluster: testcluster.New(t, opts), t: t}
 }
 
+// Simulate runs test on virtual time, with servers in memory. It is for what needs no real server.
+func Simulate(t *testing.T, opts testcluster.Options, test func(t *testing.T, r *Rig)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		t.Cleanup(func() { time.Sleep(time.Hour) }) // time stops with the test, so let what is asleep wake and end
+		cluster := testcluster.NewSimulated(t, opts, func() simnet.Server { return fake.NewMemcached() }, func() simnet.Server { return fake.NewRedis() })
+		test(t, &Rig{Cluster: cluster, t: t})
+	})
+}
+
 // Config describes a client of the cluster that logs to the test.
 func (r *Rig) Config() client.Config {
 	cfg := client.Config{
@@ -53,6 +66,9 @@ func (r *Rig) Config() client.Config {
 	}
 	if r.Redis != nil {
 		cfg.RedisURL = "redis://" + r.Redis.Addr()
+	}
+	if r.Simulated() { // otherwise the default is what should be tested
+		cfg.Dial = r.Dial
 	}
 	return cfg
 }
@@ -71,7 +87,7 @@ func (r *Rig) Client(changes ...func(*client.Config)) *client.Client {
 }
 
 // Links are one client's own paths to the servers.
-type Links map[*testcluster.Server]*testcluster.Link
+type Links map[*testcluster.Server]testcluster.Link
 
 // LinkedClient is Client whose traffic can be cut without touching other clients'.
 func (r *Rig) LinkedClient(changes ...func(*client.Config)) (*client.Client, Links) {
@@ -97,14 +113,14 @@ func (r *Rig) LinkedClient(changes ...func(*client.Config)) (*client.Client, Lin
 // Plain returns plain gomemcache on the servers.
 func (r *Rig) Plain(servers ...*testcluster.Server) *memcache.Client {
 	mc := memcache.New(testcluster.Addrs(servers)...)
-	mc.Timeout, mc.MaxIdleConns = 5*time.Second, 64
+	mc.Timeout, mc.MaxIdleConns, mc.DialContext = 5*time.Second, 64, r.Dial
 	r.t.Cleanup(func() { _ = mc.Close() })
 	return mc
 }
 
 // PlainRedis returns go-redis on the cluster's Redis.
 func (r *Rig) PlainRedis() *redis.Client {
-	rdb := redis.NewClient(&redis.Options{Addr: r.Redis.Addr()})
+	rdb := redis.NewClient(&redis.Options{Addr: r.Redis.Addr(), Dialer: r.Dial})
 	r.t.Cleanup(func() { _ = rdb.Close() })
 	return rdb
 }

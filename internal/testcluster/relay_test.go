@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func linked(t *testing.T) (*Server, *Link) {
+func linked(t *testing.T) (*Server, Link) {
 	t.Helper()
 	s := New(t, Options{Masters: 1}).Master[0]
 	l, err := s.Link()
@@ -17,7 +17,7 @@ func linked(t *testing.T) (*Server, *Link) {
 }
 
 // awaitLoss waits until n connections have lost something to the link.
-func awaitLoss(t *testing.T, l *Link, n int) {
+func awaitLoss(t *testing.T, l Link, n int) {
 	t.Helper()
 	require.Eventually(t, func() bool {
 		l.mu.Lock()

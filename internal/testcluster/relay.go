@@ -19,9 +19,8 @@ const (
 	replies
 )
 
-// Link is a TCP relay to one server: a stretch of network that can be broken
-// while the server lives on. It is safe for concurrent use.
-type Link struct {
+// A relay is the [Link] to a real server.
+type relay struct {
 	network, target string
 	listener        net.Listener
 	workers         sync.WaitGroup
@@ -37,7 +36,7 @@ type Link struct {
 type flow struct {
 	ctx    context.Context // ends when both sides are to be closed
 	hangUp context.CancelFunc
-	lost   [2]bool // by direction; guarded by Link.mu
+	lost   [2]bool // by direction; guarded by relay.mu
 }
 
 // A packet is one read on its way across. With no data, it is the sender's close.
@@ -46,29 +45,29 @@ type packet struct {
 	due  time.Time
 }
 
-func newLink(network, target string) (*Link, error) {
+func newRelay(network, target string) (*relay, error) {
 	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", loopback+":0")
 	if err != nil {
 		return nil, err
 	}
-	l := &Link{network: network, target: target, listener: listener, flows: map[*flow]struct{}{}}
+	l := &relay{network: network, target: target, listener: listener, flows: map[*flow]struct{}{}}
 	l.workers.Go(l.accept)
 	return l, nil
 }
 
 // Addr is the address for a client to use in place of the server's.
-func (l *Link) Addr() string { return l.listener.Addr().String() }
+func (l *relay) Addr() string { return l.listener.Addr().String() }
 
 // Cut silently drops all traffic until Heal. New connections are accepted, but
 // never reach the server.
-func (l *Link) Cut() {
+func (l *relay) Cut() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.dropping = [2]bool{requests: true, replies: true}
 }
 
 // DropReplies lets requests through and silently drops replies, until Heal.
-func (l *Link) DropReplies() {
+func (l *relay) DropReplies() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.dropping = [2]bool{replies: true}
@@ -76,7 +75,7 @@ func (l *Link) DropReplies() {
 
 // Heal ends Cut and DropReplies. It closes the connections that lost anything,
 // since TCP never delivers a stream with a hole in it. Any delay stays.
-func (l *Link) Heal() {
+func (l *relay) Heal() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.dropping = [2]bool{}
@@ -88,7 +87,7 @@ func (l *Link) Heal() {
 }
 
 // Reset closes every open connection, and loses what was on its way. New ones work.
-func (l *Link) Reset() {
+func (l *relay) Reset() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for f := range l.flows {
@@ -98,13 +97,13 @@ func (l *Link) Reset() {
 
 // SetDelay holds back traffic by d in each direction, so a round trip takes 2d
 // longer. Go's timers can add up to a millisecond each way.
-func (l *Link) SetDelay(d time.Duration) {
+func (l *relay) SetDelay(d time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.delay = d
 }
 
-func (l *Link) close() error {
+func (l *relay) close() error {
 	err := l.listener.Close()
 	l.mu.Lock()
 	l.closed = true
@@ -114,17 +113,17 @@ func (l *Link) close() error {
 	return err
 }
 
-func (l *Link) accept() {
+func (l *relay) accept() {
 	for {
 		client, err := l.listener.Accept()
 		if err != nil {
 			return
 		}
-		l.workers.Go(func() { l.relay(client) })
+		l.workers.Go(func() { l.serve(client) })
 	}
 }
 
-func (l *Link) relay(client net.Conn) {
+func (l *relay) serve(client net.Conn) {
 	f := l.open()
 	defer l.forget(f)
 	context.AfterFunc(f.ctx, func() { _ = client.Close() })
@@ -147,7 +146,7 @@ func (l *Link) relay(client net.Conn) {
 	both.Wait()
 }
 
-func (l *Link) open() *flow {
+func (l *relay) open() *flow {
 	f := new(flow)
 	f.ctx, f.hangUp = context.WithCancel(context.Background())
 	l.mu.Lock()
@@ -159,7 +158,7 @@ func (l *Link) open() *flow {
 	return f
 }
 
-func (l *Link) forget(f *flow) {
+func (l *relay) forget(f *flow) {
 	f.hangUp()
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -168,14 +167,14 @@ func (l *Link) forget(f *flow) {
 
 // passes reports whether a packet gets through now. After one has not, no
 // later packet going the same way does.
-func (l *Link) passes(f *flow, dir direction) bool {
+func (l *relay) passes(f *flow, dir direction) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	f.lost[dir] = f.lost[dir] || l.dropping[dir]
 	return !f.lost[dir]
 }
 
-func (l *Link) due() time.Time {
+func (l *relay) due() time.Time {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return time.Now().Add(l.delay)
@@ -183,7 +182,7 @@ func (l *Link) due() time.Time {
 
 // carry moves packets from src to dst until src closes, and delivers that close
 // by calling end. Reading runs ahead of writing, so delays overlap.
-func (l *Link) carry(f *flow, dir direction, src, dst net.Conn, end func()) {
+func (l *relay) carry(f *flow, dir direction, src, dst net.Conn, end func()) {
 	wire := make(chan *packet, inFlight)
 	l.workers.Go(func() { l.receive(f, dir, src, wire) })
 	for p := range wire {
@@ -198,7 +197,7 @@ func (l *Link) carry(f *flow, dir direction, src, dst net.Conn, end func()) {
 	}
 }
 
-func (l *Link) receive(f *flow, dir direction, src net.Conn, wire chan<- *packet) {
+func (l *relay) receive(f *flow, dir direction, src net.Conn, wire chan<- *packet) {
 	defer close(wire)
 	buf := make([]byte, 32<<10)
 	for {
