@@ -107,7 +107,10 @@ func (c *reconciler) copy(rt *route, source, target snapshot) error {
 		if next.item != nil && (err == nil || unanswered) && (added || !target.waited) {
 			w := newUnsettled(next, from, source.incarnation)
 			w.copiedTo, w.added, w.awaitsTarget = to, added, unanswered
-			w.token, w.notice = source.CasID, notice.CasID
+			if w.token, w.notice = source.CasID, notice.CasID; added && err == nil {
+				made, _ := to.inspect(rt.key)
+				w.copyToken = made.CasID
+			}
 			c.settleLater(w)
 		}
 		if err != nil {

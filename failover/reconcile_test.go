@@ -94,16 +94,17 @@ func TestACheckThatOnlyCorrectsTheExpiryLeavesNoNotice(t *testing.T) {
 	})
 }
 
-func TestACopyIsNotTakenBackForANoticeThatIsOlderThanIt(t *testing.T) {
+// A swap that fails leaves a notice too, and a counter may come back to the value that was copied.
+func TestAWriteOfTheSameValueIsNotTakenForACopy(t *testing.T) {
 	onServers(t, func(t *testing.T, s *servers) {
 		p := s.pool()
 		c, rt := newReconciler(p), routeOf(t, p, "k")
 		give(t, rt, "", "v")
+		require.NoError(t, c.refill(rt, snapshot{replica: rt.master()}))
+		give(t, rt, "v", "v")
 		failed := c.put(rt.changeTo(itemOf("k", "v"), time.Now()), snapshot{replica: rt.homes[1]})
 		require.ErrorIs(t, failed, memcache.ErrNotStored)
 
-		require.NoError(t, c.refill(rt, snapshot{replica: rt.master()}))
-		give(t, rt, "v", "v")
 		(&settler{pool: p, reconciler: c, queue: c.unsettled}).drain(t.Context())
 		assert.Equal(t, []string{"v", "v", ""}, valuesOf(t, rt))
 	})

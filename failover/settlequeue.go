@@ -30,6 +30,7 @@ type unsettled struct {
 	began, due  time.Time
 
 	token, notice uint64 // the tokens that the source's item and its notice had before the copy
+	copyToken     uint64 // that the copy had, if that is known
 	added         bool   // copiedTo had no item before
 	// awaitsTarget means that copiedTo did not answer, so the copy is looked at once it
 	// is back and nothing can land there late.

@@ -113,7 +113,7 @@ func (c *reconciler) recheck(rt *route, w *unsettled, target snapshot) error {
 		c.withdraw(to, rt.key, w.digest)
 	case source.digest() != w.digest:
 		return c.copy(rt, source, target)
-	case source.CasID != w.token:
+	case source.CasID != w.token && (w.copyToken == 0 || w.copyToken == target.CasID): // or a caller has written both
 		if notice, err := source.notice(); err == nil && (!notice.found || notice.CasID == w.notice) {
 			return nil
 		}

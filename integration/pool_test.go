@@ -151,7 +151,7 @@ func (p *pool) run(s *server) string {
 	return fmt.Sprint(stats["pid"], stats["time"]-stats["uptime"])
 }
 
-// raw sends text straight to a memcached, and returns all that it answers.
+// raw sends text straight to a server, and returns all that it answers.
 func (p *pool) raw(s *server, request string) string {
 	conn, err := p.Dial(p.t.Context(), "tcp", s.Addr())
 	if !assert.NoError(p.t, err) {
@@ -159,10 +159,19 @@ func (p *pool) raw(s *server, request string) string {
 	}
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(patience))
-	_, _ = io.WriteString(conn, request+"quit\r\n")
-	reply, err := io.ReadAll(bufio.NewReader(conn))
-	assert.NoError(p.t, err)
-	return string(reply)
+	end := "version\r\n"
+	if s == p.Redis {
+		end = "echo \"VERSION \"\r\n"
+	}
+	_, _ = io.WriteString(conn, request+end)
+	var reply strings.Builder
+	for lines := bufio.NewReader(conn); ; {
+		line, err := lines.ReadString('\n')
+		if !assert.NoError(p.t, err) || strings.HasPrefix(line, "VERSION ") {
+			return reply.String()
+		}
+		reply.WriteString(line)
+	}
 }
 
 func (p *pool) stats(s *server) map[string]int {

@@ -17,8 +17,10 @@ func linked(t *testing.T) (*Server, Link) {
 }
 
 // awaitLoss waits until n connections have lost something to the link.
-func awaitLoss(t *testing.T, l Link, n int) {
+func awaitLoss(t *testing.T, link Link, n int) {
 	t.Helper()
+	l, ok := link.(*relay)
+	require.True(t, ok)
 	require.Eventually(t, func() bool {
 		l.mu.Lock()
 		defer l.mu.Unlock()
