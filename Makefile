@@ -11,7 +11,7 @@ LINT_DIR := .bin/golangci-lint-$(LINT_VERSION)
 DRIVER := "$(or $(strip $(TESTCLUSTER_DRIVER)),auto)"
 # Fault tests measure time, so few packages run at once. Results depend on
 # servers that go test's cache knows nothing about.
-GO_TEST := go test -p 2 -count=1
+GO_TEST := go test -p 3 -count=1
 
 .PHONY: help test demo test-compose test-extras test-release sim soak bench vet lint api dist
 

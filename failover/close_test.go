@@ -1,7 +1,6 @@
 package failover
 
 import (
-	"strconv"
 	"testing"
 	"time"
 
@@ -15,9 +14,7 @@ func TestCloseEndsAReplayThatIsWaitingForRoom(t *testing.T) {
 		cfg.Observer = false
 		c := s.chain(cfg)
 		master := c.pool.replicas()[0]
-		for i := range maxUnsettled { // no key has a space, so these cost nothing to settle
-			c.settler.queue.add(unsettled{settleKey: settleKey{key: " " + strconv.Itoa(i), source: master}, due: time.Now().Add(time.Hour)})
-		}
+		c.settler.queue.size.Add(maxUnsettled)
 		master.missed.Record("k", false).Wait()
 		time.Sleep(4 * timeout)
 		assert.True(t, master.missed.Has("k"))

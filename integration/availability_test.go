@@ -70,12 +70,13 @@ func TestEachTierAnswersInTurnAndThenAnOutageIsNotAMiss(t *testing.T) {
 }
 
 func TestAHealthyMastersMissIsFinal(t *testing.T) {
-	p := single(t)
-	c := p.client()
-	require.NoError(t, p.Plain(p.B).Set(item("k", "v", 0)))
-	assert.Equal(t, miss, c.read("k"))
-	p.kill(p.M)
-	assert.Equal(t, "v from backup", c.read("k"))
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client()
+		require.NoError(t, p.Plain(p.B).Set(item("k", "v", 0)))
+		assert.Equal(t, miss, c.read("k"))
+		p.kill(p.M)
+		assert.Equal(t, "v from backup", c.read("k"))
+	})
 }
 
 func TestWritesSucceedUnderEveryCombinationThatLeavesThemATier(t *testing.T) {
@@ -215,82 +216,84 @@ func TestGetMultiFallsThroughInBatchesForTheUnansweredKeysOnly(t *testing.T) {
 }
 
 func TestTheBackupAndRedisAreEachOptional(t *testing.T) {
-	t.Parallel()
 	for want, opts := range map[string]testcluster.Options{
 		"v from backup": {Masters: 1, Backups: 1},
 		"v from redis":  {Masters: 1, Redis: true},
 		"unavailable":   {Masters: 1},
 	} {
 		t.Run(want, func(t *testing.T) {
-			p := start(t, opts)
-			c := p.linked()
-			c.set("k", "v")
-			c.set("changed", "old")
-			assert.Equal(t, "v from master", c.read("k"))
-			c.cut(p.M)
-			assert.Equal(t, want, c.read("k"))
-			err := c.Set(t.Context(), item("changed", "new", 0))
-			c.heal(p.M)
-			if want == "unavailable" {
-				require.ErrorIs(t, err, client.ErrUnavailable)
-				c.awaitCalm()
-			} else {
-				require.NoError(t, err)
-				c.readsOnly("changed", "new", miss) // Redis never refills a ring
-			}
-			assert.Equal(t, "v from master", c.read("k"))
+			simulatedWith(t, opts, func(t *testing.T, p *pool) {
+				c := p.linked()
+				c.set("k", "v")
+				c.set("changed", "old")
+				assert.Equal(t, "v from master", c.read("k"))
+				c.cut(p.M)
+				assert.Equal(t, want, c.read("k"))
+				err := c.Set(t.Context(), item("changed", "new", 0))
+				c.heal(p.M)
+				if want == "unavailable" {
+					require.ErrorIs(t, err, client.ErrUnavailable)
+					c.awaitCalm()
+				} else {
+					require.NoError(t, err)
+					c.readsOnly("changed", "new", miss) // Redis never refills a ring
+				}
+				assert.Equal(t, "v from master", c.read("k"))
+			})
 		})
 	}
 }
 
 func TestAClientStartsWithEveryServerDownAndFindsThemLater(t *testing.T) {
-	p := single(t)
-	p.kill(p.M, p.Redis)
-	p.freeze(p.B)
-	var c *caller
-	assert.Less(t, took(func() { c = p.client() }), bound)
-	assert.Equal(t, "unavailable", c.read("k"))
-	require.ErrorIs(t, c.Set(t.Context(), item("k", "v", 0)), client.ErrUnavailable)
-	p.restart(p.M)
-	p.restart(p.Redis)
-	p.thaw(p.B)
-	c.awaitCalm()
-	c.set("k", "v")
-	assert.Equal(t, []string{"v", "v", "v"}, p.copies("k"))
+	simulated(t, func(t *testing.T, p *pool) {
+		p.kill(p.M, p.Redis)
+		p.freeze(p.B)
+		var c *caller
+		assert.Less(t, took(func() { c = p.client() }), bound)
+		assert.Equal(t, "unavailable", c.read("k"))
+		require.ErrorIs(t, c.Set(t.Context(), item("k", "v", 0)), client.ErrUnavailable)
+		p.restart(p.M)
+		p.restart(p.Redis)
+		p.thaw(p.B)
+		c.awaitCalm()
+		c.set("k", "v")
+		assert.Equal(t, []string{"v", "v", "v"}, p.copies("k"))
+	})
 }
 
 func TestDeleteReportsAMissExactlyWhenGetWould(t *testing.T) {
-	p := single(t)
-	c, other := p.client(), p.client(func(cfg *client.Config) { cfg.Observer = true })
-	const situations = 3
-	// A key's bits say which tiers hold it.
-	for held := range 8 * situations {
-		other.set(strconv.Itoa(held), "v")
-	}
-	require.NoError(t, other.Close())
-	for held := range 8 * situations {
-		key := strconv.Itoa(held)
-		for i, s := range []*server{p.M, p.B} {
-			if held>>i&1 == 0 {
-				require.NoError(t, p.Plain(s).Delete(key))
+	simulated(t, func(t *testing.T, p *pool) {
+		c, other := p.client(), p.client(func(cfg *client.Config) { cfg.Observer = true })
+		const situations = 3
+		// A key's bits say which tiers hold it.
+		for held := range 8 * situations {
+			other.set(strconv.Itoa(held), "v")
+		}
+		require.NoError(t, other.Close())
+		for held := range 8 * situations {
+			key := strconv.Itoa(held)
+			for i, s := range []*server{p.M, p.B} {
+				if held>>i&1 == 0 {
+					require.NoError(t, p.Plain(s).Delete(key))
+				}
+			}
+			if held&4 == 0 {
+				require.NoError(t, p.rdb.Del(t.Context(), recordPrefix+key).Err())
 			}
 		}
-		if held&4 == 0 {
-			require.NoError(t, p.rdb.Del(t.Context(), recordPrefix+key).Err())
+		for situation, readable := range [situations]int{0b001, 0b110, 0b100} {
+			for held := range 8 {
+				key := strconv.Itoa(8*situation + held)
+				missing := held&readable == 0
+				assert.Equal(t, missing, c.read(key) == miss, "situation %d, held %03b", situation, held)
+				err := c.Delete(t.Context(), key)
+				assert.Equal(t, missing, errors.Is(err, memcache.ErrCacheMiss), "situation %d, held %03b", situation, held)
+				assert.Equal(t, missing, err != nil)
+				assert.Equal(t, miss, c.read(key))
+			}
+			p.kill(p.Servers()[situation])
 		}
-	}
-	for situation, readable := range [situations]int{0b001, 0b110, 0b100} {
-		for held := range 8 {
-			key := strconv.Itoa(8*situation + held)
-			missing := held&readable == 0
-			assert.Equal(t, missing, c.read(key) == miss, "situation %d, held %03b", situation, held)
-			err := c.Delete(t.Context(), key)
-			assert.Equal(t, missing, errors.Is(err, memcache.ErrCacheMiss), "situation %d, held %03b", situation, held)
-			assert.Equal(t, missing, err != nil)
-			assert.Equal(t, miss, c.read(key))
-		}
-		p.kill(p.Servers()[situation])
-	}
+	})
 }
 
 func TestAPausedClientTakesNoHealthyNodeOut(t *testing.T) {

@@ -22,38 +22,40 @@ func hurried(t *testing.T) context.Context {
 func longTimeout(cfg *client.Config) { cfg.Timeout = 4 * timeout }
 
 func TestACallWhoseContextHasEndedDoesNothing(t *testing.T) {
-	p := single(t)
-	c := p.client()
-	c.set("k", "1")
-	ctx, cancel := context.WithCancel(t.Context())
-	cancel()
-	for _, err := range []error{c.Set(ctx, item("k", "2", 0)), c.Delete(ctx, "k"), errorOf(c.Increment(ctx, "k", 1)), c.FlushAll(ctx)} {
-		require.ErrorIs(t, err, context.Canceled)
-		require.ErrorIs(t, err, client.ErrUnavailable)
-	}
-	require.ErrorIs(t, errorOf(c.Get(ctx, "k")), context.Canceled)
-	require.ErrorIs(t, errorOf(c.GetMulti(ctx, []string{"k"})), context.Canceled)
-	require.ErrorIs(t, errorOf(c.Update(ctx, "k", 0, replaceWith("2"))), context.Canceled)
-	assert.Equal(t, []string{"1", "1", "1"}, p.copies("k"))
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client()
+		c.set("k", "1")
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		for _, err := range []error{c.Set(ctx, item("k", "2", 0)), c.Delete(ctx, "k"), errorOf(c.Increment(ctx, "k", 1)), c.FlushAll(ctx)} {
+			require.ErrorIs(t, err, context.Canceled)
+			require.ErrorIs(t, err, client.ErrUnavailable)
+		}
+		require.ErrorIs(t, errorOf(c.Get(ctx, "k")), context.Canceled)
+		require.ErrorIs(t, errorOf(c.GetMulti(ctx, []string{"k"})), context.Canceled)
+		require.ErrorIs(t, errorOf(c.Update(ctx, "k", 0, replaceWith("2"))), context.Canceled)
+		assert.Equal(t, []string{"1", "1", "1"}, p.copies("k"))
+	})
 }
 
 func TestADeadlineEndsTheWaitButNotTheWriteAndBlamesNoNode(t *testing.T) {
-	p := single(t)
-	var log logbook
-	c := p.client(longTimeout, log.install)
-	c.set("gone", "v")
-	p.freeze(p.M)
-	it := item("k", "v", 0)
-	for _, err := range []error{c.Set(hurried(t), it), c.Delete(hurried(t), "gone")} {
-		require.ErrorIs(t, err, context.DeadlineExceeded)
-		require.ErrorIs(t, err, client.ErrOutcomeUnknown)
-	}
-	it.Value[0] = '!' // the caller has its bytes back
-	require.ErrorIs(t, errorOf(c.Get(hurried(t), "k")), context.DeadlineExceeded)
-	p.thaw(p.M)
-	p.awaitEverywhere("k", "v")
-	p.awaitEverywhere("gone", miss)
-	assert.Empty(t, log.String())
+	simulated(t, func(t *testing.T, p *pool) {
+		var log logbook
+		c := p.client(longTimeout, log.install)
+		c.set("gone", "v")
+		p.freeze(p.M)
+		it := item("k", "v", 0)
+		for _, err := range []error{c.Set(hurried(t), it), c.Delete(hurried(t), "gone")} {
+			require.ErrorIs(t, err, context.DeadlineExceeded)
+			require.ErrorIs(t, err, client.ErrOutcomeUnknown)
+		}
+		it.Value[0] = '!' // the caller has its bytes back
+		require.ErrorIs(t, errorOf(c.Get(hurried(t), "k")), context.DeadlineExceeded)
+		p.thaw(p.M)
+		p.awaitEverywhere("k", "v")
+		p.awaitEverywhere("gone", miss)
+		assert.Empty(t, log.String())
+	})
 }
 
 func TestAFrozenRedisBehindADefaultGoRedisClientKeepsDeadlines(t *testing.T) {
@@ -104,13 +106,14 @@ func TestCloseFinishesWritesReleasesSocketsAndRefusesLaterCalls(t *testing.T) {
 }
 
 func TestCloseReturnsUnderTrafficWithEveryServerFrozen(t *testing.T) {
-	p := single(t)
-	c := p.client()
-	inBackground(t, 16, func(i, _ int) {
-		_ = c.Set(t.Context(), item(string(rune('a'+i)), "v", 0))
-		c.read("a")
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client()
+		inBackground(t, 16, func(i, _ int) {
+			_ = c.Set(t.Context(), item(string(rune('a'+i)), "v", 0))
+			c.read("a")
+		})
+		require.True(t, waitFor(func() bool { return c.Stats().Unsettled > 0 }))
+		p.freeze(p.Servers()...)
+		assert.Less(t, took(func() { assert.NoError(t, c.Close()) }), 3*bound)
 	})
-	require.True(t, waitFor(func() bool { return c.Stats().Unsettled > 0 }))
-	p.freeze(p.Servers()...)
-	assert.Less(t, took(func() { assert.NoError(t, c.Close()) }), 3*bound)
 }

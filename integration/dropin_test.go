@@ -266,18 +266,19 @@ func TestBadInputIsRefusedAndCountsAgainstNoNode(t *testing.T) {
 }
 
 func TestTheDropInFallsThroughAndThenReportsANetError(t *testing.T) {
-	p := single(t)
-	mc := p.client().Memcache()
-	require.NoError(t, mc.Set(&memcache.Item{Key: "k", Value: []byte("v"), Flags: 7}))
-	for _, s := range p.Servers() {
-		got, err := mc.Get("k")
-		require.NoError(t, err)
-		assert.Equal(t, "v 7", fmt.Sprintf("%s %d", got.Value, got.Flags))
-		p.freeze(s)
-	}
-	_, err := mc.Get("k")
-	require.ErrorIs(t, err, client.ErrUnavailable)
-	netErr, ok := errors.AsType[net.Error](err)
-	require.True(t, ok)
-	assert.True(t, netErr.Timeout())
+	simulated(t, func(t *testing.T, p *pool) {
+		mc := p.client().Memcache()
+		require.NoError(t, mc.Set(&memcache.Item{Key: "k", Value: []byte("v"), Flags: 7}))
+		for _, s := range p.Servers() {
+			got, err := mc.Get("k")
+			require.NoError(t, err)
+			assert.Equal(t, "v 7", fmt.Sprintf("%s %d", got.Value, got.Flags))
+			p.freeze(s)
+		}
+		_, err := mc.Get("k")
+		require.ErrorIs(t, err, client.ErrUnavailable)
+		netErr, ok := errors.AsType[net.Error](err)
+		require.True(t, ok)
+		assert.True(t, netErr.Timeout())
+	})
 }

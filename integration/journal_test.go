@@ -73,30 +73,32 @@ func TestFlushOnOverflowEmptiesTheServerUnasked(t *testing.T) {
 }
 
 func TestAnOverflowedBackupIsNotReadEvenWhenTheMasterDies(t *testing.T) {
-	p := single(t)
-	a := p.linked(smallJournal)
-	deleted := p.overflow(a, "backup-0")
-	require.NoError(t, a.Close())
-	p.restart(p.M)
-	z := p.client()
-	z.missesAll(deleted)
-	assert.Zero(t, p.stats(p.M)["curr_items"], "a deleted value was copied back")
-	p.kill(p.M)
-	z.missesAll(deleted)
-	assert.Equal(t, "v from redis", z.read("kept"))
+	simulated(t, func(t *testing.T, p *pool) {
+		a := p.linked(smallJournal)
+		deleted := p.overflow(a, "backup-0")
+		require.NoError(t, a.Close())
+		p.restart(p.M)
+		z := p.client()
+		z.missesAll(deleted)
+		assert.Zero(t, p.stats(p.M)["curr_items"], "a deleted value was copied back")
+		p.kill(p.M)
+		z.missesAll(deleted)
+		assert.Equal(t, "v from redis", z.read("kept"))
+	})
 }
 
 func TestAnOverflowIsNotExcusedByAnEarlierRestart(t *testing.T) {
-	p := single(t)
-	a, keys := p.linked(smallJournal), names(100)
-	a.lose(p.M, "master-0")
-	p.restart(p.M)
-	z := p.client()
-	z.setAll(keys, "old")
-	require.NoError(t, z.Close())
-	forEach(keys, a.remove)
-	late := p.client()
-	throughout(bound, func() { require.Equal(t, map[string]int{miss: len(keys)}, late.tally(keys, (*caller).read)) })
+	simulated(t, func(t *testing.T, p *pool) {
+		a, keys := p.linked(smallJournal), names(100)
+		a.lose(p.M, "master-0")
+		p.restart(p.M)
+		z := p.client()
+		z.setAll(keys, "old")
+		require.NoError(t, z.Close())
+		forEach(keys, a.remove)
+		late := p.client()
+		throughout(bound, func() { require.Equal(t, map[string]int{miss: len(keys)}, late.tally(keys, (*caller).read)) })
+	})
 }
 
 func TestAWriterSharesItsEntriesAgainWhenRedisLosesThem(t *testing.T) {
@@ -125,22 +127,23 @@ func TestAWriterSharesItsEntriesAgainWhenRedisLosesThem(t *testing.T) {
 }
 
 func TestEntriesAreSharedAgainThoughAnotherWriterRestartedTheJournal(t *testing.T) {
-	p := single(t)
-	a, z := p.linked(), p.linked()
-	a.set("k", "old")
-	a.lose(p.M, "master-0")
-	z.lose(p.M, "master-0")
-	a.set("k", "new")
-	require.NoError(t, z.Close())
-	a.lose(p.Redis, "redis")
-	p.restart(p.Redis)
-	z = p.linked(observer)
-	z.lose(p.M, "master-0")
-	z.set("other", "v")
-	a.heal(p.Redis)
-	a.await("redis", client.Up)
-	require.NoError(t, a.Close())
-	p.client().readsOnly("k", "new")
+	simulated(t, func(t *testing.T, p *pool) {
+		a, z := p.linked(), p.linked()
+		a.set("k", "old")
+		a.lose(p.M, "master-0")
+		z.lose(p.M, "master-0")
+		a.set("k", "new")
+		require.NoError(t, z.Close())
+		a.lose(p.Redis, "redis")
+		p.restart(p.Redis)
+		z = p.linked(observer)
+		z.lose(p.M, "master-0")
+		z.set("other", "v")
+		a.heal(p.Redis)
+		a.await("redis", client.Up)
+		require.NoError(t, a.Close())
+		p.client().readsOnly("k", "new")
+	})
 }
 
 func TestAnUnusableRedisFailsNoCallAndKeepsNoOldCopy(t *testing.T) {

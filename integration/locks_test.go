@@ -100,17 +100,18 @@ func TestOneClientHandsLocksAndCountersOverExactly(t *testing.T) {
 }
 
 func TestAConditionalWriteAsksTheJournalBeforeBelievingTheMaster(t *testing.T) {
-	p := single(t)
-	// With this timeout, z's next survey comes too late to tell it.
-	a, z := p.linked(), p.client(func(cfg *client.Config) { cfg.Timeout *= 4; cfg.Observer = true })
-	a.set("n", "1")
-	a.lose(p.M, "master-0")
-	require.NoError(t, a.add("lock", "a", 0))
-	require.NoError(t, errorOf(a.Increment(t.Context(), "n", 10)))
-	require.ErrorIs(t, z.add("lock", "z", 0), memcache.ErrNotStored)
-	n, err := z.Increment(t.Context(), "n", 1)
-	require.NoError(t, err)
-	assert.EqualValues(t, 12, n)
+	simulated(t, func(t *testing.T, p *pool) {
+		// With this timeout, z's next survey comes too late to tell it.
+		a, z := p.linked(), p.client(func(cfg *client.Config) { cfg.Timeout *= 4; cfg.Observer = true })
+		a.set("n", "1")
+		a.lose(p.M, "master-0")
+		require.NoError(t, a.add("lock", "a", 0))
+		require.NoError(t, errorOf(a.Increment(t.Context(), "n", 10)))
+		require.ErrorIs(t, z.add("lock", "z", 0), memcache.ErrNotStored)
+		n, err := z.Increment(t.Context(), "n", 1)
+		require.NoError(t, err)
+		assert.EqualValues(t, 12, n)
+	})
 }
 
 func TestAnUnansweredConditionalWriteIsNotRepeatedAndItsMirrorsFollow(t *testing.T) {
@@ -139,39 +140,40 @@ func TestAnUnansweredConditionalWriteIsNotRepeatedAndItsMirrorsFollow(t *testing
 }
 
 func TestEveryOperationTakesAMarkerForAbsent(t *testing.T) {
-	p := single(t)
-	c := p.client()
-	for _, kind := range []marker.Kind{marker.Lease, marker.NoRow} {
-		mark := func(key string) (uint64, string) {
-			key += string(kind)
-			for _, s := range []*server{p.M, p.B} {
-				require.NoError(t, p.Plain(s).Set(&memcache.Item{Key: key, Value: marker.New(kind, 7), Flags: marker.Flags}))
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client()
+		for _, kind := range []marker.Kind{marker.Lease, marker.NoRow} {
+			mark := func(key string) (uint64, string) {
+				key += string(kind)
+				for _, s := range []*server{p.M, p.B} {
+					require.NoError(t, p.Plain(s).Set(&memcache.Item{Key: key, Value: marker.New(kind, 7), Flags: marker.Flags}))
+				}
+				return p.casID(p.M, key), key
 			}
-			return p.casID(p.M, key), key
-		}
-		for verb, write := range c.writes() {
-			token, key := mark(verb)
-			err := write(&memcache.Item{Key: key, Value: []byte("v"), CasID: token})
-			switch {
-			case verb == "set" || verb == "add":
-				require.NoError(t, err, key)
-				assert.Equal(t, []string{"v", "v", "v"}, p.copies(key))
-				continue
-			case verb == "replace" || strings.HasSuffix(verb, "pend"):
-				require.ErrorIs(t, err, memcache.ErrNotStored, key)
-			default:
-				require.ErrorIs(t, err, memcache.ErrCacheMiss, key)
+			for verb, write := range c.writes() {
+				token, key := mark(verb)
+				err := write(&memcache.Item{Key: key, Value: []byte("v"), CasID: token})
+				switch {
+				case verb == "set" || verb == "add":
+					require.NoError(t, err, key)
+					assert.Equal(t, []string{"v", "v", "v"}, p.copies(key))
+					continue
+				case verb == "replace" || strings.HasSuffix(verb, "pend"):
+					require.ErrorIs(t, err, memcache.ErrNotStored, key)
+				default:
+					require.ErrorIs(t, err, memcache.ErrCacheMiss, key)
+				}
+				assert.Equal(t, miss, c.read(key))
 			}
-			assert.Equal(t, miss, c.read(key))
+			_, key := mark("read")
+			require.ErrorIs(t, errorOf(c.Memcache().Get(key)), memcache.ErrCacheMiss)
+			results, err := c.GetMulti(t.Context(), []string{key})
+			require.NoError(t, err)
+			assert.Empty(t, results)
+			require.NoError(t, errorOf(c.Update(t.Context(), key, 0, func(old []byte, found bool) ([]byte, error) {
+				return strconv.AppendBool(old, found), nil
+			})))
+			assert.Equal(t, stored{"false", 0, -1}, p.inspect(p.M, key)[0])
 		}
-		_, key := mark("read")
-		require.ErrorIs(t, errorOf(c.Memcache().Get(key)), memcache.ErrCacheMiss)
-		results, err := c.GetMulti(t.Context(), []string{key})
-		require.NoError(t, err)
-		assert.Empty(t, results)
-		require.NoError(t, errorOf(c.Update(t.Context(), key, 0, func(old []byte, found bool) ([]byte, error) {
-			return strconv.AppendBool(old, found), nil
-		})))
-		assert.Equal(t, stored{"false", 0, -1}, p.inspect(p.M, key)[0])
-	}
+	})
 }

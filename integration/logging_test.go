@@ -13,17 +13,18 @@ import (
 )
 
 func TestEachChangeOfStateIsLoggedOnceHoweverManyCallsSeeIt(t *testing.T) {
-	p := single(t)
-	var log logbook
-	c, keys := p.linked(log.install), names(500)
-	c.cut(p.M)
-	c.setAll(keys, "v")
-	throughout(2*timeout, func() { c.read("k0") }) // several probes fail meanwhile
-	c.heal(p.M)
-	awaitEqual(t, 1, func() int { return log.count(`node is up" node=master-0`) })
-	assert.Equal(t,
-		[]string{`WARN msg="twinring: node is down" node=master-0`, `INFO msg="twinring: node is repairing" node=master-0`, `INFO msg="twinring: node is up" node=master-0`},
-		regexp.MustCompile(`\w+ msg=".*?" node=master-0`).FindAllString(log.String(), -1))
+	simulated(t, func(t *testing.T, p *pool) {
+		var log logbook
+		c, keys := p.linked(log.install), names(500)
+		c.cut(p.M)
+		c.setAll(keys, "v")
+		throughout(2*timeout, func() { c.read("k0") }) // several probes fail meanwhile
+		c.heal(p.M)
+		awaitEqual(t, 1, func() int { return log.count(`node is up" node=master-0`) })
+		assert.Equal(t,
+			[]string{`WARN msg="twinring: node is down" node=master-0`, `INFO msg="twinring: node is repairing" node=master-0`, `INFO msg="twinring: node is up" node=master-0`},
+			regexp.MustCompile(`\w+ msg=".*?" node=master-0`).FindAllString(log.String(), -1))
+	})
 }
 
 func TestPasswordsAndValuesReachNoErrorLogOrStatus(t *testing.T) {

@@ -73,25 +73,26 @@ func TestAReturningServerIsRepairedAndNeverServesThePast(t *testing.T) {
 
 func TestAServerThatReturnsAsTheOthersDieStillServesNoDeletedValue(t *testing.T) {
 	eachTier(t, func(t *testing.T, name string) {
-		p := single(t)
-		c, s := p.linked(), p.named(name)
-		c.prime()
-		c.cut(s)
-		c.change()
-		for _, other := range p.Servers() {
-			if other != s {
-				p.kill(other)
+		simulated(t, func(t *testing.T, p *pool) {
+			c, s := p.linked(), p.named(name)
+			c.prime()
+			c.cut(s)
+			c.change()
+			for _, other := range p.Servers() {
+				if other != s {
+					p.kill(other)
+				}
 			}
-		}
-		c.heal(s)
-		require.True(t, waitFor(func() bool {
-			repaired := c.node(name).State == client.Up
-			require.Contains(t, []string{miss, "unavailable"}, c.read("deleted"))
-			require.Contains(t, []string{miss, "unavailable"}, c.read("set"))
-			return repaired
-		}))
-		assert.Equal(t, miss, p.holds(s, "deleted"))
-		assert.Equal(t, "old", c.value("kept"))
+			c.heal(s)
+			require.True(t, waitFor(func() bool {
+				repaired := c.node(name).State == client.Up
+				require.Contains(t, []string{miss, "unavailable"}, c.read("deleted"))
+				require.Contains(t, []string{miss, "unavailable"}, c.read("set"))
+				return repaired
+			}))
+			assert.Equal(t, miss, p.holds(s, "deleted"))
+			assert.Equal(t, "old", c.value("kept"))
+		})
 	})
 }
 
@@ -118,18 +119,19 @@ func TestALateReaderRepairsWhatAWriterLeftBehind(t *testing.T) {
 }
 
 func TestAReaderThatWasIdleThroughTheOutageCatchesUpWithinTheBound(t *testing.T) {
-	p := single(t)
-	a, z := p.linked(), p.linked()
-	a.prime()
-	a.cut(p.M)
-	z.cut(p.M)
-	a.change()
-	a.cut(p.Servers()...)
-	z.heal(p.M)
-	// A survey can fall between the writes, so wait for the last that a read shows.
-	assert.Less(t, took(func() { awaitEqual(t, "new", func() string { return z.value("created") }) }), bound)
-	z.seesChanges()
-	p.awaitChangesEverywhere()
+	simulated(t, func(t *testing.T, p *pool) {
+		a, z := p.linked(), p.linked()
+		a.prime()
+		a.cut(p.M)
+		z.cut(p.M)
+		a.change()
+		a.cut(p.Servers()...)
+		z.heal(p.M)
+		// A survey can fall between the writes, so wait for the last that a read shows.
+		assert.Less(t, took(func() { awaitEqual(t, "new", func() string { return z.value("created") }) }), bound)
+		z.seesChanges()
+		p.awaitChangesEverywhere()
+	})
 }
 
 func TestOneSidedCutsMoveNoKeyAndNoReaderGoesBack(t *testing.T) {
@@ -199,18 +201,19 @@ func TestAWriteThatLandsAfterAGoodProbeAndANewerWriteIsUndone(t *testing.T) {
 }
 
 func TestALateAddDoesNotUndoALaterDelete(t *testing.T) {
-	p := single(t)
-	tp := newTap(t)
-	c := p.client(tp.install)
-	late := tp.swallow(p.M, "add k")
-	require.ErrorIs(t, c.add("k", "late", 0), client.ErrOutcomeUnknown)
-	c.await("master-0", client.Repairing, client.Up)
-	c.remove("k")
-	time.Sleep(bound / 2) // later than an ordinary write is settled
-	require.Equal(t, "STORED\r\n", p.raw(p.M, <-late))
-	// The add may count as the later of the two, so long as every tier says so.
-	c.awaitCalm()
-	p.awaitEverywhere("k", c.value("k"))
+	simulated(t, func(t *testing.T, p *pool) {
+		tp := newTap(t)
+		c := p.client(tp.install)
+		late := tp.swallow(p.M, "add k")
+		require.ErrorIs(t, c.add("k", "late", 0), client.ErrOutcomeUnknown)
+		c.await("master-0", client.Repairing, client.Up)
+		c.remove("k")
+		time.Sleep(bound / 2) // later than an ordinary write is settled
+		require.Equal(t, "STORED\r\n", p.raw(p.M, <-late))
+		// The add may count as the later of the two, so long as every tier says so.
+		c.awaitCalm()
+		p.awaitEverywhere("k", c.value("k"))
+	})
 }
 
 func TestOverlappingFaultsLeaveNoOldValueInAnyTier(t *testing.T) {
@@ -241,31 +244,33 @@ func TestOverlappingFaultsLeaveNoOldValueInAnyTier(t *testing.T) {
 }
 
 func TestFaultsThatFollowEachOtherLoseNoWrite(t *testing.T) {
-	p := single(t)
-	c := p.linked()
-	for round, s := range []*server{p.M, p.B, p.Redis, p.M} {
-		value := fmt.Sprint("v", round)
-		c.cut(s)
-		c.set("k", value)
-		c.heal(s)
-		c.readsOnly("k", value)
-		assert.Equal(t, []string{value, value, value}, p.copies("k"))
-	}
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.linked()
+		for round, s := range []*server{p.M, p.B, p.Redis, p.M} {
+			value := fmt.Sprint("v", round)
+			c.cut(s)
+			c.set("k", value)
+			c.heal(s)
+			c.readsOnly("k", value)
+			assert.Equal(t, []string{value, value, value}, p.copies("k"))
+		}
+	})
 }
 
 func TestTwoClientsCutFromDifferentRingsLeaveNoOldValue(t *testing.T) {
-	p := single(t)
-	a, z := p.linked(), p.linked()
-	a.set("k", "old")
-	a.lose(p.M, "master-0")
-	z.lose(p.B, "backup-0")
-	a.set("k", "a")
-	z.set("k", "z")
-	a.heal(p.M)
-	z.heal(p.B)
-	z.readsOnly("k", "z", miss)
-	a.readsOnly("k", "z", miss)
-	assert.Subset(t, []string{"z", miss}, p.copies("k"))
+	simulated(t, func(t *testing.T, p *pool) {
+		a, z := p.linked(), p.linked()
+		a.set("k", "old")
+		a.lose(p.M, "master-0")
+		z.lose(p.B, "backup-0")
+		a.set("k", "a")
+		z.set("k", "z")
+		a.heal(p.M)
+		z.heal(p.B)
+		z.readsOnly("k", "z", miss)
+		a.readsOnly("k", "z", miss)
+		assert.Subset(t, []string{"z", miss}, p.copies("k"))
+	})
 }
 
 func TestAClientWithoutRedisLeavesOthersMissedWritesAlone(t *testing.T) {
@@ -339,12 +344,13 @@ func TestABacklogTooLongToListKeepsTheWholeNodeOutUntilItIsRepaired(t *testing.T
 }
 
 func TestCloseWarnsOfMissedWritesThatNobodyElseKnows(t *testing.T) {
-	p := single(t)
-	var log logbook
-	c := p.linked(log.install)
-	c.cut(p.B, p.Redis)
-	c.remove("k")
-	require.NoError(t, c.Close())
-	assert.Contains(t, log.String(), `no other client knows of" node=backup-0 keys=1`)
-	assert.Contains(t, log.String(), `no other client knows of" node=redis keys=1`)
+	simulated(t, func(t *testing.T, p *pool) {
+		var log logbook
+		c := p.linked(log.install)
+		c.cut(p.B, p.Redis)
+		c.remove("k")
+		require.NoError(t, c.Close())
+		assert.Contains(t, log.String(), `no other client knows of" node=backup-0 keys=1`)
+		assert.Contains(t, log.String(), `no other client knows of" node=redis keys=1`)
+	})
 }

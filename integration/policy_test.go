@@ -13,26 +13,27 @@ import (
 func policies(list ...client.Policy) option { return func(cfg *client.Config) { cfg.Policies = list } }
 
 func TestTheLongestPrefixChoosesTheTiersAndTheRedisTTL(t *testing.T) {
-	p := single(t)
-	c := p.client(func(cfg *client.Config) { cfg.RedisTTL = time.Hour }, policies(
-		client.Policy{Prefix: "a:", NoBackup: true, RedisTTL: 10 * time.Minute},
-		client.Policy{Prefix: "a:b:", NoRedis: true},
-		client.Policy{Prefix: "alone:", NoBackup: true, NoRedis: true},
-	))
-	for key, want := range map[string][]string{
-		"other": {"v", "v", "v"}, "a:1": {"v", miss, "v"}, "a:b:1": {"v", "v", miss}, "alone:1": {"v", miss, miss},
-	} {
-		c.setFor(key, "v", 300)
-		assert.Equal(t, want, p.copies(key), key)
-	}
-	c.setFor("a:long", "v", 7200)
-	for key, life := range map[string]int{"other": 3600, "a:1": 600, "a:long": 7200} {
-		assert.InDelta(t, life, p.inspect(p.Redis, key)[0].ttl, 30, key)
-	}
-	p.kill(p.M)
-	assert.Equal(t, "v from redis", c.read("a:1"))
-	assert.Equal(t, "v from backup", c.read("a:b:1"))
-	assert.Equal(t, "unavailable", c.read("alone:1"))
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client(func(cfg *client.Config) { cfg.RedisTTL = time.Hour }, policies(
+			client.Policy{Prefix: "a:", NoBackup: true, RedisTTL: 10 * time.Minute},
+			client.Policy{Prefix: "a:b:", NoRedis: true},
+			client.Policy{Prefix: "alone:", NoBackup: true, NoRedis: true},
+		))
+		for key, want := range map[string][]string{
+			"other": {"v", "v", "v"}, "a:1": {"v", miss, "v"}, "a:b:1": {"v", "v", miss}, "alone:1": {"v", miss, miss},
+		} {
+			c.setFor(key, "v", 300)
+			assert.Equal(t, want, p.copies(key), key)
+		}
+		c.setFor("a:long", "v", 7200)
+		for key, life := range map[string]int{"other": 3600, "a:1": 600, "a:long": 7200} {
+			assert.InDelta(t, life, p.inspect(p.Redis, key)[0].ttl, 30, key)
+		}
+		p.kill(p.M)
+		assert.Equal(t, "v from redis", c.read("a:1"))
+		assert.Equal(t, "v from backup", c.read("a:b:1"))
+		assert.Equal(t, "unavailable", c.read("alone:1"))
+	})
 }
 
 func TestAnExpiredCopyIsServedOnlyInAnOutageAndAsItsPolicyAllows(t *testing.T) {

@@ -60,24 +60,25 @@ func TestARefillIsWithdrawnWhenTheDeleteReachesItsSourceLate(t *testing.T) {
 
 // The race on Chain.replay. Without Redis, only a knows of the missed write.
 func TestAReplayDoesNotUndoAWriteThatIsStillOnItsWayToTheSource(t *testing.T) {
-	p := start(t, testcluster.Options{Masters: 1, Backups: 1})
-	tapA, tapZ := newTap(t), newTap(t)
-	a, z := p.linked(tapA.install), p.client(tapZ.install)
-	a.lose(p.M, "master-0")
-	a.set("k", "missed")
-	awaitEqual(t, 0, func() int { return a.Stats().Unsettled }) // settling would hide the fault
+	simulatedWith(t, testcluster.Options{Masters: 1, Backups: 1}, func(t *testing.T, p *pool) {
+		tapA, tapZ := newTap(t), newTap(t)
+		a, z := p.linked(tapA.install), p.client(tapZ.install)
+		a.lose(p.M, "master-0")
+		a.set("k", "missed")
+		awaitEqual(t, 0, func() int { return a.Stats().Unsettled }) // settling would hide the fault
 
-	tapZ.before(p.B, "set k", func() { time.Sleep(timeout / 2) })
-	written := make(chan struct{})
-	tapA.before(a.links[p.M], "mg k", func() {
-		go func() { z.set("k", "new"); close(written) }()
-		assert.True(t, waitFor(func() bool { return p.holds(p.M, "k") == "new" }))
+		tapZ.before(p.B, "set k", func() { time.Sleep(timeout / 2) })
+		written := make(chan struct{})
+		tapA.before(a.links[p.M], "mg k", func() {
+			go func() { z.set("k", "new"); close(written) }()
+			assert.True(t, waitFor(func() bool { return p.holds(p.M, "k") == "new" }))
+		})
+		a.heal(p.M)
+		a.awaitCalm()
+		<-written
+		require.NoError(t, z.Close())
+		assert.Equal(t, []string{"new", "new"}, p.copies("k"))
 	})
-	a.heal(p.M)
-	a.awaitCalm()
-	<-written
-	require.NoError(t, z.Close())
-	assert.Equal(t, []string{"new", "new"}, p.copies("k"))
 }
 
 // The race on Chain.repair.
@@ -157,12 +158,13 @@ func TestRacingWritersOnUnevenLinksLeaveOneResultOnEveryPath(t *testing.T) {
 }
 
 func TestCloseSettlesBeforeItReturns(t *testing.T) {
-	p := single(t)
-	c := p.client()
-	c.set("k", "ours")
-	require.NoError(t, p.Plain(p.M).Set(item("k", "theirs", 0)))
-	require.NoError(t, c.Close())
-	assert.Equal(t, []string{"theirs", "theirs", "theirs"}, p.copies("k"))
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client()
+		c.set("k", "ours")
+		require.NoError(t, p.Plain(p.M).Set(item("k", "theirs", 0)))
+		require.NoError(t, c.Close())
+		assert.Equal(t, []string{"theirs", "theirs", "theirs"}, p.copies("k"))
+	})
 }
 
 func TestSyncFillsATierUnderLiveSetsAndDeletes(t *testing.T) {
@@ -208,57 +210,63 @@ func TestSyncFillsATierUnderLiveSetsAndDeletes(t *testing.T) {
 }
 
 func TestACounterSeededFromRedisLosesToADelete(t *testing.T) {
-	p := start(t, testcluster.Options{Masters: 1, Redis: true})
-	tapA := newTap(t)
-	a, z := p.client(tapA.install), p.client()
-	a.set("k", "41")
-	a.awaitCalm()
-	p.restart(p.M)
-	tapA.before(p.M, "add k", func() { z.remove("k") })
-	_, err := a.Increment(t.Context(), "k", 1)
-	require.ErrorIs(t, err, memcache.ErrCacheMiss)
-	assert.Equal(t, []string{miss, miss}, p.copies("k"))
+	simulatedWith(t, testcluster.Options{Masters: 1, Redis: true}, func(t *testing.T, p *pool) {
+		tapA := newTap(t)
+		a, z := p.client(tapA.install), p.client()
+		a.set("k", "41")
+		a.awaitCalm()
+		p.restart(p.M)
+		tapA.before(p.M, "add k", func() { z.remove("k") })
+		_, err := a.Increment(t.Context(), "k", 1)
+		require.ErrorIs(t, err, memcache.ErrCacheMiss)
+		assert.Equal(t, []string{miss, miss}, p.copies("k"))
+	})
 }
 
 func TestASetWinsOverOneThatItsCallerGaveUpOn(t *testing.T) {
-	p, tapA := single(t), newTap(t)
-	a := p.client(tapA.install, longTimeout)
-	acknowledged := make(chan error, 1)
-	tapA.before(p.B, "delete k", func() { // the key's turn is taken, so both sets wait
-		assert.ErrorIs(t, a.Set(hurried(t), item("k", "abandoned", 0)), client.ErrOutcomeUnknown)
-		go func() { acknowledged <- a.Set(t.Context(), item("k", "acknowledged", 0)) }()
-		time.Sleep(timeout / 4)
+	simulated(t, func(t *testing.T, p *pool) {
+		tapA := newTap(t)
+		a := p.client(tapA.install, longTimeout)
+		acknowledged := make(chan error, 1)
+		tapA.before(p.B, "delete k", func() { // the key's turn is taken, so both sets wait
+			assert.ErrorIs(t, a.Set(hurried(t), item("k", "abandoned", 0)), client.ErrOutcomeUnknown)
+			go func() { acknowledged <- a.Set(t.Context(), item("k", "acknowledged", 0)) }()
+			time.Sleep(timeout / 4)
+		})
+		require.ErrorIs(t, a.Delete(t.Context(), "k"), memcache.ErrCacheMiss)
+		require.NoError(t, <-acknowledged)
+		p.awaitEverywhere("k", "acknowledged")
 	})
-	require.ErrorIs(t, a.Delete(t.Context(), "k"), memcache.ErrCacheMiss)
-	require.NoError(t, <-acknowledged)
-	p.awaitEverywhere("k", "acknowledged")
 }
 
 // The race on Chain.refill.
 func TestNothingIsRefilledWhileRedisCannotSayWhatTheBackupMissed(t *testing.T) {
-	p := single(t)
-	a, z := p.client(), p.linked()
-	a.set("k", "old")
-	a.awaitCalm()
-	p.restart(p.M)
-	p.freeze(p.Redis)
-	z.lose(p.B, "backup-0")
-	z.remove("k")
-	assert.Equal(t, "old from backup", a.read("k"), "only z knows better")
+	simulated(t, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.linked()
+		a.set("k", "old")
+		a.awaitCalm()
+		p.restart(p.M)
+		p.freeze(p.Redis)
+		z.lose(p.B, "backup-0")
+		z.remove("k")
+		assert.Equal(t, "old from backup", a.read("k"), "only z knows better")
 
-	z.heal(p.B)
-	p.thaw(p.Redis)
-	p.awaitEverywhere("k", miss)
+		z.heal(p.B)
+		p.thaw(p.Redis)
+		p.awaitEverywhere("k", miss)
+	})
 }
 
 func TestAWriteCountsAsUnsettledUntilItHasBeenReadBack(t *testing.T) {
-	p, tap := single(t), newTap(t)
-	c := p.client(tap.install)
-	duringReadBack := make(chan int, 1)
-	tap.before(p.M, "gets k", func() { duringReadBack <- c.Stats().Unsettled })
-	c.set("k", "v")
-	assert.Equal(t, 1, <-duringReadBack)
-	c.awaitCalm()
+	simulated(t, func(t *testing.T, p *pool) {
+		tap := newTap(t)
+		c := p.client(tap.install)
+		duringReadBack := make(chan int, 1)
+		tap.before(p.M, "gets k", func() { duringReadBack <- c.Stats().Unsettled })
+		c.set("k", "v")
+		assert.Equal(t, 1, <-duringReadBack)
+		c.awaitCalm()
+	})
 }
 
 func TestSettlingADeleteWithoutRedisDoesNotUndoALaterOne(t *testing.T) {

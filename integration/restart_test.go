@@ -54,26 +54,28 @@ func TestAClientThatStartsAfterARestartRefillsWithTheTimeLeft(t *testing.T) {
 }
 
 func TestRedisCoversTwoEmptyRingsButRefillsNeither(t *testing.T) {
-	p := single(t)
-	c := p.client()
-	c.set("k", "v")
-	c.awaitCalm()
-	p.restart(p.M)
-	p.restart(p.B)
-	assert.Equal(t, "v from redis", c.read("k"))
-	c.awaitCalm()
-	assert.Equal(t, []string{miss, miss, "v"}, p.copies("k"))
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client()
+		c.set("k", "v")
+		c.awaitCalm()
+		p.restart(p.M)
+		p.restart(p.B)
+		assert.Equal(t, "v from redis", c.read("k"))
+		c.awaitCalm()
+		assert.Equal(t, []string{miss, miss, "v"}, p.copies("k"))
+	})
 }
 
 func TestWarmingEndsAndMissesAreFinalAgain(t *testing.T) {
-	p := single(t)
-	c := p.client(func(cfg *client.Config) { cfg.WarmFor = 8 * time.Second })
-	c.set("read", "v")
-	c.set("unread", "v")
-	c.awaitCalm()
-	p.restart(p.M)
-	assert.Equal(t, "v from backup", c.read("read"))
-	c.await("master-0", client.Up)
-	assert.Equal(t, "v from master", c.read("read"))
-	assert.Equal(t, miss, c.read("unread"))
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client(func(cfg *client.Config) { cfg.WarmFor = 8 * time.Second })
+		c.set("read", "v")
+		c.set("unread", "v")
+		c.awaitCalm()
+		p.restart(p.M)
+		assert.Equal(t, "v from backup", c.read("read"))
+		c.await("master-0", client.Up)
+		assert.Equal(t, "v from master", c.read("read"))
+		assert.Equal(t, miss, c.read("unread"))
+	})
 }

@@ -75,13 +75,14 @@ func TestATokenWorksOnceInAnyClientAndItsSwapReachesEveryTier(t *testing.T) {
 }
 
 func TestATokenReadFromAWarmingMasterCanBeUsed(t *testing.T) {
-	p := single(t)
-	c := p.client()
-	c.set("k", "old")
-	c.awaitCalm()
-	p.restart(p.M)
-	require.NoError(t, c.swap("new", c.get("k").CasID))
-	assert.Equal(t, []string{"new", "new", "new"}, p.copies("k"))
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client()
+		c.set("k", "old")
+		c.awaitCalm()
+		p.restart(p.M)
+		require.NoError(t, c.swap("new", c.get("k").CasID))
+		assert.Equal(t, []string{"new", "new", "new"}, p.copies("k"))
+	})
 }
 
 func TestDisabledCASIsAConfigurationErrorNotAConflict(t *testing.T) {
@@ -98,60 +99,63 @@ func TestDisabledCASIsAConfigurationErrorNotAConflict(t *testing.T) {
 }
 
 func TestConcurrentUpdatesLoseNothingAndKeepTheFlags(t *testing.T) {
-	p := single(t)
-	clients := []*caller{p.client(), p.client()}
-	require.NoError(t, clients[0].Set(t.Context(), &memcache.Item{Key: "flagged", Value: []byte("0"), Flags: 42}))
-	for _, key := range []string{"flagged", "absent"} {
-		together(8, func(i int) {
-			for range 10 {
-				assert.NoError(t, errorOf(clients[i%2].Update(t.Context(), key, time.Hour, func(old []byte, _ bool) ([]byte, error) {
-					n, _ := strconv.Atoi(string(old))
-					return fmt.Append(nil, n+1), nil
-				})))
-			}
-		})
-		p.awaitEverywhere(key, "80")
-	}
-	got := p.inspect(p.B, "flagged")[0]
-	assert.Equal(t, 42, got.flags)
-	assert.InDelta(t, 3600, got.ttl, 60)
+	simulated(t, func(t *testing.T, p *pool) {
+		clients := []*caller{p.client(), p.client()}
+		require.NoError(t, clients[0].Set(t.Context(), &memcache.Item{Key: "flagged", Value: []byte("0"), Flags: 42}))
+		for _, key := range []string{"flagged", "absent"} {
+			together(8, func(i int) {
+				for range 10 {
+					assert.NoError(t, errorOf(clients[i%2].Update(t.Context(), key, time.Hour, func(old []byte, _ bool) ([]byte, error) {
+						n, _ := strconv.Atoi(string(old))
+						return fmt.Append(nil, n+1), nil
+					})))
+				}
+			})
+			p.awaitEverywhere(key, "80")
+		}
+		got := p.inspect(p.B, "flagged")[0]
+		assert.Equal(t, 42, got.flags)
+		assert.InDelta(t, 3600, got.ttl, 60)
+	})
 }
 
 func TestUpdateStartsAgainAfterAConflictOrAFailoverAndCanBeAborted(t *testing.T) {
-	p := single(t)
-	a, z := p.client(), p.client()
-	a.set("k", "first")
-	var seen []string
-	r, err := a.Update(t.Context(), "k", 0, func(old []byte, _ bool) ([]byte, error) {
-		switch seen = append(seen, string(old)); len(seen) {
-		case 1:
-			z.set("k", "second")
-		case 2:
-			p.kill(p.M)
-		}
-		return append(old, '!'), nil
-	})
-	require.NoError(t, err)
-	assert.Equal(t, []string{"first", "second", "second"}, seen)
-	assert.Equal(t, client.Backup, r.Source)
+	simulated(t, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client()
+		a.set("k", "first")
+		var seen []string
+		r, err := a.Update(t.Context(), "k", 0, func(old []byte, _ bool) ([]byte, error) {
+			switch seen = append(seen, string(old)); len(seen) {
+			case 1:
+				z.set("k", "second")
+			case 2:
+				p.kill(p.M)
+			}
+			return append(old, '!'), nil
+		})
+		require.NoError(t, err)
+		assert.Equal(t, []string{"first", "second", "second"}, seen)
+		assert.Equal(t, client.Backup, r.Source)
 
-	abort := errors.New("no change wanted")
-	_, err = a.Update(t.Context(), "k", 0, func([]byte, bool) ([]byte, error) { return []byte("x"), abort })
-	require.ErrorIs(t, err, abort)
-	assert.Equal(t, "second!", a.value("k"))
+		abort := errors.New("no change wanted")
+		_, err = a.Update(t.Context(), "k", 0, func([]byte, bool) ([]byte, error) { return []byte("x"), abort })
+		require.ErrorIs(t, err, abort)
+		assert.Equal(t, "second!", a.value("k"))
+	})
 }
 
 func TestUpdateIsNeverGivenARedisCopy(t *testing.T) {
-	p := single(t)
-	c := p.client()
-	c.set("k", "copy")
-	c.awaitCalm()
-	p.kill(p.M)
-	p.restart(p.B)
-	require.Equal(t, "copy from redis", c.read("k"))
-	change := func(old []byte, found bool) ([]byte, error) { return fmt.Appendf(nil, "%q %t", old, found), nil }
-	require.NoError(t, errorOf(c.Update(t.Context(), "k", 0, change)))
-	assert.Equal(t, `"" false from backup`, c.read("k"))
-	p.kill(p.B)
-	require.ErrorIs(t, errorOf(c.Update(t.Context(), "k", 0, change)), client.ErrUnavailable)
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client()
+		c.set("k", "copy")
+		c.awaitCalm()
+		p.kill(p.M)
+		p.restart(p.B)
+		require.Equal(t, "copy from redis", c.read("k"))
+		change := func(old []byte, found bool) ([]byte, error) { return fmt.Appendf(nil, "%q %t", old, found), nil }
+		require.NoError(t, errorOf(c.Update(t.Context(), "k", 0, change)))
+		assert.Equal(t, `"" false from backup`, c.read("k"))
+		p.kill(p.B)
+		require.ErrorIs(t, errorOf(c.Update(t.Context(), "k", 0, change)), client.ErrUnavailable)
+	})
 }

@@ -20,8 +20,7 @@ func isAbsent(t *testing.T, c *client.Client, key string, load loader) {
 }
 
 func TestAnAbsentRowIsRememberedUntilItIsWritten(t *testing.T) {
-	t.Parallel()
-	inEach(t, ringsDown, func(t *testing.T, p *pool, o outage) {
+	simulatedInEach(t, ringsDown, func(t *testing.T, p *pool, o outage) {
 		p.cause(o)
 		policies := []client.Policy{{AbsentTTL: time.Hour}, {Prefix: "shared:", Shared: true, AbsentTTL: time.Hour}}
 		a, z := p.client(policies...), p.client(policies...)
@@ -41,26 +40,27 @@ func TestAnAbsentRowIsRememberedUntilItIsWritten(t *testing.T) {
 }
 
 func TestAbsenceHasItsOwnTTL(t *testing.T) {
-	t.Parallel()
-	p := newPool(t)
-	c := p.client(client.Policy{Prefix: "brief:", AbsentTTL: time.Second}, client.Policy{Prefix: "off:", AbsentTTL: client.Never})
-	for _, key := range []string{"k", "brief:k", "off:k"} {
-		isAbsent(t, c, key, fails(client.ErrNotFound))
-	}
-	assert.InDelta(t, 3, p.secondsLeft(t, p.master, "k"), 2)
-	assert.LessOrEqual(t, p.PlainRedis().PTTL(t.Context(), "twinring:v:k").Val(), 5*time.Second)
-	assert.Empty(t, p.copies("off:k", ringsUp))
-	await(t, "a new load", func() bool { return fetch(t.Context(), c, "brief:k", gives("row")).err == nil })
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client(client.Policy{Prefix: "brief:", AbsentTTL: time.Second}, client.Policy{Prefix: "off:", AbsentTTL: client.Never})
+		for _, key := range []string{"k", "brief:k", "off:k"} {
+			isAbsent(t, c, key, fails(client.ErrNotFound))
+		}
+		assert.InDelta(t, 3, p.secondsLeft(t, p.master, "k"), 2)
+		assert.LessOrEqual(t, p.PlainRedis().PTTL(t.Context(), "twinring:v:k").Val(), 5*time.Second)
+		assert.Empty(t, p.copies("off:k", ringsUp))
+		await(t, "a new load", func() bool { return fetch(t.Context(), c, "brief:k", gives("row")).err == nil })
+	})
 }
 
 // Callers must not queue for the lease just to learn what Redis remembers.
 func TestACrowdOnAnAbsentSharedKeyIsToldSo(t *testing.T) {
-	t.Parallel()
-	c := newPool(t).client(client.Policy{Shared: true, AbsentTTL: time.Hour, Waiters: client.ServeFallback, Fallback: fallback})
-	isAbsent(t, c, "k", fails(client.ErrNotFound))
-	for _, wait := range crowd(t.Context(), 100, c, "k", forbidden(t)) {
-		require.ErrorIs(t, wait().err, client.ErrNotFound)
-	}
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client(client.Policy{Shared: true, AbsentTTL: time.Hour, Waiters: client.ServeFallback, Fallback: fallback})
+		isAbsent(t, c, "k", fails(client.ErrNotFound))
+		for _, wait := range crowd(t.Context(), 100, c, "k", forbidden(t)) {
+			require.ErrorIs(t, wait().err, client.ErrNotFound)
+		}
+	})
 }
 
 func TestTheFilterStopsMadeUpIDs(t *testing.T) {

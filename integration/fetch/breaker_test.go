@@ -29,7 +29,6 @@ func hanging(t *testing.T) (load loader, release func()) {
 }
 
 func TestHungLoadersOpenTheBreaker(t *testing.T) {
-	t.Parallel()
 	for name, call := range map[string]func(ctx context.Context, c *client.Client, key string, load loader) error{
 		"Fetch": func(ctx context.Context, c *client.Client, key string, load loader) error {
 			return fetch(ctx, c, key, load).err
@@ -44,41 +43,44 @@ func TestHungLoadersOpenTheBreaker(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			c := newPool(t).client(client.Policy{LoadTimeout: loadTimeout, Origin: guard.Limits{BreakAfter: 5, BreakFor: time.Hour}})
-			hang, _ := hanging(t)
-			for _, key := range numbered("k", 5) {
-				require.ErrorIs(t, call(t.Context(), c, key, hang), context.DeadlineExceeded)
-			}
-			assert.EqualValues(t, 5, c.Stats().Policies["default"].FailedLoads)
-			assert.ErrorIs(t, fetch(t.Context(), c, "next", forbidden(t)).err, guard.ErrBreakerOpen)
+			simulated(t, func(t *testing.T, p *pool) {
+				c := p.client(client.Policy{LoadTimeout: loadTimeout, Origin: guard.Limits{BreakAfter: 5, BreakFor: time.Hour}})
+				hang, _ := hanging(t)
+				for _, key := range numbered("k", 5) {
+					require.ErrorIs(t, call(t.Context(), c, key, hang), context.DeadlineExceeded)
+				}
+				assert.EqualValues(t, 5, c.Stats().Policies["default"].FailedLoads)
+				assert.ErrorIs(t, fetch(t.Context(), c, "next", forbidden(t)).err, guard.ErrBreakerOpen)
+			})
 		})
 	}
 }
 
 func TestAHungTrialLoadIsFollowedByAnother(t *testing.T) {
-	t.Parallel()
 	const breakFor = 50 * time.Millisecond
-	c := newPool(t).client(client.Policy{LoadTimeout: loadTimeout, Origin: guard.Limits{BreakAfter: 1, BreakFor: breakFor}})
-	hang, _ := hanging(t)
-	require.ErrorIs(t, fetch(t.Context(), c, "k", fails(errOrigin)).err, errOrigin)
-	time.Sleep(2 * breakFor)
-	require.ErrorIs(t, fetch(t.Context(), c, "k", hang).err, context.DeadlineExceeded)
-	time.Sleep(2 * breakFor)
-	fetch(t.Context(), c, "k", gives("row")).is(t, "row", client.Origin)
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client(client.Policy{LoadTimeout: loadTimeout, Origin: guard.Limits{BreakAfter: 1, BreakFor: breakFor}})
+		hang, _ := hanging(t)
+		require.ErrorIs(t, fetch(t.Context(), c, "k", fails(errOrigin)).err, errOrigin)
+		time.Sleep(2 * breakFor)
+		require.ErrorIs(t, fetch(t.Context(), c, "k", hang).err, context.DeadlineExceeded)
+		time.Sleep(2 * breakFor)
+		fetch(t.Context(), c, "k", gives("row")).is(t, "row", client.Origin)
+	})
 }
 
 func TestAnAbandonedLoaderKeepsItsSlotAndCountsOnce(t *testing.T) {
-	t.Parallel()
-	c := newPool(t).client(client.Policy{LoadTimeout: loadTimeout, Origin: guard.Limits{MaxConcurrent: 1, BreakAfter: 2, BreakFor: time.Hour}})
-	hang, release := hanging(t)
-	require.ErrorIs(t, fetch(t.Context(), c, "k", hang).err, context.DeadlineExceeded)
-	require.ErrorIs(t, fetch(t.Context(), c, "k", forbidden(t)).err, guard.ErrBusy)
-	assert.EqualValues(t, 1, c.Stats().Policies["default"].FailedLoads)
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client(client.Policy{LoadTimeout: loadTimeout, Origin: guard.Limits{MaxConcurrent: 1, BreakAfter: 2, BreakFor: time.Hour}})
+		hang, release := hanging(t)
+		require.ErrorIs(t, fetch(t.Context(), c, "k", hang).err, context.DeadlineExceeded)
+		require.ErrorIs(t, fetch(t.Context(), c, "k", forbidden(t)).err, guard.ErrBusy)
+		assert.EqualValues(t, 1, c.Stats().Policies["default"].FailedLoads)
 
-	// Its late success neither ends the run of failures nor adds to it.
-	release()
-	await(t, "the slot", func() bool { return fetch(t.Context(), c, "k", fails(errOrigin)).err == errOrigin })
-	assert.ErrorIs(t, fetch(t.Context(), c, "k", forbidden(t)).err, guard.ErrBreakerOpen)
-	assert.EqualValues(t, 2, c.Stats().Policies["default"].FailedLoads)
+		// Its late success neither ends the run of failures nor adds to it.
+		release()
+		await(t, "the slot", func() bool { return fetch(t.Context(), c, "k", fails(errOrigin)).err == errOrigin })
+		assert.ErrorIs(t, fetch(t.Context(), c, "k", forbidden(t)).err, guard.ErrBreakerOpen)
+		assert.EqualValues(t, 2, c.Stats().Policies["default"].FailedLoads)
+	})
 }

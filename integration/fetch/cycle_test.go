@@ -38,8 +38,7 @@ func isCycle(t *testing.T, err error, path string) {
 }
 
 func TestACycleOfLoadersIsNamed(t *testing.T) {
-	t.Parallel()
-	inEach(t, allDown, func(t *testing.T, p *pool, o outage) {
+	simulatedInEach(t, allDown, func(t *testing.T, p *pool, o outage) {
 		c := p.client(
 			client.Policy{Prefix: "shared:", Shared: true},
 			client.Policy{Prefix: "uncached:", Cacheable: func(string) bool { return false }},
@@ -62,27 +61,28 @@ func TestACycleOfLoadersIsNamed(t *testing.T) {
 }
 
 func TestACycleThroughABatchOrAWarmIsNamed(t *testing.T) {
-	t.Parallel()
-	c := newPool(t).client()
-	_, err := c.FetchMulti(promptly(t), []string{"a", "b"}, time.Hour, inBatch(chain(t, c, "b", "y", "b")))
-	isCycle(t, err, `"b" -> "y" -> "b"`)
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client()
+		_, err := c.FetchMulti(promptly(t), []string{"a", "b"}, time.Hour, inBatch(chain(t, c, "b", "y", "b")))
+		isCycle(t, err, `"b" -> "y" -> "b"`)
 
-	got := fetch(promptly(t), c, "x", func(ctx context.Context) ([]byte, error) {
-		found, err := c.FetchMulti(ctx, []string{"x", "other"}, time.Hour, echo)
-		assert.Len(t, found, 1, "a key outside the cycle is loaded")
-		return nil, err
+		got := fetch(promptly(t), c, "x", func(ctx context.Context) ([]byte, error) {
+			found, err := c.FetchMulti(ctx, []string{"x", "other"}, time.Hour, echo)
+			assert.Len(t, found, 1, "a key outside the cycle is loaded")
+			return nil, err
+		})
+		isCycle(t, got.err, `"x" -> "x"`)
+
+		got = fetch(promptly(t), c, "x", func(ctx context.Context) ([]byte, error) {
+			_, err := c.FetchMulti(ctx, []string{"a", "b"}, time.Hour, inBatch(fetches(c, "x", forbidden(t))))
+			return nil, err
+		})
+		isCycle(t, got.err, `"x" -> "a" (in a batch of 2) -> "x"`)
+
+		report, err := warmOne(promptly(t), c, "x", chain(t, c, "x", "y", "x"))
+		require.NoError(t, err)
+		isCycle(t, report.LastFailure, `"x" -> "y" -> "x"`)
 	})
-	isCycle(t, got.err, `"x" -> "x"`)
-
-	got = fetch(promptly(t), c, "x", func(ctx context.Context) ([]byte, error) {
-		_, err := c.FetchMulti(ctx, []string{"a", "b"}, time.Hour, inBatch(fetches(c, "x", forbidden(t))))
-		return nil, err
-	})
-	isCycle(t, got.err, `"x" -> "a" (in a batch of 2) -> "x"`)
-
-	report, err := warmOne(promptly(t), c, "x", chain(t, c, "x", "y", "x"))
-	require.NoError(t, err)
-	isCycle(t, report.LastFailure, `"x" -> "y" -> "x"`)
 }
 
 func TestACycleThroughAnotherClientIsNamed(t *testing.T) {
@@ -95,8 +95,7 @@ func TestACycleThroughAnotherClientIsNamed(t *testing.T) {
 
 // Each caller holds one key's lease before it asks for the next key.
 func TestCallersThatEnterACycleAtDifferentKeysAreTold(t *testing.T) {
-	t.Parallel()
-	inEach(t, allDown, func(t *testing.T, p *pool, o outage) {
+	simulatedInEach(t, allDown, func(t *testing.T, p *pool, o outage) {
 		c := p.client()
 		p.cause(o)
 		for _, keys := range [][]string{{"x", "y"}, {"a", "b", "c"}} {

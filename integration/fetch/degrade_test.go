@@ -14,8 +14,7 @@ import (
 )
 
 func TestWhatWaitersGet(t *testing.T) {
-	t.Parallel()
-	inEach(t, ringsDown, func(t *testing.T, p *pool, o outage) {
+	simulatedInEach(t, ringsDown, func(t *testing.T, p *pool, o outage) {
 		policies := []client.Policy{
 			{Prefix: "wait:", Fallback: fallback},
 			{Prefix: "old:", Waiters: client.ServeOldCopy, Fallback: fallback},
@@ -58,8 +57,7 @@ func TestWhatWaitersGet(t *testing.T) {
 }
 
 func TestAFailedLoadDegradesInOrder(t *testing.T) {
-	t.Parallel()
-	inEach(t, ringsDown, func(t *testing.T, p *pool, o outage) {
+	simulatedInEach(t, ringsDown, func(t *testing.T, p *pool, o outage) {
 		errFallback := errors.New("no default either")
 		c := p.client(
 			client.Policy{Prefix: "full:", Fallback: fallback},
@@ -89,7 +87,6 @@ func TestAFailedLoadDegradesInOrder(t *testing.T) {
 }
 
 func TestARefusedLoadDegradesWithItsCause(t *testing.T) {
-	t.Parallel()
 	succeed := func(t *testing.T, c *client.Client) {
 		fetch(t.Context(), c, "first", gives("row")).is(t, "row", client.Origin)
 	}
@@ -113,70 +110,72 @@ func TestARefusedLoadDegradesWithItsCause(t *testing.T) {
 		}, guard.ErrBreakerOpen},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			p, policy := newPool(t), client.Policy{Origin: limit.Limits, Fallback: fallback}
-			c := p.client(policy)
-			p.leaveOldCopies(c, "copied")
-			limit.useUp(t, c)
-			fetch(t.Context(), c, "copied", forbidden(t)).standsIn(t, "old", client.Redis, limit.cause)
-			fetch(t.Context(), c, "new", forbidden(t)).standsIn(t, "fallback", client.Default, limit.cause)
-			assert.EqualValues(t, 2, c.Stats().Policies["default"].RefusedLoads)
+			simulated(t, func(t *testing.T, p *pool) {
+				policy := client.Policy{Origin: limit.Limits, Fallback: fallback}
+				c := p.client(policy)
+				p.leaveOldCopies(c, "copied")
+				limit.useUp(t, c)
+				fetch(t.Context(), c, "copied", forbidden(t)).standsIn(t, "old", client.Redis, limit.cause)
+				fetch(t.Context(), c, "new", forbidden(t)).standsIn(t, "fallback", client.Default, limit.cause)
+				assert.EqualValues(t, 2, c.Stats().Policies["default"].RefusedLoads)
 
-			// Limits are per process, and a refusal holds no lease.
-			assert.Empty(t, p.copies("new", ringsUp))
-			fetch(t.Context(), p.client(policy), "new", gives("row")).is(t, "row", client.Origin)
-			fetch(t.Context(), c, "new", forbidden(t)).is(t, "row", client.Master)
+				// Limits are per process, and a refusal holds no lease.
+				assert.Empty(t, p.copies("new", ringsUp))
+				fetch(t.Context(), p.client(policy), "new", gives("row")).is(t, "row", client.Origin)
+				fetch(t.Context(), c, "new", forbidden(t)).is(t, "row", client.Master)
+			})
 		})
 	}
 }
 
 func TestPacedLoadsWaitTheirTurn(t *testing.T) {
-	t.Parallel()
-	c := newPool(t).client(client.Policy{Origin: guard.Limits{Rate: 20, Paced: true, MaxWait: patience}})
-	var pending []func() answer
-	began := time.Now()
-	for _, key := range numbered("k", 21) {
-		pending = append(pending, start(t.Context(), c, key, gives("row")))
-	}
-	for _, wait := range pending {
-		wait().is(t, "row", client.Origin)
-	}
-	assert.GreaterOrEqual(t, time.Since(began), 990*time.Millisecond)
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client(client.Policy{Origin: guard.Limits{Rate: 20, Paced: true, MaxWait: patience}})
+		var pending []func() answer
+		began := time.Now()
+		for _, key := range numbered("k", 21) {
+			pending = append(pending, start(t.Context(), c, key, gives("row")))
+		}
+		for _, wait := range pending {
+			wait().is(t, "row", client.Origin)
+		}
+		assert.GreaterOrEqual(t, time.Since(began), 990*time.Millisecond)
+	})
 }
 
 func TestOffInOutageSendsNothingToTheOrigin(t *testing.T) {
-	t.Parallel()
-	p := newPool(t)
-	c := p.client(
-		client.Policy{OffInOutage: true, Fallback: fallback, Cacheable: func(key string) bool { return key != "cold" }},
-		client.Policy{Prefix: "bare:", OffInOutage: true},
-	)
-	p.leaveOldCopies(c, "copied")
-	p.cause(masterDown)
-	for _, key := range []string{"cached", "cold"} {
-		fetch(t.Context(), c, key, gives("row")).is(t, "row", client.Origin)
-	}
-
-	p.cause(ringsDown)
-	fetch(t.Context(), c, "cached", forbidden(t)).is(t, "row", client.Redis)
-	fetch(t.Context(), c, "copied", forbidden(t)).standsIn(t, "old", client.Redis, client.ErrUnavailable)
-	for _, o := range []outage{ringsDown, allDown} {
-		p.cause(o)
-		for _, key := range []string{"new", "cold"} {
-			fetch(t.Context(), c, key, forbidden(t)).standsIn(t, "fallback", client.Default, client.ErrUnavailable)
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client(
+			client.Policy{OffInOutage: true, Fallback: fallback, Cacheable: func(key string) bool { return key != "cold" }},
+			client.Policy{Prefix: "bare:", OffInOutage: true},
+		)
+		p.leaveOldCopies(c, "copied")
+		p.cause(masterDown)
+		for _, key := range []string{"cached", "cold"} {
+			fetch(t.Context(), c, key, gives("row")).is(t, "row", client.Origin)
 		}
-		require.ErrorIs(t, fetch(t.Context(), c, "bare:new", forbidden(t)).err, client.ErrUnavailable)
-	}
 
-	require.NoError(t, p.master.Restart())
-	await(t, "loads to resume", func() bool { return fetch(t.Context(), c, "new", gives("row")).Source == client.Origin })
+		p.cause(ringsDown)
+		fetch(t.Context(), c, "cached", forbidden(t)).is(t, "row", client.Redis)
+		fetch(t.Context(), c, "copied", forbidden(t)).standsIn(t, "old", client.Redis, client.ErrUnavailable)
+		for _, o := range []outage{ringsDown, allDown} {
+			p.cause(o)
+			for _, key := range []string{"new", "cold"} {
+				fetch(t.Context(), c, key, forbidden(t)).standsIn(t, "fallback", client.Default, client.ErrUnavailable)
+			}
+			require.ErrorIs(t, fetch(t.Context(), c, "bare:new", forbidden(t)).err, client.ErrUnavailable)
+		}
+
+		require.NoError(t, p.master.Restart())
+		await(t, "loads to resume", func() bool { return fetch(t.Context(), c, "new", gives("row")).Source == client.Origin })
+	})
 }
 
 // Nothing loaded could be cached, so every call would reach the origin.
 func TestOffInOutageCoversASharedKeyWithoutRedis(t *testing.T) {
-	t.Parallel()
-	p := newPool(t)
-	c := p.client(client.Policy{Shared: true, OffInOutage: true, Fallback: fallback})
-	require.NoError(t, p.Redis.Kill())
-	fetch(t.Context(), c, "k", forbidden(t)).standsIn(t, "fallback", client.Default, client.ErrUnavailable)
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client(client.Policy{Shared: true, OffInOutage: true, Fallback: fallback})
+		require.NoError(t, p.Redis.Kill())
+		fetch(t.Context(), c, "k", forbidden(t)).standsIn(t, "fallback", client.Default, client.ErrUnavailable)
+	})
 }

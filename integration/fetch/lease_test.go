@@ -56,18 +56,18 @@ func TestAFillLosesToALaterWrite(t *testing.T) {
 }
 
 func TestAFillLosesToALegacyWriteOnTheMaster(t *testing.T) {
-	t.Parallel()
-	p := newPool(t)
-	c, legacy := p.client(client.Policy{Prefix: "shared:", Shared: true}), p.Plain(p.master)
+	simulated(t, func(t *testing.T, p *pool) {
+		c, legacy := p.client(client.Policy{Prefix: "shared:", Shared: true}), p.Plain(p.master)
 
-	p.overtake(c, "deleted", ringsUp, func() { require.NoError(t, legacy.Delete("deleted")) })
-	assert.Empty(t, p.copies("deleted", ringsUp), "a lease was left behind")
-	fetch(t.Context(), c, "deleted", gives("new")).is(t, "new", client.Origin)
+		p.overtake(c, "deleted", ringsUp, func() { require.NoError(t, legacy.Delete("deleted")) })
+		assert.Empty(t, p.copies("deleted", ringsUp), "a lease was left behind")
+		fetch(t.Context(), c, "deleted", gives("new")).is(t, "new", client.Origin)
 
-	for _, key := range []string{"set", "shared:set"} {
-		p.overtake(c, key, ringsUp, func() { require.NoError(t, legacy.Set(&memcache.Item{Key: key, Value: []byte("new")})) })
-		fetch(t.Context(), c, key, forbidden(t)).is(t, "new", client.Master)
-	}
+		for _, key := range []string{"set", "shared:set"} {
+			p.overtake(c, key, ringsUp, func() { require.NoError(t, legacy.Set(&memcache.Item{Key: key, Value: []byte("new")})) })
+			fetch(t.Context(), c, key, forbidden(t)).is(t, "new", client.Master)
+		}
+	})
 }
 
 func TestAFillLosesAcrossAMasterRestart(t *testing.T) {
@@ -90,33 +90,32 @@ func TestAFillLosesAcrossAMasterRestart(t *testing.T) {
 
 // Only Redis could tell of the delete, since the rings hold no marker.
 func TestASharedFillNeedsRedisToConfirmIt(t *testing.T) {
-	t.Parallel()
-	p, policy := newPool(t), client.Policy{Shared: true}
-	a, links := p.LinkedClient(with(policy))
-	p.overtake(a, "k", ringsUp, func() {
-		remove(t, p.client(policy), "k")
-		links[p.Redis].Cut()
+	simulated(t, func(t *testing.T, p *pool) {
+		policy := client.Policy{Shared: true}
+		a, links := p.LinkedClient(with(policy))
+		p.overtake(a, "k", ringsUp, func() {
+			remove(t, p.client(policy), "k")
+			links[p.Redis].Cut()
+		})
 	})
 }
 
 func TestAFillLosesToADeleteThatMissedTheMaster(t *testing.T) {
-	t.Parallel()
 	for name, policy := range map[string]client.Policy{"the backup saw it": {NoRedis: true}, "Redis saw it": {NoBackup: true}} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			p := newPool(t)
-			a := p.client(policy)
-			z, links := p.LinkedClient(with(policy))
-			links[p.master].Cut()
-			p.overtake(a, "k", ringsUp, func() { remove(t, z, "k") })
-			fetch(t.Context(), a, "k", gives("new")).is(t, "new", client.Origin)
+			simulated(t, func(t *testing.T, p *pool) {
+				a := p.client(policy)
+				z, links := p.LinkedClient(with(policy))
+				links[p.master].Cut()
+				p.overtake(a, "k", ringsUp, func() { remove(t, z, "k") })
+				fetch(t.Context(), a, "k", gives("new")).is(t, "new", client.Origin)
+			})
 		})
 	}
 }
 
 func TestACallerNeverJoinsALoadOlderThanAWriteItSaw(t *testing.T) {
-	t.Parallel()
-	inEach(t, allDown, func(t *testing.T, p *pool, o outage) {
+	simulatedInEach(t, allDown, func(t *testing.T, p *pool, o outage) {
 		p.cause(o)
 		shared := client.Policy{Prefix: "shared:", Shared: true}
 		a, z := p.client(shared), p.client(shared)
@@ -140,96 +139,97 @@ func TestACallerNeverJoinsALoadOlderThanAWriteItSaw(t *testing.T) {
 }
 
 func TestCancellingTheFirstCallerStrandsNoOne(t *testing.T) {
-	t.Parallel()
-	c, slow := newPool(t).client(), slowly(gives("row"))
-	ctx, cancel := context.WithCancel(t.Context())
-	first := slow.begin(ctx, t, c, "k")
-	others := crowd(t.Context(), 99, c, "k", slow.load)
-	cancel()
-	require.ErrorIs(t, first().err, context.Canceled) // while the load is still paused
-	slow.release()
-	for _, wait := range others {
-		wait().is(t, "row", 0)
-		clear(wait().Value) // each owns its bytes
-	}
-	assert.EqualValues(t, 1, slow.loads.Load())
+	simulated(t, func(t *testing.T, p *pool) {
+		c, slow := p.client(), slowly(gives("row"))
+		ctx, cancel := context.WithCancel(t.Context())
+		first := slow.begin(ctx, t, c, "k")
+		others := crowd(t.Context(), 99, c, "k", slow.load)
+		cancel()
+		require.ErrorIs(t, first().err, context.Canceled) // while the load is still paused
+		slow.release()
+		for _, wait := range others {
+			wait().is(t, "row", 0)
+			clear(wait().Value) // each owns its bytes
+		}
+		assert.EqualValues(t, 1, slow.loads.Load())
+	})
 }
 
 func TestAnAbandonedLoadEndsByItsOwnTimeout(t *testing.T) {
-	t.Parallel()
-	p := newPool(t)
-	c, ended := p.client(client.Policy{LoadTimeout: 2 * timeout}), make(chan error, 1)
-	slow := slowly(func(ctx context.Context) ([]byte, error) {
-		<-ctx.Done()
-		ended <- ctx.Err()
-		return nil, ctx.Err()
+	simulated(t, func(t *testing.T, p *pool) {
+		c, ended := p.client(client.Policy{LoadTimeout: 2 * timeout}), make(chan error, 1)
+		slow := slowly(func(ctx context.Context) ([]byte, error) {
+			<-ctx.Done()
+			ended <- ctx.Err()
+			return nil, ctx.Err()
+		})
+		slow.release()
+		ctx, cancel := context.WithCancel(t.Context())
+		first := slow.begin(ctx, t, c, "k")
+		callers := append(crowd(ctx, 99, c, "k", slow.load), first)
+		cancel()
+		for _, wait := range callers {
+			require.ErrorIs(t, wait().err, context.Canceled)
+		}
+		require.ErrorIs(t, <-ended, context.DeadlineExceeded)
+		await(t, "the lease's release", func() bool { return len(p.copies("k", ringsUp)) == 0 })
+		fetch(t.Context(), c, "k", gives("row")).is(t, "row", client.Origin)
 	})
-	slow.release()
-	ctx, cancel := context.WithCancel(t.Context())
-	first := slow.begin(ctx, t, c, "k")
-	callers := append(crowd(ctx, 99, c, "k", slow.load), first)
-	cancel()
-	for _, wait := range callers {
-		require.ErrorIs(t, wait().err, context.Canceled)
-	}
-	require.ErrorIs(t, <-ended, context.DeadlineExceeded)
-	await(t, "the lease's release", func() bool { return len(p.copies("k", ringsUp)) == 0 })
-	fetch(t.Context(), c, "k", gives("row")).is(t, "row", client.Origin)
 }
 
 func TestALoaderThatIgnoresItsContextIsLeftBehind(t *testing.T) {
-	t.Parallel()
-	p := newPool(t)
-	c := p.client(client.Policy{LoadTimeout: 50 * time.Millisecond})
-	stuck := func(context.Context) ([]byte, error) {
-		<-t.Context().Done()
-		return []byte(outdated), nil
-	}
-	require.ErrorIs(t, fetch(t.Context(), c, "k", stuck).err, context.DeadlineExceeded)
-	assert.Empty(t, p.copies("k", ringsUp))
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client(client.Policy{LoadTimeout: 50 * time.Millisecond})
+		stuck := func(context.Context) ([]byte, error) {
+			<-t.Context().Done()
+			return []byte(outdated), nil
+		}
+		require.ErrorIs(t, fetch(t.Context(), c, "k", stuck).err, context.DeadlineExceeded)
+		assert.Empty(t, p.copies("k", ringsUp))
+	})
 }
 
 func TestALoaderThatCrashesStrandsNoOne(t *testing.T) {
-	t.Parallel()
-	p := newPool(t)
-	a, z := p.client(), p.client()
-	for key, crash := range map[string]func(){"panic": func() { panic("a secret") }, "exit": runtime.Goexit} {
-		slow := slowly(func(context.Context) ([]byte, error) { crash(); return nil, nil })
-		first := slow.begin(t.Context(), t, a, key)
-		near := crowd(t.Context(), 10, a, key, slow.load)
-		slow.release()
-		for _, wait := range append(near, first) {
-			require.ErrorContains(t, wait().err, key)
-			assert.NotContains(t, wait().err.Error(), "a secret")
+	simulated(t, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client()
+		for key, crash := range map[string]func(){"panic": func() { panic("a secret") }, "exit": runtime.Goexit} {
+			slow := slowly(func(context.Context) ([]byte, error) { crash(); return nil, nil })
+			first := slow.begin(t.Context(), t, a, key)
+			near := crowd(t.Context(), 10, a, key, slow.load)
+			slow.release()
+			for _, wait := range append(near, first) {
+				require.ErrorContains(t, wait().err, key)
+				assert.NotContains(t, wait().err.Error(), "a secret")
+			}
+			assert.Empty(t, p.copies(key, ringsUp), "a lease was left behind")
+			fetch(t.Context(), z, key, gives("row")).is(t, "row", client.Origin)
 		}
-		assert.Empty(t, p.copies(key, ringsUp), "a lease was left behind")
-		fetch(t.Context(), z, key, gives("row")).is(t, "row", client.Origin)
-	}
+	})
 }
 
 func TestCloseCancelsLoadsAndFreesTheirKeys(t *testing.T) {
-	t.Parallel()
-	p := newPool(t)
-	c := p.client()
-	holder := slowly(gives("never")).begin(t.Context(), t, c, "k")
-	require.NoError(t, c.Close())
-	require.ErrorIs(t, holder().err, client.ErrUnavailable)
-	assert.Empty(t, p.copies("k", ringsUp))
-	require.ErrorIs(t, fetch(t.Context(), c, "k", forbidden(t)).err, client.ErrUnavailable)
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client()
+		holder := slowly(gives("never")).begin(t.Context(), t, c, "k")
+		require.NoError(t, c.Close())
+		require.ErrorIs(t, holder().err, client.ErrUnavailable)
+		assert.Empty(t, p.copies("k", ringsUp))
+		require.ErrorIs(t, fetch(t.Context(), c, "k", forbidden(t)).err, client.ErrUnavailable)
+	})
 }
 
 func TestWithEveryTierDownOneCallerStillLoads(t *testing.T) {
-	t.Parallel()
-	p := newPool(t)
-	c, slow := p.client(client.Policy{Waiters: client.ServeFallback, Fallback: fallback}), slowly(gives("row"))
-	p.cause(allDown)
-	holder := slow.begin(t.Context(), t, c, "k")
-	for _, wait := range crowd(t.Context(), 100, c, "k", forbidden(t)) {
-		wait().standsIn(t, "fallback", client.Default, client.ErrRebuilding)
-	}
-	slow.release()
-	holder().is(t, "row", client.Origin)
-	fetch(t.Context(), c, "k", gives("newer")).is(t, "newer", client.Origin)
+	simulated(t, func(t *testing.T, p *pool) {
+		c, slow := p.client(client.Policy{Waiters: client.ServeFallback, Fallback: fallback}), slowly(gives("row"))
+		p.cause(allDown)
+		holder := slow.begin(t.Context(), t, c, "k")
+		for _, wait := range crowd(t.Context(), 100, c, "k", forbidden(t)) {
+			wait().standsIn(t, "fallback", client.Default, client.ErrRebuilding)
+		}
+		slow.release()
+		holder().is(t, "row", client.Origin)
+		fetch(t.Context(), c, "k", gives("newer")).is(t, "newer", client.Origin)
+	})
 }
 
 func TestAnOversizeValueIsServedAndNotCached(t *testing.T) {
@@ -266,19 +266,20 @@ func TestAFullMasterThatNeverEvictsStillLetsLoadsRun(t *testing.T) {
 }
 
 func TestBadCallsNeverReachTheOrigin(t *testing.T) {
-	t.Parallel()
-	c := newPool(t).client(client.Policy{Prefix: "cold:", Cacheable: func(string) bool { return false }})
-	for _, key := range []string{"", "a b", "cold:a\r\nb", strings.Repeat("k", 251)} {
-		require.ErrorIs(t, fetch(t.Context(), c, key, forbidden(t)).err, memcache.ErrMalformedKey)
-	}
-	require.ErrorContains(t, fetch(t.Context(), c, "k", nil).err, "nil")
-	_, err := c.Fetch(t.Context(), "k", -time.Second, forbidden(t))
-	require.ErrorContains(t, err, "negative")
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client(client.Policy{Prefix: "cold:", Cacheable: func(string) bool { return false }})
+		for _, key := range []string{"", "a b", "cold:a\r\nb", strings.Repeat("k", 251)} {
+			require.ErrorIs(t, fetch(t.Context(), c, key, forbidden(t)).err, memcache.ErrMalformedKey)
+		}
+		require.ErrorContains(t, fetch(t.Context(), c, "k", nil).err, "nil")
+		_, err := c.Fetch(t.Context(), "k", -time.Second, forbidden(t))
+		require.ErrorContains(t, err, "negative")
 
-	ctx, cancel := context.WithCancel(t.Context())
-	cancel()
-	for _, key := range []string{"k", "cold:k"} {
-		require.ErrorIs(t, fetch(ctx, c, key, forbidden(t)).err, context.Canceled)
-	}
-	fetch(t.Context(), c, "k", gives("row")).is(t, "row", client.Origin)
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		for _, key := range []string{"k", "cold:k"} {
+			require.ErrorIs(t, fetch(ctx, c, key, forbidden(t)).err, context.Canceled)
+		}
+		fetch(t.Context(), c, "k", gives("row")).is(t, "row", client.Origin)
+	})
 }

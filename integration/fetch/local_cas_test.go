@@ -48,8 +48,7 @@ func get(t *testing.T, c *client.Client, key string) (a answer) {
 }
 
 func TestACompareAndSwapLoopGetsPastALocalCopy(t *testing.T) {
-	t.Parallel()
-	inEach(t, masterDown, func(t *testing.T, p *pool, o outage) {
+	simulatedInEach(t, masterDown, func(t *testing.T, p *pool, o outage) {
 		p.cause(o)
 		a, z := p.client(client.Policy{LocalTTL: time.Hour}), p.client()
 		for name, swap := range swaps(t.Context(), a) {
@@ -70,62 +69,63 @@ func TestACompareAndSwapLoopGetsPastALocalCopy(t *testing.T) {
 }
 
 func TestCompareAndSwapLoopsLoseNothingAmongLocalReaders(t *testing.T) {
-	t.Parallel()
 	const rounds, attempts = 30, 5
-	p := newPool(t)
-	a, z := p.client(client.Policy{LocalTTL: time.Hour}), p.client()
-	set(t, z, "k", "")
-	reading, stop := context.WithCancel(t.Context())
-	var readers sync.WaitGroup
-	defer readers.Wait()
-	defer stop()
-	for range 4 {
-		readers.Go(func() {
-			for ; reading.Err() == nil; time.Sleep(100 * time.Microsecond) {
-				_, _ = a.Get(reading, "k")
-			}
-		})
-	}
-	for name, swap := range swaps(t.Context(), a) {
-		for range rounds {
-			require.NoError(t, z.Append(t.Context(), &memcache.Item{Key: "k", Value: []byte("z")}))
-			err := swap("k")
-			for n := 1; n < attempts && err == memcache.ErrCASConflict; n++ {
-				time.Sleep(2 * time.Millisecond) // a back-off, in which the readers refill the local tier
-				err = swap("k")
-			}
-			require.NoError(t, err, name)
+	simulated(t, func(t *testing.T, p *pool) {
+		a, z := p.client(client.Policy{LocalTTL: time.Hour}), p.client()
+		set(t, z, "k", "")
+		reading, stop := context.WithCancel(t.Context())
+		var readers sync.WaitGroup
+		defer readers.Wait()
+		defer stop()
+		for range 4 {
+			readers.Go(func() {
+				for ; reading.Err() == nil; time.Sleep(100 * time.Microsecond) {
+					_, _ = a.Get(reading, "k")
+				}
+			})
 		}
-	}
-	assert.Len(t, get(t, z, "k").Value, 3*rounds*len("z+"))
+		for name, swap := range swaps(t.Context(), a) {
+			for range rounds {
+				require.NoError(t, z.Append(t.Context(), &memcache.Item{Key: "k", Value: []byte("z")}))
+				err := swap("k")
+				for n := 1; n < attempts && err == memcache.ErrCASConflict; n++ {
+					time.Sleep(2 * time.Millisecond) // a back-off, in which the readers refill the local tier
+					err = swap("k")
+				}
+				require.NoError(t, err, name)
+			}
+		}
+		assert.Len(t, get(t, z, "k").Value, 3*rounds*len("z+"))
+	})
 }
 
 func TestARefusedWriteDropsTheLocalCopy(t *testing.T) {
-	t.Parallel()
-	p, ctx := newPool(t), t.Context()
-	a, z := p.client(client.Policy{LocalTTL: time.Hour}), p.client()
-	item := &memcache.Item{Key: "k", Value: []byte("1")}
-	keepCopy := func() {
-		set(t, a, "k", "1")
-		get(t, a, "k").is(t, "1", client.Master)
-		get(t, a, "k").is(t, "1", client.Local)
-	}
-	for name, write := range map[string]func() error{
-		"Replace":        func() error { return a.Replace(ctx, item) },
-		"Append":         func() error { return a.Append(ctx, item) },
-		"Prepend":        func() error { return a.Prepend(ctx, item) },
-		"CompareAndSwap": func() error { return a.CompareAndSwap(ctx, item) },
-		"Touch":          func() error { return a.Touch(ctx, "k", 60) },
-		"Delete":         func() error { return a.Delete(ctx, "k") },
-		"Increment":      func() error { _, err := a.Increment(ctx, "k", 1); return err },
-	} {
+	simulated(t, func(t *testing.T, p *pool) {
+		ctx := t.Context()
+		a, z := p.client(client.Policy{LocalTTL: time.Hour}), p.client()
+		item := &memcache.Item{Key: "k", Value: []byte("1")}
+		keepCopy := func() {
+			set(t, a, "k", "1")
+			get(t, a, "k").is(t, "1", client.Master)
+			get(t, a, "k").is(t, "1", client.Local)
+		}
+		for name, write := range map[string]func() error{
+			"Replace":        func() error { return a.Replace(ctx, item) },
+			"Append":         func() error { return a.Append(ctx, item) },
+			"Prepend":        func() error { return a.Prepend(ctx, item) },
+			"CompareAndSwap": func() error { return a.CompareAndSwap(ctx, item) },
+			"Touch":          func() error { return a.Touch(ctx, "k", 60) },
+			"Delete":         func() error { return a.Delete(ctx, "k") },
+			"Increment":      func() error { _, err := a.Increment(ctx, "k", 1); return err },
+		} {
+			keepCopy()
+			require.NoError(t, z.Delete(ctx, "k"))
+			require.Error(t, write(), name)
+			assert.ErrorIs(t, get(t, a, "k").err, memcache.ErrCacheMiss, name)
+		}
 		keepCopy()
-		require.NoError(t, z.Delete(ctx, "k"))
-		require.Error(t, write(), name)
-		assert.ErrorIs(t, get(t, a, "k").err, memcache.ErrCacheMiss, name)
-	}
-	keepCopy()
-	set(t, z, "k", "2")
-	require.ErrorIs(t, a.Add(ctx, item), memcache.ErrNotStored)
-	get(t, a, "k").is(t, "2", client.Master)
+		set(t, z, "k", "2")
+		require.ErrorIs(t, a.Add(ctx, item), memcache.ErrNotStored)
+		get(t, a, "k").is(t, "2", client.Master)
+	})
 }

@@ -1,4 +1,5 @@
-// Package fetch tests rebuilds, and everything that shields the origin, on real servers.
+// Package fetch tests rebuilds, and everything that shields the origin, on real
+// servers and on simulated ones.
 package fetch
 
 import (

@@ -17,8 +17,7 @@ import (
 )
 
 func TestFetchMultiLoadsTheMissingKeysTogether(t *testing.T) {
-	t.Parallel()
-	inEach(t, ringsDown, func(t *testing.T, p *pool, o outage) {
+	simulatedInEach(t, ringsDown, func(t *testing.T, p *pool, o outage) {
 		p.cause(o)
 		policy := client.Policy{AbsentTTL: time.Hour}
 		a, z, slow := p.client(policy), p.client(policy), slowly(gives("theirs"))
@@ -76,22 +75,22 @@ func TestOverlappingBatchesLoadEachKeyOnce(t *testing.T) {
 }
 
 func TestFetchMultiDegradesEachKeyByItself(t *testing.T) {
-	t.Parallel()
-	p := newPool(t)
-	c := p.client(client.Policy{Prefix: "soft:", Fallback: fallback})
-	p.leaveOldCopies(c, "copied")
-	set(t, c, "present", "cached")
-	failing := func(context.Context, []string) (map[string][]byte, error) { return nil, errOrigin }
-	found, err := c.FetchMulti(t.Context(), []string{"present", "copied", "soft:new", "new"}, time.Hour, failing)
-	require.ErrorIs(t, err, errOrigin)
-	assert.Len(t, found, 3)
-	answer{Result: found["present"]}.is(t, "cached", client.Master)
-	answer{Result: found["copied"]}.standsIn(t, "old", client.Redis, errOrigin)
-	answer{Result: found["soft:new"]}.standsIn(t, "fallback", client.Default, errOrigin)
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client(client.Policy{Prefix: "soft:", Fallback: fallback})
+		p.leaveOldCopies(c, "copied")
+		set(t, c, "present", "cached")
+		failing := func(context.Context, []string) (map[string][]byte, error) { return nil, errOrigin }
+		found, err := c.FetchMulti(t.Context(), []string{"present", "copied", "soft:new", "new"}, time.Hour, failing)
+		require.ErrorIs(t, err, errOrigin)
+		assert.Len(t, found, 3)
+		answer{Result: found["present"]}.is(t, "cached", client.Master)
+		answer{Result: found["copied"]}.standsIn(t, "old", client.Redis, errOrigin)
+		answer{Result: found["soft:new"]}.standsIn(t, "fallback", client.Default, errOrigin)
 
-	_, err = c.FetchMulti(t.Context(), []string{"new", "a b"}, time.Hour, failing)
-	require.ErrorIs(t, err, memcache.ErrMalformedKey)
-	found, err = c.FetchMulti(t.Context(), nil, time.Hour, failing)
-	require.NoError(t, err)
-	assert.Empty(t, found)
+		_, err = c.FetchMulti(t.Context(), []string{"new", "a b"}, time.Hour, failing)
+		require.ErrorIs(t, err, memcache.ErrMalformedKey)
+		found, err = c.FetchMulti(t.Context(), nil, time.Hour, failing)
+		require.NoError(t, err)
+		assert.Empty(t, found)
+	})
 }

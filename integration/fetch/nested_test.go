@@ -68,18 +68,19 @@ func TestAnotherKeysAbsenceIsNotCached(t *testing.T) {
 }
 
 func TestALoadersOwnVerdictIsCached(t *testing.T) {
-	t.Parallel()
-	c := newPool(t).client(client.Policy{AbsentTTL: time.Hour})
-	for key, load := range map[string]loader{
-		"wrapped": fails(fmt.Errorf("user 7: %w", client.ErrNotFound)),
-		"after-a-fetch": func(ctx context.Context) ([]byte, error) {
-			if errors.Is(fetch(ctx, c, "inner", fails(client.ErrNotFound)).err, client.ErrNotFound) {
-				return nil, client.ErrNotFound
-			}
-			return nil, errOrigin
-		},
-	} {
-		assert.Same(t, client.ErrNotFound, fetch(t.Context(), c, key, load).err, key)
-		assert.Same(t, client.ErrNotFound, fetch(t.Context(), c, key, forbidden(t)).err, key)
-	}
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client(client.Policy{AbsentTTL: time.Hour})
+		for key, load := range map[string]loader{
+			"wrapped": fails(fmt.Errorf("user 7: %w", client.ErrNotFound)),
+			"after-a-fetch": func(ctx context.Context) ([]byte, error) {
+				if errors.Is(fetch(ctx, c, "inner", fails(client.ErrNotFound)).err, client.ErrNotFound) {
+					return nil, client.ErrNotFound
+				}
+				return nil, errOrigin
+			},
+		} {
+			assert.Same(t, client.ErrNotFound, fetch(t.Context(), c, key, load).err, key)
+			assert.Same(t, client.ErrNotFound, fetch(t.Context(), c, key, forbidden(t)).err, key)
+		}
+	})
 }

@@ -17,62 +17,63 @@ import (
 type user struct{ Name string }
 
 func TestTypedUsesJSONOrTheGivenCodec(t *testing.T) {
-	t.Parallel()
-	c := newPool(t).client(client.Policy{Prefix: "soft:", Fallback: fallback})
-	users := client.Typed[user]{Client: c}
-	for _, source := range []client.Source{client.Origin, client.Master} {
-		got, result, err := users.Fetch(t.Context(), "k", time.Hour, func(context.Context) (user, error) { return user{"first"}, nil })
-		answer{result, err}.is(t, `{"Name":"first"}`, source)
-		assert.Equal(t, user{"first"}, got)
-	}
-	_, _, err := users.Fetch(t.Context(), "absent", time.Hour, func(context.Context) (user, error) { return user{}, client.ErrNotFound })
-	require.ErrorIs(t, err, client.ErrNotFound)
-	_, _, err = users.Fetch(t.Context(), "soft:k", time.Hour, func(context.Context) (user, error) { return user{}, errOrigin })
-	require.ErrorIs(t, err, client.ErrUndecodable, "the fallback is not JSON")
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client(client.Policy{Prefix: "soft:", Fallback: fallback})
+		users := client.Typed[user]{Client: c}
+		for _, source := range []client.Source{client.Origin, client.Master} {
+			got, result, err := users.Fetch(t.Context(), "k", time.Hour, func(context.Context) (user, error) { return user{"first"}, nil })
+			answer{result, err}.is(t, `{"Name":"first"}`, source)
+			assert.Equal(t, user{"first"}, got)
+		}
+		_, _, err := users.Fetch(t.Context(), "absent", time.Hour, func(context.Context) (user, error) { return user{}, client.ErrNotFound })
+		require.ErrorIs(t, err, client.ErrNotFound)
+		_, _, err = users.Fetch(t.Context(), "soft:k", time.Hour, func(context.Context) (user, error) { return user{}, errOrigin })
+		require.ErrorIs(t, err, client.ErrUndecodable, "the fallback is not JSON")
 
-	got, result, err := client.Typed[int64]{
-		Client: c,
-		Encode: func(n int64) ([]byte, error) { return strconv.AppendInt(nil, n, 16), nil },
-		Decode: func(b []byte) (int64, error) { return strconv.ParseInt(string(b), 16, 64) },
-	}.Fetch(t.Context(), "n", time.Hour, func(context.Context) (int64, error) { return 255, nil })
-	answer{result, err}.is(t, "ff", client.Origin)
-	assert.EqualValues(t, 255, got)
+		got, result, err := client.Typed[int64]{
+			Client: c,
+			Encode: func(n int64) ([]byte, error) { return strconv.AppendInt(nil, n, 16), nil },
+			Decode: func(b []byte) (int64, error) { return strconv.ParseInt(string(b), 16, 64) },
+		}.Fetch(t.Context(), "n", time.Hour, func(context.Context) (int64, error) { return 255, nil })
+		answer{result, err}.is(t, "ff", client.Origin)
+		assert.EqualValues(t, 255, got)
+	})
 }
 
 func TestAValueOfAnOlderTypeIsReplacedByOneLoad(t *testing.T) {
-	t.Parallel()
-	p := newPool(t)
-	c := p.client(client.Policy{Prefix: "local:", LocalTTL: time.Hour}, client.Policy{Prefix: "kept:", NeverExpire: true})
-	for _, key := range []string{"k", "local:k", "kept:k"} {
-		set(t, c, key, "older")
-		fetch(t.Context(), c, key, forbidden(t)).is(t, "older", client.Master)
-		var (
-			loads, arrivals atomic.Int64
-			callers         sync.WaitGroup
-		)
-		users := client.Typed[string]{Client: c, Decode: func(b []byte) (string, error) {
-			if string(b) == "older" { // callers find that out one after another
-				time.Sleep(time.Duration(arrivals.Add(1)) * 5 * time.Millisecond)
-			}
-			return strconv.Unquote(string(b))
-		}}
-		for range 20 {
-			callers.Go(func() {
-				got, _, err := users.Fetch(t.Context(), key, time.Hour, func(context.Context) (string, error) {
-					loads.Add(1)
-					return "newer", nil
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client(client.Policy{Prefix: "local:", LocalTTL: time.Hour}, client.Policy{Prefix: "kept:", NeverExpire: true})
+		for _, key := range []string{"k", "local:k", "kept:k"} {
+			set(t, c, key, "older")
+			fetch(t.Context(), c, key, forbidden(t)).is(t, "older", client.Master)
+			var (
+				loads, arrivals atomic.Int64
+				callers         sync.WaitGroup
+			)
+			users := client.Typed[string]{Client: c, Decode: func(b []byte) (string, error) {
+				if string(b) == "older" { // callers find that out one after another
+					time.Sleep(time.Duration(arrivals.Add(1)) * 5 * time.Millisecond)
+				}
+				return strconv.Unquote(string(b))
+			}}
+			for range 20 {
+				callers.Go(func() {
+					got, _, err := users.Fetch(t.Context(), key, time.Hour, func(context.Context) (string, error) {
+						loads.Add(1)
+						return "newer", nil
+					})
+					assert.NoError(t, err)
+					assert.Equal(t, "newer", got)
 				})
-				assert.NoError(t, err)
-				assert.Equal(t, "newer", got)
-			})
+			}
+			callers.Wait()
+			assert.EqualValues(t, 1, loads.Load(), key)
 		}
-		callers.Wait()
-		assert.EqualValues(t, 1, loads.Load(), key)
-	}
 
-	set(t, c, "in-redis", "older")
-	p.cause(ringsDown)
-	got, _, err := client.Typed[int]{Client: c}.Fetch(t.Context(), "in-redis", time.Hour, func(context.Context) (int, error) { return 7, nil })
-	require.NoError(t, err)
-	assert.Equal(t, 7, got)
+		set(t, c, "in-redis", "older")
+		p.cause(ringsDown)
+		got, _, err := client.Typed[int]{Client: c}.Fetch(t.Context(), "in-redis", time.Hour, func(context.Context) (int, error) { return 7, nil })
+		require.NoError(t, err)
+		assert.Equal(t, 7, got)
+	})
 }

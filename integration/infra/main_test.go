@@ -4,6 +4,7 @@ package infra
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"strings"
@@ -22,7 +23,10 @@ import (
 	"github.com/twinring/twinring/internal/testcluster"
 )
 
-func TestMain(m *testing.M) { os.Exit(rig.Main(m)) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "4") // the tests mostly wait; the command line still overrides this
+	os.Exit(rig.Main(m))
+}
 
 const (
 	// timeout keeps a busy machine from passing for a dead server.

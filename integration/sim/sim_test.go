@@ -34,7 +34,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestSeeds(t *testing.T) {
-	first, count := rig.Setting(t, "SIM_SEED", 1, strconv.Atoi), rig.Setting(t, "SIM_SEEDS", defaultSeeds, strconv.Atoi)
+	first, count := rig.Setting(t, "SIM_SEED", 1, strconv.Atoi), rig.Setting(t, "SIM_SEEDS", 100, strconv.Atoi)
 	reports := rig.Setting(t, "SIM_REPORTS", 3, strconv.Atoi)
 	var (
 		next    atomic.Int64
