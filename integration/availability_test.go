@@ -80,33 +80,34 @@ func TestAHealthyMastersMissIsFinal(t *testing.T) {
 }
 
 func TestWritesSucceedUnderEveryCombinationThatLeavesThemATier(t *testing.T) {
-	p := single(t).busy()
-	together(8, func(down int) {
-		c, key, ctx := p.linked(), fmt.Sprint("k", down), t.Context()
-		c.set(key, "old")
-		assert.True(t, waitFor(c.calm))
-		before := c.Stats().Nodes
-		for i, s := range p.Servers() {
-			if down>>i&1 == 1 {
-				c.cut(s)
+	simulated(t, func(t *testing.T, p *pool) {
+		together(8, func(down int) {
+			c, key, ctx := p.linked(), fmt.Sprint("k", down), t.Context()
+			c.set(key, "old")
+			assert.True(t, waitFor(c.calm))
+			before := c.Stats().Nodes
+			for i, s := range p.Servers() {
+				if down>>i&1 == 1 {
+					c.cut(s)
+				}
 			}
-		}
-		_ = c.Ping(ctx)
-		unless := func(impossible bool, err error) {
-			if impossible {
-				assert.ErrorIs(t, err, client.ErrUnavailable, "down: %03b", down)
-				return
+			_ = c.Ping(ctx)
+			unless := func(impossible bool, err error) {
+				if impossible {
+					assert.ErrorIs(t, err, client.ErrUnavailable, "down: %03b", down)
+					return
+				}
+				assert.NoError(t, err, "down: %03b", down)
 			}
-			assert.NoError(t, err, "down: %03b", down)
-		}
-		unless(down == 7, c.Set(ctx, item(key, "new", 0)))
-		for i, node := range c.Stats().Nodes {
-			missed := down>>i&1 == 1
-			assert.Equal(t, missed && down != 7, node.MissedWrites > before[i].MissedWrites, "%s, down: %03b", node.Name, down)
-			assert.Equal(t, missed, p.holds(p.Servers()[i], key) != "new", "%s, down: %03b", node.Name, down)
-		}
-		unless(down&3 == 3, c.Touch(ctx, key, 600))
-		unless(down == 7, c.Delete(ctx, key))
+			unless(down == 7, c.Set(ctx, item(key, "new", 0)))
+			for i, node := range c.Stats().Nodes {
+				missed := down>>i&1 == 1
+				assert.Equal(t, missed && down != 7, node.MissedWrites > before[i].MissedWrites, "%s, down: %03b", node.Name, down)
+				assert.Equal(t, missed, p.holds(p.Servers()[i], key) != "new", "%s, down: %03b", node.Name, down)
+			}
+			unless(down&3 == 3, c.Touch(ctx, key, 600))
+			unless(down == 7, c.Delete(ctx, key))
+		})
 	})
 }
 

@@ -62,13 +62,14 @@ func TestAnOverflowedNodeStaysOutUntilItIsEmptied(t *testing.T) {
 
 func TestFlushOnOverflowEmptiesTheServerUnasked(t *testing.T) {
 	eachTier(t, func(t *testing.T, name string) {
-		p := single(t)
-		// Redis needs no permission.
-		a := p.linked(smallJournal, func(cfg *client.Config) { cfg.FlushOnOverflow = name != "redis" })
-		deleted := p.overflow(a, name)
-		a.readsOnly("kept", "v")
-		p.killBefore(p.named(name))
-		a.missesAll(deleted)
+		simulated(t, func(t *testing.T, p *pool) {
+			// Redis needs no permission.
+			a := p.linked(smallJournal, func(cfg *client.Config) { cfg.FlushOnOverflow = name != "redis" })
+			deleted := p.overflow(a, name)
+			a.readsOnly("kept", "v")
+			p.killBefore(p.named(name))
+			a.missesAll(deleted)
+		})
 	})
 }
 

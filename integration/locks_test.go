@@ -43,58 +43,58 @@ func TestALockAndACounterSurviveInRedisAlone(t *testing.T) {
 }
 
 func TestOneClientHandsLocksAndCountersOverExactly(t *testing.T) {
-	t.Parallel()
 	for name, faults := range map[string]struct{ begin, end func(*pool, *caller) }{
 		"killed": {func(p *pool, _ *caller) { p.kill(p.M) }, func(p *pool, _ *caller) { p.restart(p.M) }},
 		"frozen": {func(p *pool, _ *caller) { p.freeze(p.M) }, func(p *pool, _ *caller) { p.thaw(p.M) }},
 		"cut":    {func(p *pool, c *caller) { c.cut(p.M) }, func(p *pool, c *caller) { c.heal(p.M) }},
 	} {
 		t.Run(name, func(t *testing.T) {
-			p := single(t).busy()
-			c := p.linked()
-			c.set("n", "0")
-			var (
-				acknowledged, unknown, locks atomic.Int64
-				numbers, granted             sync.Map
-			)
-			stop := inBackground(t, 50, func(i, round int) {
-				switch n, err := c.Increment(t.Context(), "n", 1); {
-				case errors.Is(err, client.ErrOutcomeUnknown):
-					unknown.Add(1)
-				case assert.NoError(t, err):
-					_, again := numbers.LoadOrStore(n, true)
-					assert.False(t, again, "%d was returned twice", n)
-					acknowledged.Add(1)
+			simulated(t, func(t *testing.T, p *pool) {
+				c := p.linked()
+				c.set("n", "0")
+				var (
+					acknowledged, unknown, locks atomic.Int64
+					numbers, granted             sync.Map
+				)
+				stop := inBackground(t, 50, func(i, round int) {
+					switch n, err := c.Increment(t.Context(), "n", 1); {
+					case errors.Is(err, client.ErrOutcomeUnknown):
+						unknown.Add(1)
+					case assert.NoError(t, err):
+						_, again := numbers.LoadOrStore(n, true)
+						assert.False(t, again, "%d was returned twice", n)
+						acknowledged.Add(1)
+					}
+					// Callers try the newest lock, and older ones from before each fault.
+					lock := "lock" + strconv.FormatInt(locks.Load()*int64(1+(i+round)%4)/4, 10)
+					if c.add(lock, "held", 0) == nil {
+						_, again := granted.LoadOrStore(lock, true)
+						assert.False(t, again, "%s was granted twice", lock)
+					}
+					if i == 0 {
+						locks.Add(1)
+					}
+				})
+				carryOn := func() {
+					goal := acknowledged.Load() + 400
+					require.True(t, waitFor(func() bool { return acknowledged.Load() > goal || t.Failed() }))
 				}
-				// Callers try the newest lock, and older ones from before each fault.
-				lock := "lock" + strconv.FormatInt(locks.Load()*int64(1+(i+round)%4)/4, 10)
-				if c.add(lock, "held", 0) == nil {
-					_, again := granted.LoadOrStore(lock, true)
-					assert.False(t, again, "%s was granted twice", lock)
+				for range 2 {
+					carryOn()
+					faults.begin(p, c)
+					c.await("master-0", client.Down)
+					carryOn()
+					faults.end(p, c)
+					c.await("master-0", client.Up, client.Warming)
 				}
-				if i == 0 {
-					locks.Add(1)
-				}
+				carryOn()
+				stop()
+				total, err := strconv.ParseInt(c.value("n"), 10, 64)
+				require.NoError(t, err)
+				assert.GreaterOrEqual(t, total, acknowledged.Load())
+				assert.LessOrEqual(t, total, acknowledged.Load()+unknown.Load())
+				p.awaitEverywhere("n", c.value("n"))
 			})
-			carryOn := func() {
-				goal := acknowledged.Load() + 400
-				require.True(t, waitFor(func() bool { return acknowledged.Load() > goal || t.Failed() }))
-			}
-			for range 2 {
-				carryOn()
-				faults.begin(p, c)
-				c.await("master-0", client.Down)
-				carryOn()
-				faults.end(p, c)
-				c.await("master-0", client.Up, client.Warming)
-			}
-			carryOn()
-			stop()
-			total, err := strconv.ParseInt(c.value("n"), 10, 64)
-			require.NoError(t, err)
-			assert.GreaterOrEqual(t, total, acknowledged.Load())
-			assert.LessOrEqual(t, total, acknowledged.Load()+unknown.Load())
-			p.awaitEverywhere("n", c.value("n"))
 		})
 	}
 }

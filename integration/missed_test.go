@@ -97,23 +97,23 @@ func TestAServerThatReturnsAsTheOthersDieStillServesNoDeletedValue(t *testing.T)
 }
 
 func TestALateReaderRepairsWhatAWriterLeftBehind(t *testing.T) {
-	t.Parallel()
 	for name, exit := range map[string]func(*pool, *caller){
 		"closed":  func(p *pool, a *caller) { assert.NoError(p.t, a.Close()) },
 		"crashed": func(p *pool, a *caller) { a.cut(p.Servers()...) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			p := single(t)
-			a := p.linked()
-			a.prime()
-			a.cut(p.M)
-			a.change()
-			exit(p, a)
-			require.Equal(t, "old", p.holds(p.M, "set"))
-			z := p.client()
-			z.seesChanges()
-			assert.Equal(t, "new from master", z.read("set"))
-			p.awaitChangesEverywhere()
+			simulated(t, func(t *testing.T, p *pool) {
+				a := p.linked()
+				a.prime()
+				a.cut(p.M)
+				a.change()
+				exit(p, a)
+				require.Equal(t, "old", p.holds(p.M, "set"))
+				z := p.client()
+				z.seesChanges()
+				assert.Equal(t, "new from master", z.read("set"))
+				p.awaitChangesEverywhere()
+			})
 		})
 	}
 }
@@ -181,21 +181,21 @@ func TestWritesThatRunWhenAServerThawsDoNotReplaceLaterOnes(t *testing.T) {
 }
 
 func TestAWriteThatLandsAfterAGoodProbeAndANewerWriteIsUndone(t *testing.T) {
-	t.Parallel()
 	for _, newer := range []string{"new", miss} {
 		t.Run(newer, func(t *testing.T) {
-			p := single(t)
-			tp := newTap(t)
-			a := p.client(tp.install)
-			late := tp.swallow(p.M, "set k")
-			a.set("k", "late")
-			a.await("master-0", client.Repairing)
-			a.write("k", newer)
-			require.Equal(t, "STORED\r\n", p.raw(p.M, <-late))
-			z := p.client()
-			defer inBackground(t, 1, func(int, int) { assert.Equal(t, newer, z.value("k")) })()
-			a.readsOnly("k", newer)
-			p.awaitEverywhere("k", newer)
+			simulated(t, func(t *testing.T, p *pool) {
+				tp := newTap(t)
+				a := p.client(tp.install)
+				late := tp.swallow(p.M, "set k")
+				a.set("k", "late")
+				a.await("master-0", client.Repairing)
+				a.write("k", newer)
+				require.Equal(t, "STORED\r\n", p.raw(p.M, <-late))
+				z := p.client()
+				defer inBackground(t, 1, func(int, int) { assert.Equal(t, newer, z.value("k")) })()
+				a.readsOnly("k", newer)
+				p.awaitEverywhere("k", newer)
+			})
 		})
 	}
 }
@@ -217,30 +217,31 @@ func TestALateAddDoesNotUndoALaterDelete(t *testing.T) {
 }
 
 func TestOverlappingFaultsLeaveNoOldValueInAnyTier(t *testing.T) {
-	p := single(t)
-	c := p.linked()
-	c.setAll([]string{"both", "master", "backup"}, "1")
-	c.cut(p.M)
-	c.set("master", "2")
-	c.set("both", "2")
-	c.cut(p.B)
-	c.set("both", "3")
-	c.set("backup", "2")
-	assert.Equal(t, "3 from redis", c.read("both"))
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.linked()
+		c.setAll([]string{"both", "master", "backup"}, "1")
+		c.cut(p.M)
+		c.set("master", "2")
+		c.set("both", "2")
+		c.cut(p.B)
+		c.set("both", "3")
+		c.set("backup", "2")
+		assert.Equal(t, "3 from redis", c.read("both"))
 
-	c.heal(p.M)
-	require.True(t, waitFor(func() bool {
-		repaired := c.node("master-0").State == client.Up
-		require.Contains(t, []string{"3", miss}, c.value("both"))
-		require.Contains(t, []string{"2", miss}, c.value("master"))
-		return repaired
-	}))
-	c.heal(p.B)
-	c.readsOnly("both", "3", miss)
-	p.kill(p.M)
-	for key, latest := range map[string]string{"both": "3", "master": "2", "backup": "2"} {
-		assert.Contains(t, []string{latest, miss}, c.value(key), key)
-	}
+		c.heal(p.M)
+		require.True(t, waitFor(func() bool {
+			repaired := c.node("master-0").State == client.Up
+			require.Contains(t, []string{"3", miss}, c.value("both"))
+			require.Contains(t, []string{"2", miss}, c.value("master"))
+			return repaired
+		}))
+		c.heal(p.B)
+		c.readsOnly("both", "3", miss)
+		p.kill(p.M)
+		for key, latest := range map[string]string{"both": "3", "master": "2", "backup": "2"} {
+			assert.Contains(t, []string{latest, miss}, c.value(key), key)
+		}
+	})
 }
 
 func TestFaultsThatFollowEachOtherLoseNoWrite(t *testing.T) {
@@ -274,35 +275,36 @@ func TestTwoClientsCutFromDifferentRingsLeaveNoOldValue(t *testing.T) {
 }
 
 func TestAClientWithoutRedisLeavesOthersMissedWritesAlone(t *testing.T) {
-	p := single(t)
-	a, z := p.linked(), p.linked()
-	a.set("k", "old")
-	a.awaitCalm()
-	const lock = "twinring:j1:{twinring}:lock:backup-0" // so that the entry is there for long enough
-	require.NoError(t, p.PlainRedis().Set(t.Context(), lock, "another", 0).Err())
-	z.lose(p.M, "master-0")
-	a.lose(p.M, "master-0")
-	a.lose(p.B, "backup-0")
-	a.set("k", "new")
+	simulated(t, func(t *testing.T, p *pool) {
+		a, z := p.linked(), p.linked()
+		a.set("k", "old")
+		a.awaitCalm()
+		const lock = "twinring:j1:{twinring}:lock:backup-0" // so that the entry is there for long enough
+		require.NoError(t, p.PlainRedis().Set(t.Context(), lock, "another", 0).Err())
+		z.lose(p.M, "master-0")
+		a.lose(p.M, "master-0")
+		a.lose(p.B, "backup-0")
+		a.set("k", "new")
 
-	// z learns that the backup missed the write, but not that the master did.
-	awaitEqual(t, 1, func() int { return z.node("backup-0").Pending })
-	throughout(2*timeout, func() { require.Equal(t, "new from redis", z.read("k")) })
-	z.lose(p.B, "backup-0")
-	z.lose(p.Redis, "redis")
-	require.NoError(t, p.Plain(p.B).Delete("k")) // as a repair with no clean source does
-	z.heal(p.M)
-	z.await("master-0", client.Up, client.Repairing)
-	z.heal(p.B)
-	z.await("backup-0", client.Up, client.Repairing)
-	throughout(2*bound, func() { require.Equal(t, miss, p.holds(p.B, "k")) })
+		// z learns that the backup missed the write, but not that the master did.
+		awaitEqual(t, 1, func() int { return z.node("backup-0").Pending })
+		throughout(2*timeout, func() { require.Equal(t, "new from redis", z.read("k")) })
+		z.lose(p.B, "backup-0")
+		z.lose(p.Redis, "redis")
+		require.NoError(t, p.Plain(p.B).Delete("k")) // as a repair with no clean source does
+		z.heal(p.M)
+		z.await("master-0", client.Up, client.Repairing)
+		z.heal(p.B)
+		z.await("backup-0", client.Up, client.Repairing)
+		throughout(2*bound, func() { require.Equal(t, miss, p.holds(p.B, "k")) })
 
-	require.NoError(t, p.PlainRedis().Del(t.Context(), lock).Err())
-	z.heal(p.Redis)
-	a.heal(p.M, p.B)
-	a.readsOnly("k", "new", miss)
-	z.awaitCalm()
-	assert.Subset(t, []string{"new", miss}, p.copies("k"))
+		require.NoError(t, p.PlainRedis().Del(t.Context(), lock).Err())
+		z.heal(p.Redis)
+		a.heal(p.M, p.B)
+		a.readsOnly("k", "new", miss)
+		z.awaitCalm()
+		assert.Subset(t, []string{"new", miss}, p.copies("k"))
+	})
 }
 
 func TestRepairWorkDoesNotMultiplyWithClients(t *testing.T) {

@@ -100,61 +100,62 @@ func TestARepairLeavesAloneAKeyThatWasRewrittenMeanwhile(t *testing.T) {
 
 // The race at the top of settle.go.
 func TestWritesThatCrossOnTheirWayLeaveEveryTierWithTheMasters(t *testing.T) {
-	t.Parallel()
 	for _, test := range []struct {
 		first, second string
 		stall         time.Duration
 	}{{"a", "z", 0}, {"a", miss, 0}, {miss, "z", 0}, {"a", "z", 3 * timeout}} {
 		t.Run(fmt.Sprint(test), func(t *testing.T) {
-			p := single(t)
-			tp := newTap(t)
-			a, z := p.client(tp.install), p.client()
-			z.set("k", "old")
-			overtaken := make(chan struct{})
-			tp.before(p.Redis, recordPrefix+"k", func() { <-overtaken })
-			tp.before(p.B, " k", func() {
-				assert.True(t, waitFor(func() bool { return p.holds(p.M, "k") == test.first }))
-				z.write("k", test.second)
-				close(overtaken)
-				time.Sleep(test.stall) // z has then settled before a's write lands
+			simulated(t, func(t *testing.T, p *pool) {
+				tp := newTap(t)
+				a, z := p.client(tp.install), p.client()
+				z.set("k", "old")
+				overtaken := make(chan struct{})
+				tp.before(p.Redis, recordPrefix+"k", func() { <-overtaken })
+				tp.before(p.B, " k", func() {
+					assert.True(t, waitFor(func() bool { return p.holds(p.M, "k") == test.first }))
+					z.write("k", test.second)
+					close(overtaken)
+					time.Sleep(test.stall) // z has then settled before a's write lands
+				})
+				a.write("k", test.first)
+				require.Equal(t, test.first, p.holds(p.B, "k"), "the writes did not cross")
+				assert.Less(t, took(func() { p.awaitEverywhere("k", test.second) }), bound)
 			})
-			a.write("k", test.first)
-			require.Equal(t, test.first, p.holds(p.B, "k"), "the writes did not cross")
-			assert.Less(t, took(func() { p.awaitEverywhere("k", test.second) }), bound)
 		})
 	}
 }
 
 func TestRacingWritersOnUnevenLinksLeaveOneResultOnEveryPath(t *testing.T) {
-	p := single(t).busy()
-	clients, keys := []*caller{p.linked(), p.linked(), p.linked()}, names(40)
-	for i, c := range clients {
-		for j, s := range p.Servers() {
-			c.links[s].SetDelay(time.Duration((i+j)%3) * 8 * time.Millisecond)
-		}
-	}
-	together(len(clients)*len(keys), func(i int) {
-		c, key, random := clients[i%3], keys[i/3], rand.New(rand.NewPCG(1, uint64(i)))
-		for round := range 4 {
-			time.Sleep(time.Duration(random.IntN(10)) * time.Millisecond)
-			value := fmt.Sprint(i, round)
-			if random.IntN(4) == 0 {
-				_ = c.Append(t.Context(), item(key, value, 0)) // refused if the key is deleted
-			} else {
-				c.write(key, pick(random, value, value, miss))
+	simulated(t, func(t *testing.T, p *pool) {
+		clients, keys := []*caller{p.linked(), p.linked(), p.linked()}, names(40)
+		for i, c := range clients {
+			for j, s := range p.Servers() {
+				c.links[s].SetDelay(time.Duration((i+j)%3) * 8 * time.Millisecond)
 			}
 		}
-	})
-	time.Sleep(bound)
-	final := p.inspect(p.M, keys...)
-	reader := p.client()
-	for _, s := range p.Servers() {
-		for i, held := range p.inspect(s, keys...) {
-			assert.Equal(t, final[i].value, held.value, keys[i])
-			assert.Equal(t, final[i].value, reader.value(keys[i]), keys[i])
+		together(len(clients)*len(keys), func(i int) {
+			c, key, random := clients[i%3], keys[i/3], rand.New(rand.NewPCG(1, uint64(i)))
+			for round := range 4 {
+				time.Sleep(time.Duration(random.IntN(10)) * time.Millisecond)
+				value := fmt.Sprint(i, round)
+				if random.IntN(4) == 0 {
+					_ = c.Append(t.Context(), item(key, value, 0)) // refused if the key is deleted
+				} else {
+					c.write(key, pick(random, value, value, miss))
+				}
+			}
+		})
+		time.Sleep(bound)
+		final := p.inspect(p.M, keys...)
+		reader := p.client()
+		for _, s := range p.Servers() {
+			for i, held := range p.inspect(s, keys...) {
+				assert.Equal(t, final[i].value, held.value, keys[i])
+				assert.Equal(t, final[i].value, reader.value(keys[i]), keys[i])
+			}
+			p.kill(s)
 		}
-		p.kill(s)
-	}
+	})
 }
 
 func TestCloseSettlesBeforeItReturns(t *testing.T) {
@@ -288,21 +289,22 @@ func TestSettlingADeleteWithoutRedisDoesNotUndoALaterOne(t *testing.T) {
 
 // The race at newWritten.
 func TestAMasterThatRestartsDuringAWriteLeavesItsMirrorsAlone(t *testing.T) {
-	t.Parallel()
 	for _, write := range []string{"set", "replace"} {
 		t.Run(write, func(t *testing.T) {
-			p, tp := single(t), newTap(t)
-			a := p.client(tp.install)
-			a.set("k", "old")
-			a.awaitCalm()
-			tp.before(p.B, "set k", func() {
-				assert.True(t, waitFor(func() bool { return p.holds(p.M, "k") == "new" }))
-				p.restart(p.M)
-				assert.True(t, waitFor(func() bool { a.read("other"); return a.node("master-0").State == client.Warming }))
+			simulated(t, func(t *testing.T, p *pool) {
+				tp := newTap(t)
+				a := p.client(tp.install)
+				a.set("k", "old")
+				a.awaitCalm()
+				tp.before(p.B, "set k", func() {
+					assert.True(t, waitFor(func() bool { return p.holds(p.M, "k") == "new" }))
+					p.restart(p.M)
+					assert.True(t, waitFor(func() bool { a.read("other"); return a.node("master-0").State == client.Warming }))
+				})
+				require.NoError(t, a.writes()[write](item("k", "new", 0)))
+				a.awaitCalm()
+				assert.Equal(t, []string{"new", "new"}, p.copies("k")[1:])
 			})
-			require.NoError(t, a.writes()[write](item("k", "new", 0)))
-			a.awaitCalm()
-			assert.Equal(t, []string{"new", "new"}, p.copies("k")[1:])
 		})
 	}
 }
