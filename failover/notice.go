@@ -39,15 +39,6 @@ func noticeOf(key string, digest uint64) *memcache.Item {
 	return &memcache.Item{Key: noticePrefix + strconv.FormatUint(hash%noticeKeys&^1|digest&1, 16), Expiration: int32(noticeLife / time.Second)}
 }
 
-// noteRemoval leaves a notice that no caller's delete is why m lacks key.
-func (m *replica) noteRemoval(key string) error {
-	if !m.can.keepNotices {
-		return nil
-	}
-	notice := noticeOf(key, absent)
-	return m.write(change{key: notice.Key, item: notice}, func() {}).err
-}
-
 // notice reads the notice that a copier would have left if s showed its work.
 func (s *snapshot) notice() (snapshot, error) {
 	if !s.replica.can.keepNotices {

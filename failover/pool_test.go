@@ -31,7 +31,6 @@ type servers struct {
 	network               *simnet.Network
 	master, backup, redis *simnet.Host
 	clients               int
-	machine               *simnet.Machine // of the latest client
 }
 
 // onServers runs test on virtual time.
@@ -50,8 +49,7 @@ func onServers(t *testing.T, test func(t *testing.T, s *servers)) {
 // config is for a new process, which replays nothing unasked.
 func (s *servers) config() Config {
 	s.clients++
-	s.machine = s.network.AddMachine()
-	dial := s.machine.Start("client" + strconv.Itoa(s.clients)).Dial
+	dial := s.network.AddMachine().Start("client" + strconv.Itoa(s.clients)).Dial
 	ringOf := func(name string, host *simnet.Host) *ring.Config {
 		return &ring.Config{
 			Name: name, Addresses: []ring.Address{{Network: "tcp", Addr: host.Addr()}},

@@ -58,8 +58,10 @@ func (c *reconciler) repairWithoutSource(rt *route, source, target snapshot) err
 	switch {
 	case !target.found:
 		// It may be empty because it missed a Set, so settling must not take that for a delete.
-		if err := to.noteRemoval(rt.key); tier.Failed(err) {
-			return err
+		if notice := noticeOf(rt.key, absent); to.can.keepNotices {
+			if err := to.write(change{key: notice.Key, item: notice}, func() {}).err; tier.Failed(err) {
+				return err
+			}
 		}
 		return nil
 	case c.redisAgrees(rt, target) || to.missed.Rewritten(rt.key, target.digest()):

@@ -35,7 +35,7 @@ type Reservation struct {
 	decider *replica // nil if no tier could grant it
 	outage  error    // why not
 	// held has what each replica held when we last took its token: our lease or,
-	// where a ring gets no marker, whatever was there.
+	// where a ring got no marker, whatever was there.
 	held     map[*replica]snapshot
 	defeated bool
 }
@@ -107,46 +107,41 @@ func (r *Reservation) contend() (holder uint64, err error) {
 	return r.id, nil
 }
 
-// takeOtherTokens covers the replicas besides the decider. A ring's old value gives way to
-// a marker where that is allowed, since its token would die if it expired during the load.
-// It reports false if the key turns out not to be missing.
+// takeOtherTokens covers the replicas besides the decider. It reports false if the key only
+// seemed to be missing, because the decider missed its value.
+//
+// A ring's value gives way to a marker only if it is about to expire, when its token would
+// die during the load. Any other stays until the fill, or this could happen:
+//
+//  1. Z's write reaches the backup, and our marker replaces it.
+//  2. Z's write reaches the master, but too late for Z to hear of it.
+//  3. The master is repaired from the backup, and the write is gone.
 func (r *Reservation) takeOtherTokens() bool {
-	key, noMarkers := r.route.key, r.route.rule.Shared || r.DecidedByRedis()
 	for _, m := range r.route.replicas() {
-		switch {
+		switch key := r.route.key; {
 		case m == r.decider:
-		case noMarkers && !m.can.leaseBesideItem:
+		case r.avoidsMarkers() && !m.can.leaseBesideItem:
 			if held, err := m.inspect(key); err == nil {
 				r.held[m] = held
 			}
 		default:
 			held, err := m.lease(key, r.id, snapshot{})
-			if held.isValue() && !r.mayReplace() {
+			if held.isValue() && !r.decider.missed.Clean(key) {
 				return false
 			}
-			if err == nil && !r.owns(held) {
-				if m.tier == Master { // its value may be a write that has yet to reach the decider
-					_ = m.noteRemoval(key)
-				}
+			if err == nil && !r.owns(held) && (!held.isValue() || held.expiresSoon()) {
 				held, err = m.lease(key, r.id, held)
+				r.defeated = r.defeated || err == nil && held.CasID != 0 && !r.owns(held)
 			}
 			if err == nil && held.CasID != 0 {
-				r.held[m], r.defeated = held, r.defeated || !r.owns(held)
+				r.held[m] = held
 			}
 		}
 	}
 	return true
 }
 
-// mayReplace reports whether a value in another ring is older than the decider's miss. Or else:
-//
-//  1. Z's write follows our marker on the decider, or misses the decider and is journalled.
-//  2. Our next marker replaces Z's value in the other ring.
-//  3. The decider dies or is repaired, and the value is gone.
-func (r *Reservation) mayReplace() bool {
-	_ = r.renew(r.decider) // if it fails, so will the fill
-	return !r.defeated && r.decider.missed.Clean(r.route.key)
-}
+func (r *Reservation) avoidsMarkers() bool { return r.route.rule.Shared || r.DecidedByRedis() }
 
 // Renew extends the reservation.
 func (r *Reservation) Renew() {
@@ -169,12 +164,8 @@ func (r *Reservation) renew(m *replica) error {
 // Release gives the reservation up. A tier that cannot be told lets it run out.
 func (r *Reservation) Release() {
 	for _, m := range r.route.replicas() {
-		removal := r.route.changeTo(nil, time.Now())
-		if r.owns(r.held[m]) && m.replace(removal, r.held[m]) == nil && m != r.decider && !m.can.leaseBesideItem {
-			// Our marker may have replaced a write that was on its way to the decider.
-			w := newUnsettled(removal, r.decider, r.decider.incarnation())
-			w.copiedTo = m
-			r.writer.reconciler.settleLater(w)
+		if r.owns(r.held[m]) {
+			_ = m.replace(change{key: r.route.key}, r.held[m])
 		}
 	}
 	clear(r.held)
@@ -260,7 +251,7 @@ func (r *Reservation) swap(m *replica, fill change, emptiesRings bool) receipt {
 		return receipt{err: ignoreMiss(m.replace(change{key: fill.key}, held))}
 	}
 	outcome := m.swap(fill, held)
-	if !r.owns(held) && errors.Is(outcome.err, memcache.ErrCacheMiss) { // its old value has expired
+	if r.avoidsMarkers() && !r.owns(held) && errors.Is(outcome.err, memcache.ErrCacheMiss) { // its old value has expired
 		return m.swap(fill, snapshot{})
 	}
 	return outcome

@@ -156,6 +156,11 @@ func (s *snapshot) content() uint64 {
 	return s.digest()
 }
 
+// expiresSoon is also true of an item whose remaining time is not known.
+func (s *snapshot) expiresSoon() bool {
+	return s.Expiration == expiry.Past || s.Expiration > 0 && time.Duration(s.Expiration)*time.Second <= clockGrain
+}
+
 // dropValue frees the value of a snapshot that will only be compared and swapped.
 func (s *snapshot) dropValue() { s.keptDigest, s.Value = s.digest(), nil }
 

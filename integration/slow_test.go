@@ -114,7 +114,7 @@ func withAndWithoutRedis(t *testing.T, test func(t *testing.T, p *pool)) {
 // The race on delivery.confirm, with the swap before the acknowledgement.
 func TestASetQueuedOnASlowLinkIsNotUndoneByAReplay(t *testing.T) {
 	withAndWithoutRedis(t, func(t *testing.T, p *pool) {
-		z, token := p.aboutToReplay(newTap(t))
+		z, token := p.busy().aboutToReplay(newTap(t))
 		a := p.linked()
 		p.clog(a, p.B, p.M)
 		acknowledged := a.startSet("a")
@@ -150,7 +150,7 @@ func TestASlowSetVoidsTheTokenThatAReplayHolds(t *testing.T) {
 
 func TestRacingSetsAgreeThoughOneQueuesOnItsWayToTheMaster(t *testing.T) {
 	withAndWithoutRedis(t, func(t *testing.T, p *pool) {
-		a, z := p.linked(), p.client()
+		a, z := p.busy().linked(), p.client()
 		p.clog(a, p.M, p.B)
 		acknowledged := a.startSet("a")
 		awaitEqual(t, []string{miss, "a", "a"}[:len(p.Servers())], func() []string { return p.copies("k") })
