@@ -18,7 +18,7 @@ GO_TEST := go test -p 3 -count=1
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
 
-test: ## Run the tests on real servers: from PATH, else Docker, else installed
+test: ## Run the tests, with servers from PATH, else Docker, else installed
 	@scripts/with-servers.sh $(DRIVER) scripts/each-module.sh $(GO_TEST) -timeout 30m $(TESTFLAGS) ./...
 
 demo: ## Watch traffic carry on while both rings are killed and restored
@@ -28,7 +28,7 @@ test-compose: ## Run the integration tests on the servers of docker-compose.yml
 	@scripts/with-servers.sh compose $(GO_TEST) -p 1 -timeout 30m $(TESTFLAGS) ./internal/testcluster ./integration
 
 test-extras: ## Also test with PHP, Python, memccapable, nginx, promtool and twemproxy (installs them)
-	@scripts/with-extras.sh scripts/each-module.sh $(GO_TEST) -tags extras $(TESTFLAGS) ./...
+	@scripts/with-extras.sh scripts/each-module.sh $(GO_TEST) -timeout 30m -tags extras $(TESTFLAGS) ./...
 
 test-release: ## Run a process built from the release in a pool with today's (needs the git history)
 	@scripts/with-servers.sh process $(GO_TEST) $(TESTFLAGS) ./integration/release -mixed
