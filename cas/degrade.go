@@ -9,7 +9,7 @@ import (
 	"github.com/twinring/twinring/internal/batch"
 )
 
-// answerWaiter does so at once, if the policy says to and there is something to give.
+// answerWaiter gives a waiter the old copy or the fallback at once, if the policy says to and there is one.
 func (r *Rebuilder) answerWaiter(ctx context.Context, p *Policy, w *Want) {
 	if p.Waiters == Wait {
 		return

@@ -77,7 +77,7 @@ func New(cfg Config) *Chain {
 	c.replayer = newReplayer(p, c.reconciler)
 	c.reader = &reader{pool: p, surveyor: c.surveyor, reconciler: c.reconciler}
 	c.writer = &writer{pool: p, reconciler: c.reconciler}
-	c.decider = &decider{reconciler: c.reconciler, writer: c.writer}
+	c.decider = &decider{c.writer}
 
 	_ = c.Ping(ctx) // dead servers are no reason not to start
 	c.surveyor.survey(ctx)
@@ -121,7 +121,6 @@ func (c *Chain) Close() error {
 	for _, timer := range c.closeTimers {
 		defer timer.Stop()
 	}
-	c.pool.detached.Close()
 	c.stop()
 	c.background.Wait()
 	c.replayer.running.Wait()

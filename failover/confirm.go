@@ -63,7 +63,7 @@ func (f *confirmation) run() error {
 		}
 		anyCopied := f.findCopies()
 		if voided && !anyCopied {
-			f.checkLosers() // the last round was interrupted by another write, which voids tokens as well
+			f.checkLosers() // another write beat our last reassert, and so voided the tokens for us
 			return nil
 		}
 		if f.looks[0].copied {
@@ -92,8 +92,8 @@ func (f *confirmation) dropMissed() bool {
 	return len(f.looks) < before
 }
 
-// read inspects the replicas. The deciding one comes last, so that a write which another
-// shows is not taken for a loser when it has already won there. A replica that can no
+// read inspects the replicas. The deciding one comes last, or a newer write seen on a
+// mirror could look as if it had lost to ours. A replica that can no
 // longer be reached may have lost our write, and so is journalled as having missed it.
 func (f *confirmation) read() error {
 	read := func(l *look) {

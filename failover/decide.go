@@ -17,15 +17,12 @@ import (
 // ErrCASDisabled means that a node was started with -C, and so gives no tokens.
 var ErrCASDisabled = errors.New("twinring: memcached has CAS disabled; restart it without -C")
 
-// maxDecisions is how often a group is tried while its nodes fail or fall behind.
+// maxDecisions is how many times a group is tried while its nodes fail or fall behind.
 const maxDecisions = 4
 
 // A decider has conditional writes decided by one node, the first that answers a read
 // of their key, and mirrors the outcome. Its callers hold the key's lock.
-type decider struct {
-	reconciler *reconciler
-	writer     *writer
-}
+type decider struct{ *writer }
 
 func (dc *decider) decide(rt *route, group []*op) {
 	again, err := dc.try(rt, group)
@@ -56,7 +53,7 @@ func (dc *decider) try(rt *route, group []*op) (again bool, err error) {
 		return true, tier.Unavailable(err)
 	}
 
-	d := dc.writer.newDelivery(rt)
+	d := dc.newDelivery(rt)
 	replies := node.DoAll(nil, commandsOf(group, r.incarnations[r.decider.tier-Master])...)
 	last := &replies[len(replies)-1]
 	switch {

@@ -59,5 +59,5 @@ func (s *snapshot) mayBeCopySince(since time.Time) bool {
 }
 
 // mayBeCopy is for a replay, which does not know when the writes began. It looks back
-// far enough to find any copy whose maker has yet to look again.
+// far enough to find any copy that has not been settled yet.
 func (s *snapshot) mayBeCopy() bool { return s.mayBeCopySince(time.Now().Add(-noticeLife / 2)) }

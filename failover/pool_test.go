@@ -81,9 +81,9 @@ func (s *servers) pool() *pool {
 	return p
 }
 
-func routeOf(t *testing.T, p *pool, key string) *route {
+func routeOf(t *testing.T, p *pool) *route {
 	t.Helper()
-	rt, err := p.route(key)
+	rt, err := p.route("k")
 	require.NoError(t, err)
 	return &rt
 }
@@ -121,7 +121,7 @@ func TestThePlacementCanBeReplacedWhileAChainRuns(t *testing.T) {
 			require.NoError(t, reply.Err)
 		}
 		set("old")
-		before := routeOf(t, c.pool, "k")
+		before := routeOf(t, c.pool)
 
 		next, tiers := *cfg.Backup, *c.pool.placement.Load()
 		next.Name, next.Addresses = "spare", []ring.Address{{Network: "tcp", Addr: spare.Addr()}}
@@ -133,7 +133,7 @@ func TestThePlacementCanBeReplacedWhileAChainRuns(t *testing.T) {
 		spare.Restart()
 		time.Sleep(10 * timeout)
 		assert.Equal(t, []string{"new", "old", "new"}, valuesOf(t, before))
-		assert.Equal(t, []string{"new", "new", "new"}, valuesOf(t, routeOf(t, c.pool, "k")), "the new node is repaired")
+		assert.Equal(t, []string{"new", "new", "new"}, valuesOf(t, routeOf(t, c.pool)), "the new node is repaired")
 
 		s.master.Kill()
 		found, err := c.Find(t.Context(), "k")

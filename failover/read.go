@@ -131,16 +131,16 @@ func (rd *reader) refill(ctx context.Context, readings []*reading) {
 	for i, r := range readings {
 		transfers[i], digests[i] = transfer{r.key, r.master(), rd.reconciler.refill}, r.valueDigest()
 	}
-	tokens := make([]uint64, len(readings)) // the work may outlast the caller, so it leaves the readings alone
+	casIDs := make([]uint64, len(readings)) // the work may outlast the caller, so it leaves the readings alone
 	err := rd.detach(ctx, func() {
 		rd.reconciler.reconcile(context.Background(), transfers, false, func(i int, _ error) {
 			if held, _ := transfers[i].to.inspect(transfers[i].key); held.digest() == digests[i] {
-				tokens[i] = held.CasID
+				casIDs[i] = held.CasID
 			}
 		})
 	})
-	for i := 0; i < len(tokens) && err == nil; i++ {
-		readings[i].CasID = cmp.Or(tokens[i], readings[i].CasID)
+	for i := 0; i < len(casIDs) && err == nil; i++ {
+		readings[i].CasID = cmp.Or(casIDs[i], readings[i].CasID)
 	}
 }
 

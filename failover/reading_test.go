@@ -26,7 +26,7 @@ func TestWhichAnswerCounts(t *testing.T) {
 			oldLock    = answer{held: snapshot{found: true, expired: true, expires: time.Now().Add(-time.Second), strict: true}}
 			tooOld     = answer{held: snapshot{found: true, expired: true, expires: time.Now().Add(-time.Hour)}}
 		)
-		rt := routeOf(t, s.pool(), "k")
+		rt := routeOf(t, s.pool())
 		rt.rule = &Rule{MaxStale: time.Minute}
 		for name, tc := range map[string]struct {
 			warming bool

@@ -13,7 +13,7 @@ import (
 	"github.com/twinring/twinring/internal/tier"
 )
 
-// maxCopies is how often a copy follows a source that keeps changing.
+// maxCopies is how many times a copy follows a source that keeps changing.
 const maxCopies = 3
 
 var (
@@ -174,7 +174,7 @@ func (c *reconciler) settleLater(w unsettled) {
 
 // checkLater has a replay compare these replicas' copies, because this process cannot
 // finish doing so. A mirror goes on answering meanwhile, since it has missed no write.
-// A master does not: its copy would be taken for the truth.
+// A master is journalled as having missed a write, or its item would win.
 func (c *reconciler) checkLater(key string, unanswered bool, replicas ...*replica) {
 	for _, m := range replicas {
 		list := m.checks

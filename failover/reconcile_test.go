@@ -45,7 +45,7 @@ func TestEachStrategyMovesOnlyWhatItShould(t *testing.T) {
 		t.Run(tc.name, func(t *testing.T) {
 			onServers(t, func(t *testing.T, s *servers) {
 				p := s.pool()
-				c, rt := newReconciler(p), routeOf(t, p, "k")
+				c, rt := newReconciler(p), routeOf(t, p)
 				give(t, rt, tc.before...)
 				to, _ := rt.in(tc.to)
 				var outcomes []error
@@ -61,7 +61,7 @@ func TestEachStrategyMovesOnlyWhatItShould(t *testing.T) {
 func TestMirrorsFollowAWriteThatWonOnAMasterUnderRepair(t *testing.T) {
 	onServers(t, func(t *testing.T, s *servers) {
 		p := s.pool()
-		c, rt := newReconciler(p), routeOf(t, p, "k")
+		c, rt := newReconciler(p), routeOf(t, p)
 		require.NoError(t, (&writer{pool: p, reconciler: c}).set(rt, itemOf("k", "ours")))
 		give(t, rt, "theirs")
 		rt.master().missed.Record("k", false).Wait()
@@ -81,7 +81,7 @@ func TestMirrorsFollowAWriteThatWonOnAMasterUnderRepair(t *testing.T) {
 func TestACheckThatOnlyCorrectsTheExpiryLeavesNoNotice(t *testing.T) {
 	onServers(t, func(t *testing.T, s *servers) {
 		p := s.pool()
-		c, rt := newReconciler(p), routeOf(t, p, "k")
+		c, rt := newReconciler(p), routeOf(t, p)
 		give(t, rt, "v", "v")
 		backup, touch := rt.homes[1], change{key: "k", item: &memcache.Item{Key: "k", Expiration: 100}, touch: true}
 		require.NoError(t, rt.master().write(touch, func() {}).err)
@@ -98,7 +98,7 @@ func TestACheckThatOnlyCorrectsTheExpiryLeavesNoNotice(t *testing.T) {
 func TestAWriteOfTheSameValueIsNotTakenForACopy(t *testing.T) {
 	onServers(t, func(t *testing.T, s *servers) {
 		p := s.pool()
-		c, rt := newReconciler(p), routeOf(t, p, "k")
+		c, rt := newReconciler(p), routeOf(t, p)
 		give(t, rt, "", "v")
 		require.NoError(t, c.refill(rt, snapshot{replica: rt.master()}))
 		give(t, rt, "v", "v")
@@ -115,10 +115,40 @@ func TestACheckThatCorrectsTheBackupGoesOnToRedis(t *testing.T) {
 	onServers(t, func(t *testing.T, s *servers) {
 		cfg := s.config()
 		cfg.Observer = false
-		rt := routeOf(t, s.chain(cfg).pool, "k")
+		rt := routeOf(t, s.chain(cfg).pool)
 		give(t, rt, "won", "lost", "lost")
 		rt.homes[1].checks.Record("k", false).Wait()
 		time.Sleep(10 * timeout)
 		assert.Equal(t, []string{"won", "won", "won"}, valuesOf(t, rt))
 	})
+}
+
+func TestARedisRecordThatHoldsNoLiveValueSparesNoOldOne(t *testing.T) {
+	for name, leave := range map[string]func(rt *route, redis *replica) error{
+		"expired": func(rt *route, redis *replica) error {
+			item := itemOf("k", "")
+			item.Expiration = 1
+			return redis.write(rt.changeTo(item, time.Now()), func() {}).err
+		},
+		"only a lease": func(_ *route, redis *replica) error {
+			_, err := redis.lease("k", 1, snapshot{})
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onServers(t, func(t *testing.T, s *servers) {
+				p := s.pool()
+				c, rt := newReconciler(p), routeOf(t, p)
+				require.NoError(t, rt.master().write(rt.changeTo(itemOf("k", ""), time.Now()), func() {}).err)
+				require.NoError(t, leave(rt, rt.homes[2]))
+				rt.master().missed.Record("k", false).Wait()
+				time.Sleep(2 * time.Second)
+
+				c.reconcile(t.Context(), []transfer{{"k", rt.master(), c.repair(journal.Entry{})}}, true, func(_ int, err error) { assert.NoError(t, err) })
+				held, err := rt.master().inspect("k")
+				require.NoError(t, err)
+				assert.False(t, held.found)
+			})
+		})
+	}
 }

@@ -97,8 +97,8 @@ func snapshotOfCopy(key string, c redistier.Copy) snapshot {
 	switch {
 	case c.Record == nil && c.Stamp == "":
 		return snapshot{}
-	case c.Record == nil: // there is only a lease
-		return snapshot{found: true, kind: marker.Lease, stamp: c.Stamp}
+	case c.Record == nil: // there is only a lease, which must not pass for an empty value
+		return snapshot{Item: memcache.Item{Flags: marker.Flags}, found: true, kind: marker.Lease, stamp: c.Stamp}
 	}
 	held, now := snapshotOfItem(&memcache.Item{Key: key, Value: c.Record.Value, Flags: c.Record.Flags}), time.Now()
 	held.stamp, held.age, held.strict = c.Stamp, max(now.Sub(c.Record.Written), 0), c.Record.Strict

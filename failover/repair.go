@@ -39,8 +39,8 @@ func (c *reconciler) repair(e journal.Entry) strategy {
 		case source.isEmpty():
 			return c.repairWithoutSource(rt, source, target)
 		case !source.matches(&target) || source.copyable() != nil && source.mayBeCopy():
-			// A match with a copy is written all the same. It may be the target's own old
-			// value, and the new token tells the copy's maker so: see recheck.
+			// If the source's item may itself be a copy, write it even though it matches. It may be
+			// the target's own old value, and the new token tells the process that copied it: see recheck.
 			if err := c.copy(rt, source, target); err != nil {
 				return err
 			}
@@ -89,7 +89,7 @@ func (c *reconciler) redisAgrees(rt *route, target snapshot) bool {
 		return false
 	}
 	held, err := redis.inspectClean(rt.key)
-	return err == nil && held.matches(&target) && !held.strict
+	return err == nil && held.matches(&target) && !held.strict && !held.expired
 }
 
 // check makes a mirror agree with the master, once that is clean. The mirror has missed
@@ -97,7 +97,7 @@ func (c *reconciler) redisAgrees(rt *route, target snapshot) bool {
 func (c *reconciler) check(e journal.Entry) strategy {
 	return func(rt *route, target snapshot) error {
 		source, err := rt.master().inspectClean(rt.key)
-		if err != nil || c.mayBePartial(e) || !target.found && !c.journal.Complete() { // for the last, see settle
+		if err != nil || c.mayBePartial(e) || !target.found && !c.journal.Complete() { // an empty target may hold a delete that is not journalled yet
 			return tier.ErrUnavailable
 		}
 		if source.isEmpty() && rt.master().warming() { // the backup's item counts, and will refill the master
@@ -126,7 +126,7 @@ func (c *reconciler) check(e journal.Entry) strategy {
 	}
 }
 
-// compareRedis is for when an item comes to count in place of the master's. Whoever
+// compareRedis queues a check if Redis differs from the item that replaces the master's. Whoever
 // wrote to Redis last may have settled already, against what the master held before:
 //
 //  1. A's write reaches every tier, and Redis last. Z's misses the master, and reaches the backup last.

@@ -122,22 +122,6 @@ func (r *replayer) isReady(m *replica, list *journal.List) func(journal.Entry) b
 	}
 }
 
-// mayLandLate reports whether e's write could still reach m at that time. One that was sent
-// and not answered can land after a good probe, so its key stays bypassed for a while longer.
-func (p *pool) mayLandLate(m *replica, e journal.Entry, at time.Time) bool {
-	return e.Unanswered() && min(at.Sub(e.At()), at.Sub(m.Status().Since)) <= p.lateWrite
-}
-
-// mayBePartial reports whether e's write may have missed the other ring too, without
-// this process being able to tell. Its key stays bypassed, as a repair could do this:
-//
-//  1. Z's write misses both rings. We learn of the backup's entry, and lose Redis.
-//  2. We take the master for clean, and copy its old value to the backup.
-//  3. Z, which has dealt with the backup, repairs the master from it.
-func (p *pool) mayBePartial(e journal.Entry) bool {
-	return e.Foreign() && !e.NeedsFlush() && !p.journal.Complete()
-}
-
 // replay deals with entries from one of m's lists, and reports whether it cleared any.
 func (r *replayer) replay(ctx context.Context, m *replica, list *journal.List, entries []journal.Entry) bool {
 	flushes := slices.DeleteFunc(slices.Clone(entries), func(e journal.Entry) bool { return !e.NeedsFlush() })

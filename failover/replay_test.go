@@ -12,7 +12,7 @@ import (
 func TestAReplayWaitsUntilAnUnansweredWriteCanNoLongerLand(t *testing.T) {
 	onServers(t, func(t *testing.T, s *servers) {
 		p := s.pool()
-		r, rt := newReplayer(p, newReconciler(p)), routeOf(t, p, "k")
+		r, rt := newReplayer(p, newReconciler(p)), routeOf(t, p)
 		give(t, rt, "old", "new", "new")
 		rt.master().missed.Record("k", true).Wait()
 

@@ -32,13 +32,15 @@ type Reservation struct {
 	id         uint64
 	generation uint32 // of the key in the local tier
 
-	decider *replica // nil if no tier could grant it
-	outage  error    // why not
-	// held has what each replica held when we last took its token: our lease or,
-	// where a ring got no marker, whatever was there.
-	held     map[*replica]snapshot
+	decider  *replica // nil if no tier could grant it
+	outage   error    // why not
 	defeated bool
+	*tokens  // by pointer, which keeps a Reservation comparable
 }
+
+// tokens has what each replica held when we last took its token: our lease or,
+// where a ring got no marker, whatever was there.
+type tokens struct{ held map[*replica]snapshot }
 
 // Reserve tries to reserve a missing key under id, which must not be zero. If
 // that fails it returns the id that holds the key, or zero if the key has since
@@ -48,7 +50,7 @@ func (c *Chain) Reserve(key string, id uint64) (r *Reservation, holder uint64, e
 	if err != nil {
 		return nil, 0, err
 	}
-	r = &Reservation{writer: c.writer, local: c.local, route: rt, id: id, generation: c.Generation(key), held: make(map[*replica]snapshot)}
+	r = &Reservation{writer: c.writer, local: c.local, route: rt, id: id, generation: c.Generation(key), tokens: &tokens{make(map[*replica]snapshot)}}
 	if holder, err = r.contend(); err != nil || holder != id {
 		return nil, holder, err
 	}
@@ -61,7 +63,7 @@ func (c *Chain) Reserve(key string, id uint64) (r *Reservation, holder uint64, e
 
 // Unreserved returns a reservation that binds no one and fills nothing.
 func (c *Chain) Unreserved() *Reservation {
-	return &Reservation{local: c.local, route: route{rule: &Rule{}}}
+	return &Reservation{local: c.local, route: route{rule: &Rule{}}, tokens: &tokens{}}
 }
 
 // Generation changes whenever this process writes key, and at times when it has not.
@@ -93,7 +95,7 @@ func (r *Reservation) contend() (holder uint64, err error) {
 		var held snapshot
 		if held, err = m.lease(key, r.id, snapshot{}); err != nil {
 			// A full master still answers reads, so a value in the backup is no sign of a fill.
-			noMarkers = errors.Is(err, tier.ErrNoRoom)
+			noMarkers = noMarkers || errors.Is(err, tier.ErrNoRoom)
 			continue
 		}
 		if r.owns(held) && held.CasID == 0 {

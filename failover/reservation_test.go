@@ -22,7 +22,7 @@ func TestAReservationLeavesTheOtherRingsValueUntilItFills(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onServers(t, func(t *testing.T, s *servers) {
-				rt := routeOf(t, s.pool(), "k")
+				rt := routeOf(t, s.pool())
 				give(t, rt, "", "v")
 				won, _, err := s.chain(s.config()).Reserve("k", 1)
 				require.NoError(t, err)
@@ -38,7 +38,7 @@ func TestAReservationLeavesTheOtherRingsValueUntilItFills(t *testing.T) {
 
 func TestAFillOutlastsAValueThatWasAboutToExpire(t *testing.T) {
 	onServers(t, func(t *testing.T, s *servers) {
-		rt, c := routeOf(t, s.pool(), "k"), s.chain(s.config())
+		rt, c := routeOf(t, s.pool()), s.chain(s.config())
 		old := itemOf("k", "old")
 		old.Expiration = 2
 		require.NoError(t, rt.homes[1].write(rt.changeTo(old, time.Now()), func() {}).err)
@@ -52,7 +52,7 @@ func TestAFillOutlastsAValueThatWasAboutToExpire(t *testing.T) {
 
 func TestAKeyIsNotReservedIfTheMasterHasOnlyMissedItsValue(t *testing.T) {
 	onServers(t, func(t *testing.T, s *servers) {
-		rt, c := routeOf(t, s.pool(), "k"), s.chain(s.config())
+		rt, c := routeOf(t, s.pool()), s.chain(s.config())
 		time.Sleep(timeout / 2) // between two surveys
 		give(t, rt, "", "v")
 		rt.master().missed.Record("k", false).Wait()

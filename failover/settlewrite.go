@@ -20,7 +20,7 @@ var (
 //  2. Z's delete reaches the backup, but neither the master nor Redis.
 //  3. We take that delete for ours, and replace it with the master's v.
 //
-// If the ring that took our write no longer counts, its stand-in may not have the last word:
+// If the ring that took our write is bypassed or has restarted, the mirrors also get a check. Or else:
 //
 //  1. Z's write reaches the master last, and ours the mirrors. The master is in the journal.
 //  2. We go by the backup, and find our own write.
@@ -64,7 +64,7 @@ func (w *unsettled) readWinner(rt *route) (snapshot, error) {
 		if m == w.source {
 			emptied = held.incarnation != w.incarnation
 		}
-		if tier.Failed(err) && m == w.source || err == nil && !(held.isEmpty() && emptied) {
+		if tier.Failed(err) && m == w.source || err == nil && (!held.isEmpty() || !emptied) {
 			return held, err
 		}
 	}
@@ -113,7 +113,7 @@ func (c *reconciler) recheck(rt *route, w *unsettled, target snapshot) error {
 		c.withdraw(to, rt.key, w.digest)
 	case source.digest() != w.digest:
 		return c.copy(rt, source, target)
-	case source.CasID != w.token && (w.copyToken == 0 || w.copyToken == target.CasID): // or a caller has written both
+	case source.CasID != w.token && (w.copyToken == 0 || w.copyToken == target.CasID): // if both tokens changed, a caller wrote the value again
 		if notice, err := source.notice(); err == nil && (!notice.found || notice.CasID == w.notice) {
 			return nil
 		}

@@ -15,6 +15,7 @@ import (
 )
 
 // A store is one server's commands. A miss is an empty snapshot, and not an error.
+// A fault is a [tier.Unavailable] or, if a write may have been sent, a [tier.OutcomeUnknown].
 type store interface {
 	Addr() string
 	Status() *tier.Status
@@ -25,12 +26,12 @@ type store interface {
 
 	// get may leave out the item's expiry.
 	get(ctx context.Context, key string) (snapshot, error)
-	// getAll starts to get the keys. Its result waits for the answer to one of them.
+	// getAll starts to get the keys. The function that it returns waits for the answer to keys[i].
 	getAll(ctx context.Context, keys []string) answers
 	// inspect is get with the expiry, which is needed to copy the item.
 	inspect(key string) (snapshot, error)
 
-	// write makes the change. It calls meanwhile once, if it can while it waits for the server.
+	// write makes the change. It must call meanwhile exactly once, preferably while it waits for the server.
 	write(c change, meanwhile func()) receipt
 	// swap makes the change only if the key is still as held shows it.
 	swap(c change, held snapshot) receipt

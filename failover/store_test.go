@@ -15,7 +15,7 @@ func onEachStore(t *testing.T, test func(t *testing.T, m *replica, to func(value
 	for _, source := range []Source{Master, Redis} {
 		t.Run(source.String(), func(t *testing.T) {
 			onServers(t, func(t *testing.T, s *servers) {
-				rt := routeOf(t, s.pool(), "k")
+				rt := routeOf(t, s.pool())
 				m, _ := rt.in(source)
 				test(t, m, func(value string) change {
 					if value == "" {
@@ -102,7 +102,7 @@ func TestAStoreGivesOneLeaseThatAWriteDefeats(t *testing.T) {
 
 func TestAStoreThatIsDownAnswersEachKeyWithAFailure(t *testing.T) {
 	onServers(t, func(t *testing.T, s *servers) {
-		rt := routeOf(t, s.pool(), "k")
+		rt := routeOf(t, s.pool())
 		s.master.Kill()
 		s.backup.Kill()
 		s.redis.Kill()

@@ -22,7 +22,7 @@ type surveyor struct {
 
 	// Surveys never overlap, so these need no lock.
 	neededFlush map[*replica]bool   // at the last survey
-	announced   map[*replica]uint64 // the incarnation that we last told the pool of
+	announced   map[*replica]uint64 // the incarnation that we last put on record in Redis
 }
 
 func newSurveyor(p *pool) *surveyor {

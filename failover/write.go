@@ -24,15 +24,15 @@ const (
 // Write runs any command but a read, and returns its reply and the tier that
 // decided it. Once started, it goes on even if ctx ends.
 func (c *Chain) Write(ctx context.Context, cmd ring.Command) (ring.Command, Source) {
-	return c.submit(ctx, &op{Command: cmd})
+	return c.write(ctx, &op{Command: cmd})
 }
 
 // Create adds an ordinary value if neither ring has one, whatever Redis holds.
 func (c *Chain) Create(ctx context.Context, item memcache.Item) (ring.Command, Source) {
-	return c.submit(ctx, &op{Command: ring.Command{Verb: ring.Add, Item: item}, creates: true})
+	return c.write(ctx, &op{Command: ring.Command{Verb: ring.Add, Item: item}, creates: true})
 }
 
-func (c *Chain) submit(ctx context.Context, o *op) (ring.Command, Source) {
+func (c *Chain) write(ctx context.Context, o *op) (ring.Command, Source) {
 	rt, err := c.pool.route(o.Key)
 	if err != nil {
 		return ring.Command{Err: err}, 0
@@ -64,7 +64,7 @@ func (c *Chain) serve(rt *route, group []*op) {
 		c.writer.setAll(rt, group)
 		return
 	}
-	c.surveyor.catchUp(context.Background()) // the others' answers depend on what the tiers hold
+	c.surveyor.catchUp(context.Background()) // unlike a Set's, these replies depend on what the tiers hold
 	if group[0].Verb == ring.Delete {
 		c.writer.removeAll(rt, group)
 	} else {

@@ -14,7 +14,7 @@ import (
 func TestAWriterJournalsTheReplicasThatMissAnAcknowledgedWrite(t *testing.T) {
 	onServers(t, func(t *testing.T, s *servers) {
 		p := s.pool()
-		w, rt := &writer{pool: p, reconciler: newReconciler(p)}, routeOf(t, p, "k")
+		w, rt := &writer{pool: p, reconciler: newReconciler(p)}, routeOf(t, p)
 		s.backup.Kill()
 		require.NoError(t, w.set(rt, itemOf("k", "v")))
 		var listed []bool
@@ -35,8 +35,8 @@ func TestAWriterJournalsTheReplicasThatMissAnAcknowledgedWrite(t *testing.T) {
 func TestADeciderGoesOnFromTheOnlyCopyThatIsLeft(t *testing.T) {
 	onServers(t, func(t *testing.T, s *servers) {
 		p := s.pool()
-		c, rt := newReconciler(p), routeOf(t, p, "k")
-		dc := &decider{reconciler: c, writer: &writer{pool: p, reconciler: c}}
+		c, rt := newReconciler(p), routeOf(t, p)
+		dc := &decider{&writer{pool: p, reconciler: c}}
 		give(t, rt, "", "", "40")
 		s.master.Kill()
 

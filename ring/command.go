@@ -1,6 +1,7 @@
 package ring
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -90,6 +91,7 @@ type Call struct {
 	first    [1]Command // backs commands in the usual case, to save an allocation
 	weight   int
 	answered int           // how many commands have their reply
+	onlyOn   uint64        // from a command, which may have been answered since
 	sent     bool          // the rest may have reached the server
 	done     chan struct{} // nil if the call never joined a queue
 
@@ -151,8 +153,9 @@ func (c *Call) repeatable() bool {
 // or ends the call if it must not be sent.
 func (c *Call) addressTo(incarnation uint64) {
 	for i := c.answered; i < len(c.commands) && !c.finished(); i++ {
-		switch cmd := &c.commands[i]; {
-		case cmd.OnlyOn != 0 && cmd.OnlyOn != incarnation:
+		cmd := &c.commands[i]
+		switch c.onlyOn = cmp.Or(cmd.OnlyOn, c.onlyOn); {
+		case c.onlyOn != 0 && c.onlyOn != incarnation:
 			c.fail(errRestarted)
 		case cmd.Verb > Decrement:
 			c.fail(errUnknownCommand)

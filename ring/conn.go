@@ -21,7 +21,7 @@ const (
 	peekAfter = time.Millisecond
 	// pingAfter is the idle time after which it is tried before a write that cannot be repeated.
 	pingAfter = 100 * time.Millisecond
-	// pingAlwaysAfter is the same for any write, by when a server or a firewall may have dropped it.
+	// pingAlwaysAfter is the idle time after which any write pings first: a firewall may have dropped the connection.
 	pingAlwaysAfter = 10 * time.Second
 )
 

@@ -57,7 +57,7 @@ func (n *Node) Addr() string { return n.pool.address.Addr }
 // Status says whether the node is up, and since when.
 func (n *Node) Status() *tier.Status { return n.health.Status() }
 
-// Spell is the released name of Status.
+// Spell is the former name of Status.
 //
 // Deprecated: use [Node.Status].
 func (n *Node) Spell() *tier.Spell { return (*tier.Spell)(n.Status()) }

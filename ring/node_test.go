@@ -212,3 +212,23 @@ func TestAKeyThatCouldPassForACommandIsNeverSent(t *testing.T) {
 		assert.NoError(t, got[3].Err)
 	})
 }
+
+func TestTheRestOfACallGoesToNoOtherProcess(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, accept := scripted(t)
+		go func() {
+			first := accept().greet("1").expect("version\r\n").reply("VERSION 1")
+			_ = first.expect("incr k 1\r\nmg k v f c t\r\n").reply("8").Close()
+			second := accept().greet("2")
+			if _, err := second.r.ReadString('\n'); err == nil {
+				second.reply("EN")
+			}
+		}()
+		require.NoError(t, n.Do(Command{Verb: Ping}).Err)
+		increment := On(Increment, "k")
+		increment.Number, increment.OnlyOn = 1, n.Identity().Incarnation
+		replies := n.DoAll(nil, increment, On(Inspect, "k"))
+		assert.EqualValues(t, 8, replies[0].Number)
+		assert.ErrorIs(t, replies[1].Err, tier.ErrOutcomeUnknown)
+	})
+}

@@ -18,7 +18,7 @@ import (
 // syntax returns the word that starts a verb's request, and the reply that means success.
 func (v Verb) syntax() (word, success string) {
 	syntax := [...][2]string{
-		Get: {"gets"}, Inspect: {"mg"}, Increment: {"incr"}, Decrement: {"decr"}, Ping: {"version", "VERSION"},
+		Inspect: {"mg"}, Increment: {"incr"}, Decrement: {"decr"}, Ping: {"version", "VERSION"},
 		Set: {"set", "STORED"}, Add: {"add", "STORED"}, Replace: {"replace", "STORED"},
 		Append: {"append", "STORED"}, Prepend: {"prepend", "STORED"}, CompareAndSwap: {"cas", "STORED"},
 		Delete: {"delete", "DELETED"}, Touch: {"touch", "TOUCHED"}, Flush: {"flush_all", "OK"},

@@ -91,7 +91,7 @@ func serve(t *testing.T, l *slowLoader) (url string) {
 
 func TestAThousandCallersInFourProcessesCauseOneLoad(t *testing.T) {
 	t.Parallel()
-	inEach(t, ringsDown, func(t *testing.T, p *pool, o outage) {
+	inEach(t, func(t *testing.T, p *pool, o outage) {
 		origin := slowly(gives("row"))
 		url := serve(t, origin)
 		fleet := []*process{p.spawn(url), p.spawn(url), p.spawn(url), p.spawn(url)}
@@ -114,7 +114,7 @@ func TestAThousandCallersInFourProcessesCauseOneLoad(t *testing.T) {
 
 func TestAKilledHolderDelaysOthersBySeconds(t *testing.T) {
 	t.Parallel()
-	inEach(t, ringsDown, func(t *testing.T, p *pool, o outage) {
+	inEach(t, func(t *testing.T, p *pool, o outage) {
 		p.cause(o)
 		stuck, c := slowly(gives("never")), p.client()
 		holder := p.spawn(serve(t, stuck))
@@ -136,7 +136,7 @@ func TestAKilledHolderDelaysOthersBySeconds(t *testing.T) {
 
 func TestALoaderSlowerThanTheLeaseIsCached(t *testing.T) {
 	t.Parallel()
-	inEach(t, ringsDown, func(t *testing.T, p *pool, o outage) {
+	inEach(t, func(t *testing.T, p *pool, o outage) {
 		p.cause(o)
 		a, z, slow := p.client(), p.client(), slowly(gives("row"))
 		holder := slow.begin(t.Context(), t, a, "k")

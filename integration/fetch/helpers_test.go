@@ -85,9 +85,9 @@ func (p *pool) cause(o outage) {
 	}
 }
 
-// inEach runs test on a pool of its own for each outage up to worst.
-func inEach(t *testing.T, worst outage, test func(t *testing.T, p *pool, o outage)) {
-	for o := range worst + 1 {
+// inEach runs test on a pool of its own for each outage that leaves a tier.
+func inEach(t *testing.T, test func(t *testing.T, p *pool, o outage)) {
+	for o := range allDown {
 		t.Run(o.String(), func(t *testing.T) {
 			t.Parallel()
 			test(t, newPool(t), o)
@@ -95,7 +95,7 @@ func inEach(t *testing.T, worst outage, test func(t *testing.T, p *pool, o outag
 	}
 }
 
-// simulatedInEach is inEach for a test that needs no real server.
+// simulatedInEach is inEach for a test that needs no real server, with each outage up to worst.
 func simulatedInEach(t *testing.T, worst outage, test func(t *testing.T, p *pool, o outage)) {
 	for o := range worst + 1 {
 		t.Run(o.String(), func(t *testing.T) { simulated(t, func(t *testing.T, p *pool) { test(t, p, o) }) })

@@ -32,7 +32,7 @@ func (p *pool) overtake(c *client.Client, key string, o outage, write func()) {
 
 func TestAFillLosesToALaterWrite(t *testing.T) {
 	t.Parallel()
-	inEach(t, ringsDown, func(t *testing.T, p *pool, o outage) {
+	inEach(t, func(t *testing.T, p *pool, o outage) {
 		p.cause(o)
 		shared := client.Policy{Prefix: "shared:", Shared: true}
 		a, z := p.client(shared), p.client(shared)

@@ -65,7 +65,7 @@ func (u *user) changeRecord(now time.Time) string {
 	case 5:
 		result = fmt.Sprint("fill ", u.store.Fill(key, id, r, keep))
 	case 6:
-		u.store.Release(key, id)
+		require.NoError(u.t, u.store.Release(key, id))
 	default:
 		holder, err := u.store.Lease(key, id, 4*time.Hour, pick(u.rng, redistier.IfFree, redistier.Always, redistier.IfOurs))
 		result = fmt.Sprint("lease ", holder, err)

@@ -47,7 +47,7 @@ func TestALeaseLivesInTheHeaderAndLosesToAnyWrite(t *testing.T) {
 
 	assert.EqualValues(t, 8, lease(8, IfFree))
 	assert.EqualValues(t, 9, lease(9, Always))
-	s.Release("k", 9)
+	require.NoError(t, s.Release("k", 9))
 	assert.Equal(t, "new", string(copyIn(t, s, "k").Record.Value))
 	assert.EqualValues(t, 8, lease(8, IfFree))
 	require.NoError(t, s.Fill("k", 8, record("loaded"), time.Hour))

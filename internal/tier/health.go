@@ -19,7 +19,7 @@ type Status struct {
 	Returned bool
 }
 
-// Spell is the released name of [Status].
+// Spell is the former name of [Status].
 type Spell Status
 
 // Health takes a server out at its first fault, and probes it until it answers.
