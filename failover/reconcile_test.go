@@ -152,3 +152,20 @@ func TestARedisRecordThatHoldsNoLiveValueSparesNoOldOne(t *testing.T) {
 		})
 	}
 }
+
+// The race at recheck, where the third tier has been given the copy too.
+func TestCopiesOfADeletedValueDoNotConfirmEachOther(t *testing.T) {
+	onServers(t, func(t *testing.T, s *servers) {
+		p, z := s.pool(), s.pool()
+		c, rt, theirs := newReconciler(p), routeOf(t, p), routeOf(t, z)
+		give(t, rt, "v")
+		for _, m := range rt.mirrors() {
+			require.NoError(t, c.addFrom(rt.master(), false)(rt, snapshot{replica: m}))
+		}
+		require.NoError(t, theirs.master().write(change{key: "k"}, func() {}).err)
+		require.NoError(t, newReconciler(z).refill(theirs, snapshot{replica: theirs.master()}))
+
+		(&settler{pool: p, reconciler: c, queue: c.unsettled}).drain(t.Context())
+		assert.Equal(t, []string{"", "", ""}, valuesOf(t, rt))
+	})
+}

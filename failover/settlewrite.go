@@ -100,11 +100,9 @@ func (c *reconciler) recheck(rt *route, w *unsettled, target snapshot) error {
 	source, err := from.inspectClean(rt.key)
 	switch {
 	case tier.Failed(err) || err == nil && source.incarnation != w.incarnation:
-		// With the source gone, the third tier can confirm the copy, unless it holds a copy too.
-		third := firstClean(rt.replicas(), rt.key, from, to)
-		switch same := third.digest() == w.digest; {
-		case same && !third.strict && (!third.replica.can.keepNotices || !third.mayBeCopySince(w.began)):
-		case err != nil && (same || !third.wasRead()):
+		switch third := firstClean(rt.replicas(), rt.key, from, to); {
+		case w.isConfirmedBy(&third):
+		case err != nil && (third.digest() == w.digest || !third.wasRead()):
 			return errSourceDown
 		default:
 			c.withdraw(to, rt.key, w.digest)
@@ -117,10 +115,15 @@ func (c *reconciler) recheck(rt *route, w *unsettled, target snapshot) error {
 		if notice, err := source.notice(); err == nil && (!notice.found || notice.CasID == w.notice) {
 			return nil
 		}
-		if third := firstClean(rt.replicas(), rt.key, from, to); third.digest() != w.digest {
+		if third := firstClean(rt.replicas(), rt.key, from, to); !w.isConfirmedBy(&third) {
 			c.withdraw(to, rt.key, w.digest)
 			c.withdraw(from, rt.key, w.digest)
 		}
 	}
 	return nil
+}
+
+// isConfirmedBy reports whether a third tier holds what w copied, and not as a copy too.
+func (w *unsettled) isConfirmedBy(third *snapshot) bool {
+	return third.digest() == w.digest && !third.strict && (!third.replica.can.keepNotices || !third.mayBeCopySince(w.began))
 }
