@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"runtime/pprof"
 	"slices"
 	"time"
@@ -136,6 +137,11 @@ func delay(s setup, cluster *testcluster.Cluster) (setup, error) {
 func (b *bench) contest(ctx context.Context, h *heat, all results) error {
 	if len(b.callers) > 0 {
 		h.callers = b.callers
+	}
+	if h.size == large {
+		// Without a live heap, such as a service has, a few of these values start a collection.
+		// The figures would then favour whoever holds on to the most memory.
+		defer runtime.KeepAlive(make([]byte, 64<<20))
 	}
 	entrants := b.entrants(h.contestants)
 	var rows []cell
