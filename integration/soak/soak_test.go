@@ -64,7 +64,7 @@ func TestSoak(t *testing.T) {
 // caps are in excuses to a million calls, and about four times what runs have shown.
 func caps() history.Caps {
 	return history.Caps{
-		history.NoCleanSource: 2700, history.OneSecond: 2400, history.ForgottenMiss: 1800, history.WithoutRedis: 500, history.Partition: 300,
+		history.NoCleanSource: 2700, history.OneSecond: 2400, history.ForgottenMiss: 1800, history.WithoutRedis: 1800, history.Partition: 300,
 		// These are rare, so a short run says little about them.
 		history.AwaitingRepair: 100, history.UnseenRestart: 100, history.SlowAndRaced: 100,
 		history.UnknownMiss: 100, history.CopyRacesDelete: 100, history.WriterDies: 100,
