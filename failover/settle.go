@@ -170,7 +170,7 @@ func (s *settler) settle(writes []*unsettled) {
 		case errors.Is(err, errSourceDown), tier.Failed(err) && s.mustWaitFor(to, w):
 			s.retryLater(w)
 		default:
-			s.reconciler.checkLater(w.key, false, to)
+			s.reconciler.checkLater(w.key, false, s.targets(w)...) // all of them, since what this one holds may come to win
 			if w.added && tier.Failed(err) && to.tier != Master { // only the copy's maker knows to take it back
 				w.awaitsTarget = true
 				s.retryLater(w)

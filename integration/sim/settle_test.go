@@ -188,18 +188,27 @@ func TestACheckOfRedisWaitsForTheBackupWhileTheMasterIsWarming(t *testing.T) {
 }
 
 func TestRedisFollowsALostWriteThatARefillBringsBack(t *testing.T) {
-	scripted(t, shape{}, func(t *testing.T, p *pool) {
-		a, z := p.client(), p.client()
-		cross(p, a, z, backup)
-		a.lose(master)
-		time.Sleep(bound) // z settles, and a cannot
-		p.hosts[master].Restart()
-		time.Sleep(bound)
-		assert.Equal(t, "a from backup", z.read())
-		a.link(master).Heal()
-		p.awaitCalm()
-		p.assertEverywhere("a")
-	})
+	for name, reachesBackup := range map[string]bool{"its writer reaches the backup": true, "it does not": false} {
+		t.Run(name, func(t *testing.T) {
+			scripted(t, shape{}, func(t *testing.T, p *pool) {
+				a, z := p.client(), p.client()
+				cross(p, a, z, backup)
+				a.lose(master)
+				time.Sleep(bound) // z settles, and a cannot
+				p.hosts[master].Restart()
+				time.Sleep(bound)
+				assert.Equal(t, "a from backup", z.read())
+				if !reachesBackup {
+					a.lose(backup)
+				}
+				a.link(master).Heal()
+				time.Sleep(bound)
+				a.link(backup).Heal()
+				p.awaitCalm()
+				p.assertEverywhere("a")
+			})
+		})
+	}
 }
 
 func TestSettlingWithoutRedisLeavesAWriteThatOnlyTheBackupTook(t *testing.T) {
