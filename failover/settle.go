@@ -171,7 +171,7 @@ func (s *settler) settle(writes []*unsettled) {
 			s.retryLater(w)
 		default:
 			s.reconciler.checkLater(w.key, false, s.targets(w)...) // all of them, since what this one holds may come to win
-			if w.added && tier.Failed(err) && to.tier != Master { // only the copy's maker knows to take it back
+			if w.added && tier.Failed(err) && to.tier != Master {  // only the copy's maker knows to take it back
 				w.awaitsTarget = true
 				s.retryLater(w)
 			}
