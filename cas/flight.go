@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -36,10 +35,6 @@ type lease struct {
 	holder     uint64 // whose marker the caller's read found
 	generation uint32 // of the key in this process, when it was won
 	*failover.Reservation
-}
-
-func (r *Rebuilder) newFlight(job Job) *flight {
-	return &flight{task: task{owner: r, id: rand.Uint64() | 1}, job: job, done: make(chan struct{})}
 }
 
 // start claims each key for f, and runs f for those that it wins. Once begun,

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -174,7 +175,7 @@ func (r *Rebuilder) findAgain(ctx context.Context, wants []*Want) error {
 
 // round answers the wants that this process loads, or that need not wait.
 func (r *Rebuilder) round(ctx context.Context, job Job, wants []*Want) error {
-	own := r.newFlight(job)
+	own := &flight{task: task{owner: r, id: rand.Uint64() | 1}, job: job, done: make(chan struct{})}
 	defer taskOf(ctx).waitFor(&own.task)() // before its loader can start, and look for a cycle
 	claims, err := r.start(ctx, own, wants)
 	if err != nil {

@@ -74,7 +74,7 @@ func New(cfg Config) *Chain {
 	c.surveyor = newSurveyor(p)
 	c.reconciler = newReconciler(p)
 	c.settler = &settler{pool: p, reconciler: c.reconciler, queue: c.reconciler.unsettled}
-	c.replayer = newReplayer(p, c.reconciler)
+	c.replayer = &replayer{pool: p, reconciler: c.reconciler, states: make(map[*replica]*replayState)}
 	c.reader = &reader{pool: p, surveyor: c.surveyor, reconciler: c.reconciler}
 	c.writer = &writer{pool: p, reconciler: c.reconciler}
 	c.decider = &decider{c.writer}

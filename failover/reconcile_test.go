@@ -16,7 +16,7 @@ func TestEachStrategyMovesOnlyWhatItShould(t *testing.T) {
 		rt.master().missed.Record(rt.key, false).Wait()
 		return c.repair(journal.Entry{})
 	}
-	check := func(c *reconciler, _ *route) strategy { return c.check(journal.Entry{}) }
+	check := func(c *reconciler, _ *route) strategy { return c.check }
 	refill := func(c *reconciler, _ *route) strategy { return c.refill }
 	sync := func(c *reconciler, rt *route) strategy { return c.addFrom(rt.master(), false) }
 	settleA := func(c *reconciler, rt *route) strategy {
@@ -71,7 +71,7 @@ func TestMirrorsFollowAWriteThatWonOnAMasterUnderRepair(t *testing.T) {
 		rt.master().missed.Clear(e)
 		for _, m := range rt.mirrors() {
 			newSurveyor(p).survey(t.Context())
-			newReplayer(p, c).replayShared(t.Context(), m, m.checks)
+			(&replayer{pool: p, reconciler: c}).replayShared(t.Context(), m, m.checks)
 		}
 		assert.Equal(t, []string{"theirs", "theirs", "theirs"}, valuesOf(t, rt))
 	})
@@ -86,7 +86,7 @@ func TestACheckThatOnlyCorrectsTheExpiryLeavesNoNotice(t *testing.T) {
 		backup, touch := rt.homes[1], change{key: "k", item: &memcache.Item{Key: "k", Expiration: 100}, touch: true}
 		require.NoError(t, rt.master().write(touch, func() {}).err)
 
-		c.reconcile(t.Context(), []transfer{{"k", backup, c.check(journal.Entry{})}}, true, func(_ int, err error) { assert.NoError(t, err) })
+		c.reconcile(t.Context(), []transfer{{"k", backup, c.check}}, true, func(_ int, err error) { assert.NoError(t, err) })
 		held, err := backup.inspect("k")
 		require.NoError(t, err)
 		assert.InDelta(t, 100, held.Expiration, 2)

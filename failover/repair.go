@@ -93,37 +93,38 @@ func (c *reconciler) redisAgrees(rt *route, target snapshot) bool {
 }
 
 // check makes a mirror agree with the master, once that is clean. The mirror has missed
-// no write, so it is left as it is unless there is something to go by.
-func (c *reconciler) check(e journal.Entry) strategy {
-	return func(rt *route, target snapshot) error {
-		source, err := rt.master().inspectClean(rt.key)
-		if err != nil || c.mayBePartial(e) || !target.found && !c.journal.Complete() { // an empty target may hold a delete that is not journalled yet
-			return tier.ErrUnavailable
+// no write, so it is left as it is unless there is something to go by. Without a complete journal there is not:
+//
+//  1. Z's write reaches the backup and misses the master, but we cannot reach Redis to learn that.
+//  2. We take the master for clean, and overwrite Z's write.
+func (c *reconciler) check(rt *route, target snapshot) error {
+	source, err := rt.master().inspectClean(rt.key)
+	if err != nil || !c.journal.Complete() {
+		return tier.ErrUnavailable
+	}
+	if source.isEmpty() && rt.master().warming() { // the backup's item counts, and will refill the master
+		backup, ok := rt.in(Backup)
+		if backup == target.replica {
+			c.compareRedis(rt, target)
 		}
-		if source.isEmpty() && rt.master().warming() { // the backup's item counts, and will refill the master
-			backup, ok := rt.in(Backup)
-			if backup == target.replica {
-				c.compareRedis(rt, target)
-			}
-			if !ok || backup == target.replica {
-				return nil
-			}
-			if source, err = backup.inspectClean(rt.key); err != nil || source.isEmpty() {
-				return err
-			}
-		}
-		// What a copier has added or removed is no write, and does not spread: see mirrorKeeps.
-		if source.matches(&target) || (source.isEmpty() || !target.found) && source.mayBeCopy() {
+		if !ok || backup == target.replica {
 			return nil
 		}
-		if err := c.copy(rt, source, target); err != nil && !isConflict(err) { // a write that conflicts is settled by its own writer
+		if source, err = backup.inspectClean(rt.key); err != nil || source.isEmpty() {
 			return err
 		}
-		if redis, ok := rt.in(Redis); ok && redis != target.replica { // it may have been given the backup's item
-			c.checkLater(rt.key, false, redis)
-		}
+	}
+	// What a copier has added or removed is no write, and does not spread: see mirrorKeeps.
+	if source.matches(&target) || (source.isEmpty() || !target.found) && source.mayBeCopy() {
 		return nil
 	}
+	if err := c.copy(rt, source, target); err != nil && !isConflict(err) { // a write that conflicts is settled by its own writer
+		return err
+	}
+	if redis, ok := rt.in(Redis); ok && redis != target.replica { // it may have been given the backup's item
+		c.checkLater(rt.key, false, redis)
+	}
+	return nil
 }
 
 // compareRedis queues a check if Redis differs from the item that replaces the master's. Whoever

@@ -36,10 +36,6 @@ type replayState struct {
 	checked time.Time // when the shared checks were last fetched
 }
 
-func newReplayer(p *pool, c *reconciler) *replayer {
-	return &replayer{pool: p, reconciler: c, states: make(map[*replica]*replayState)}
-}
-
 // start begins a replay for each replica that has entries, unless one is running. An observer replays nothing.
 func (r *replayer) start(ctx context.Context) {
 	for _, m := range r.replicas() {
@@ -116,7 +112,7 @@ func (r *replayer) isReady(m *replica, list *journal.List) func(journal.Entry) b
 			return false
 		case list == m.checks:
 			rt, err := r.route(e.Key)
-			return err != nil || rt.master().readable(e.Key) == nil
+			return err != nil || rt.master().readable(e.Key) == nil && r.journal.Complete()
 		}
 		return true
 	}
@@ -125,7 +121,6 @@ func (r *replayer) isReady(m *replica, list *journal.List) func(journal.Entry) b
 // replay deals with entries from one of m's lists, and reports whether it cleared any.
 func (r *replayer) replay(ctx context.Context, m *replica, list *journal.List, entries []journal.Entry) bool {
 	flushes := slices.DeleteFunc(slices.Clone(entries), func(e journal.Entry) bool { return !e.NeedsFlush() })
-	strategyFor := r.reconciler.repair
 	switch {
 	case len(flushes) > 0 && list == m.missed:
 		return runFlushes(ctx, m, flushes)
@@ -133,12 +128,13 @@ func (r *replayer) replay(ctx context.Context, m *replica, list *journal.List, e
 		r.cfg.Logger.Warn("twinring: dropped more checks than the journal holds; copies of keys whose writes raced may differ", "node", m.name)
 		list.Clear(flushes[0])
 		return true
-	case list == m.checks:
-		strategyFor = r.reconciler.check
 	}
 	transfers := make([]transfer, len(entries))
 	for i, e := range entries {
-		transfers[i] = transfer{e.Key, m, strategyFor(e)}
+		transfers[i] = transfer{e.Key, m, r.reconciler.check}
+		if list == m.missed {
+			transfers[i].strategy = r.reconciler.repair(e)
+		}
 	}
 	var cleared atomic.Bool
 	r.reconciler.unsettled.awaitRoom()

@@ -145,10 +145,7 @@ func (s *settler) readBack(writes []unsettled) (overtaken []*unsettled) {
 }
 
 // mustWaitFor reports whether w should be settled when m is back, and not left to a check.
-// Without Redis a check cannot learn what the master has missed, and could do this:
-//
-//  1. Z's write reaches only the backup, and Z alone knows that.
-//  2. Our check finds that the backup differs from the master, and overwrites Z's write.
+// Without Redis a check never learns what the master has missed: see the race at [reconciler.check].
 func (s *settler) mustWaitFor(m *replica, w *unsettled) bool {
 	return !s.journal.Shared() && !m.missed.Has(w.key) && time.Since(w.began) < settlePatience*s.cfg.Timeout
 }

@@ -227,3 +227,22 @@ func TestSettlingWithoutRedisLeavesAWriteThatOnlyTheBackupTook(t *testing.T) {
 		p.assertEverywhere("only in the backup")
 	})
 }
+
+// The race at reconciler.check.
+func TestACheckWaitsUntilRedisCanSayWhatTheMasterMissed(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client()
+		a.set("a")
+		a.lose(backup, redis)
+		z.set("z")
+		z.lose(master)
+		time.Sleep(bound) // a cannot settle, and queues checks
+		z.set("newer")
+		a.link(backup).Heal()
+		time.Sleep(2 * bound)
+		a.link(redis).Heal()
+		z.link(master).Heal()
+		p.awaitCalm()
+		p.assertEverywhere("newer")
+	})
+}
