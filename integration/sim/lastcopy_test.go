@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/twinring/twinring/client"
 	"github.com/twinring/twinring/internal/simnet"
@@ -179,8 +180,8 @@ func TestACopyIsNotTakenBackBecauseItsSourceWasACopyBefore(t *testing.T) {
 		time.Sleep(bound) // the backup gets a copy, and a notice
 		a.lose(master)
 		a.link(redis).Heal()
-		for p.copies()[2] == "" {
-			time.Sleep(timeout / 10)
+		for began := time.Now(); p.copies()[2] == ""; time.Sleep(timeout / 10) {
+			require.Less(t, time.Since(began), patience, "Redis was never repaired")
 		}
 		p.memcached[backup].Connect().Step([]byte("append "+key+" 0 0 0\r\n\r\n"), nil)
 		time.Sleep(bound)
