@@ -104,7 +104,8 @@ func (c *reconciler) copy(rt *route, source, target snapshot) error {
 		}
 		err := c.put(next, target)
 		unanswered := added && to.tier != Master && errors.Is(err, tier.ErrOutcomeUnknown)
-		if next.item != nil && (err == nil || unanswered) && (added || !target.waited) {
+		now, lookErr := from.inspect(rt.key)
+		if next.item != nil && (err == nil || unanswered) && (added || !target.waited || lookErr != nil) {
 			w := newUnsettled(next, from, source.incarnation)
 			w.copiedTo, w.added, w.awaitsTarget = to, added, unanswered
 			if w.token, w.notice = source.CasID, notice.CasID; added && err == nil {
@@ -113,11 +114,8 @@ func (c *reconciler) copy(rt *route, source, target snapshot) error {
 			}
 			c.settleLater(w)
 		}
-		if err != nil {
+		if err != nil || lookErr != nil || now.matches(&source) || now.incarnation != source.incarnation {
 			return err
-		}
-		if now, err := from.inspect(rt.key); err != nil || now.matches(&source) || now.incarnation != source.incarnation {
-			return nil
 		}
 
 		if target, err = to.inspect(rt.key); err != nil {

@@ -169,3 +169,16 @@ func TestCopiesOfADeletedValueDoNotConfirmEachOther(t *testing.T) {
 		assert.Equal(t, []string{"", "", ""}, valuesOf(t, rt))
 	})
 }
+
+// A conflict would end a check or settling, as if the write that caused it had taken over.
+func TestAVoidedTokenIsNoConflict(t *testing.T) {
+	onServers(t, func(t *testing.T, s *servers) {
+		p := s.pool()
+		rt := routeOf(t, p)
+		give(t, rt, "won", "lost")
+		target, err := rt.homes[1].inspect("k")
+		require.NoError(t, err)
+		require.NoError(t, rt.homes[1].voidTokens(target))
+		assert.ErrorIs(t, newReconciler(p).check(rt, target), errVoided)
+	})
+}

@@ -219,3 +219,23 @@ func TestTwoCopiesThatRacedADeleteDoNotVouchForEachOther(t *testing.T) {
 		p.assertEverywhere("")
 	})
 }
+
+// Another process's repair can change the master while ours reads it, and is no write that would settle.
+func TestARepairThatCannotLookAtItsSourceAgainDoesSoLater(t *testing.T) {
+	scripted(t, shape{noRedis: true}, func(t *testing.T, p *pool) {
+		a := p.client()
+		a.set("old")
+		a.lose(backup)
+		a.set("read")
+		time.Sleep(bound)
+		a.link(backup).Trap(simnet.Trap{Text: "cas " + key, Before: func() {
+			p.memcached[master].Connect().Step([]byte("set "+key+" 0 0 5\r\nlater\r\n"), nil)
+			a.link(master).Cut()
+		}})
+		a.link(backup).Heal()
+		time.Sleep(2 * bound)
+		a.link(master).Heal()
+		p.awaitCalm()
+		p.assertEverywhere("later")
+	})
+}
