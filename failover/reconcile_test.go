@@ -182,3 +182,16 @@ func TestAVoidedTokenIsNoConflict(t *testing.T) {
 		assert.ErrorIs(t, newReconciler(p).check(rt, target), errVoided)
 	})
 }
+
+// The write that the backup missed may have reached only Redis, and so have nobody to settle it.
+func TestARepairOfTheBackupComparesRedis(t *testing.T) {
+	onServers(t, func(t *testing.T, s *servers) {
+		cfg := s.config()
+		cfg.Observer = false
+		rt := routeOf(t, s.chain(cfg).pool)
+		give(t, rt, "the master's", "old", "other")
+		rt.homes[1].missed.Record("k", false).Wait()
+		time.Sleep(10 * timeout)
+		assert.Equal(t, []string{"the master's", "the master's", "the master's"}, valuesOf(t, rt))
+	})
+}

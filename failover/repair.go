@@ -45,7 +45,7 @@ func (c *reconciler) repair(e journal.Entry) strategy {
 				return err
 			}
 		}
-		if to.tier == Master {
+		if to.can.decide {
 			c.compareRedis(rt, source)
 		}
 		return nil
@@ -127,7 +127,7 @@ func (c *reconciler) check(rt *route, target snapshot) error {
 	return nil
 }
 
-// compareRedis queues a check if Redis differs from the item that replaces the master's. Whoever
+// compareRedis queues a check if Redis differs from the item that a ring is given. Whoever
 // wrote to Redis last may have settled already, against what the master held before:
 //
 //  1. A's write reaches every tier, and Redis last. Z's misses the master, and reaches the backup last.
