@@ -10,9 +10,7 @@ import (
 // Close stops settling, which is what makes room for the copies of a long replay.
 func TestCloseEndsAReplayThatIsWaitingForRoom(t *testing.T) {
 	onServers(t, func(t *testing.T, s *servers) {
-		cfg := s.config()
-		cfg.Observer = false
-		c := s.chain(cfg)
+		c := s.replayingChain()
 		master := c.pool.replicas()[0]
 		c.settler.queue.size.Add(maxUnsettled)
 		master.missed.Record("k", false).Wait()

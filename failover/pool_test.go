@@ -73,6 +73,13 @@ func (s *servers) chain(cfg Config) *Chain {
 	return c
 }
 
+// replayingChain is for a test in which the journal is worked off in the background.
+func (s *servers) replayingChain() *Chain {
+	cfg := s.config()
+	cfg.Observer = false
+	return s.chain(cfg)
+}
+
 // pool returns one that has been surveyed, and has nothing running in the background.
 func (s *servers) pool() *pool {
 	p := newPool(s.config())
@@ -113,9 +120,7 @@ func valuesOf(t *testing.T, rt *route) (values []string) {
 func TestThePlacementCanBeReplacedWhileAChainRuns(t *testing.T) {
 	onServers(t, func(t *testing.T, s *servers) {
 		spare := s.network.AddHost("spare", "127.0.0.1:4", fake.NewMemcached())
-		cfg := s.config()
-		cfg.Observer = false
-		c := s.chain(cfg)
+		c := s.replayingChain()
 		set := func(value string) {
 			reply, _ := c.Write(t.Context(), ring.Command{Verb: ring.Set, Item: *itemOf("k", value)})
 			require.NoError(t, reply.Err)
@@ -123,7 +128,7 @@ func TestThePlacementCanBeReplacedWhileAChainRuns(t *testing.T) {
 		set("old")
 		before := routeOf(t, c.pool)
 
-		next, tiers := *cfg.Backup, *c.pool.placement.Load()
+		next, tiers := *c.pool.cfg.Backup, *c.pool.placement.Load()
 		next.Name, next.Addresses = "spare", []ring.Address{{Network: "tcp", Addr: spare.Addr()}}
 		c.pool.place(placement{tiers[0], c.pool.openRing(Backup, next), tiers[2]})
 		defer tiers[1].close() //nolint:errcheck // a ring closes without error

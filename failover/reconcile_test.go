@@ -113,9 +113,7 @@ func TestAWriteOfTheSameValueIsNotTakenForACopy(t *testing.T) {
 // Redis may have been repaired from the backup while the master was out of reach.
 func TestACheckThatCorrectsTheBackupGoesOnToRedis(t *testing.T) {
 	onServers(t, func(t *testing.T, s *servers) {
-		cfg := s.config()
-		cfg.Observer = false
-		rt := routeOf(t, s.chain(cfg).pool)
+		rt := routeOf(t, s.replayingChain().pool)
 		give(t, rt, "won", "lost", "lost")
 		rt.homes[1].checks.Record("k", false).Wait()
 		time.Sleep(10 * timeout)
@@ -186,9 +184,7 @@ func TestAVoidedTokenIsNoConflict(t *testing.T) {
 // The write that the backup missed may have reached only Redis, and so have nobody to settle it.
 func TestARepairOfTheBackupComparesRedis(t *testing.T) {
 	onServers(t, func(t *testing.T, s *servers) {
-		cfg := s.config()
-		cfg.Observer = false
-		rt := routeOf(t, s.chain(cfg).pool)
+		rt := routeOf(t, s.replayingChain().pool)
 		give(t, rt, "the master's", "old", "other")
 		rt.homes[1].missed.Record("k", false).Wait()
 		time.Sleep(10 * timeout)

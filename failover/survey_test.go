@@ -40,18 +40,13 @@ func TestCatchingUpTriesRedisThoughItWasDownBeforeThePause(t *testing.T) {
 
 func TestANewcomerIsToldOfARestartThatRedisHasForgotten(t *testing.T) {
 	onServers(t, func(t *testing.T, s *servers) {
-		start := func() *Chain {
-			cfg := s.config()
-			cfg.Observer = false
-			return s.chain(cfg)
-		}
-		first := start()
+		first := s.replayingChain()
 		time.Sleep(2 * timeout)
 		s.redis.Kill()
 		time.Sleep(time.Minute) // so that the first client's probes are far apart
 		s.master.Restart()
 		s.redis.Restart()
-		newcomer := start()
+		newcomer := s.replayingChain()
 		require.Equal(t, Up, newcomer.Nodes()[0].State)
 		require.NoError(t, first.Ping(t.Context()))
 		time.Sleep(10 * timeout)
