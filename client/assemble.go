@@ -22,7 +22,7 @@ import (
 func (c *Client) assemble(lifetime context.Context) (failover.Config, error) {
 	cfg := &c.cfg
 	chain := failover.Config{
-		Timeout: cfg.Timeout, WarmFor: cfg.WarmFor, JournalLimit: cfg.JournalLimit,
+		Timeout: cfg.Timeout, WarmFor: cfg.WarmFor, JournalLimit: cfg.JournalLimit, JournalBytes: cfg.JournalBytes,
 		FlushOnOverflow: cfg.FlushOnOverflow, Observer: cfg.Observer, Logger: cfg.Logger,
 		Rule: func(key string) *failover.Rule { return &c.policies.of(key).rule },
 	}
@@ -51,6 +51,11 @@ func (c *Client) assemble(lifetime context.Context) (failover.Config, error) {
 	}
 	if slices.ContainsFunc(c.policies, func(p *policy) bool { return p.rule.LocalTTL > 0 }) {
 		chain.LocalBytes = cfg.LocalBytes
+	}
+	for _, p := range c.policies {
+		if p.rule.Hedge > 0 && chain.Backup == nil {
+			cfg.warn("policy %q: hedge has no effect without %sBACKUP.", p.name, envPrefix)
+		}
 	}
 	return chain, nil
 }

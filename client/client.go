@@ -20,6 +20,7 @@ import (
 
 	"github.com/twinring/twinring/cas"
 	"github.com/twinring/twinring/failover"
+	"github.com/twinring/twinring/internal/latency"
 	"github.com/twinring/twinring/internal/textserver"
 	"github.com/twinring/twinring/internal/tier"
 	"github.com/twinring/twinring/ring"
@@ -73,7 +74,7 @@ type Client struct {
 	chain     *failover.Chain
 	rebuilder *cas.Rebuilder
 	policies  policies
-	latencies [operations]histogram
+	latencies [operations]latency.Histogram
 	dropIn    func() *memcache.Client
 	endDials  context.CancelFunc // to Redis
 }

@@ -69,6 +69,10 @@ type Config struct {
 	// JournalLimit is how many missed keys are remembered for each server. Past it,
 	// the server is not read until it has been emptied. The default is a million.
 	JournalLimit int
+	// JournalBytes bounds the journal of all the servers together, here and in Redis. Past it, a
+	// server with a long list overflows as above. The default is 256 MiB, or 256 bytes for each key of
+	// JournalLimit if that is more; in Redis it is at most a quarter of maxmemory.
+	JournalBytes int64
 	// FlushOnOverflow empties such a node without asking.
 	FlushOnOverflow bool
 	// LocalBytes bounds the local tier, for the policies that use it. The default is 64 MiB.
@@ -130,6 +134,7 @@ func (cfg Config) check() error {
 	require(cfg.Timeout >= time.Millisecond && cfg.Timeout <= time.Minute, "TIMEOUT", "Timeout", "must be between 1ms and 1m")
 	require(cfg.WarmFor > 0, "WARM_FOR", "WarmFor", "cannot be negative")
 	require(cfg.JournalLimit > 0, "JOURNAL_LIMIT", "JournalLimit", "cannot be negative")
+	require(cfg.JournalBytes >= 0, "JOURNAL_BYTES", "JournalBytes", "cannot be negative")
 	require(cfg.LocalBytes > 0, "LOCAL_BYTES", "LocalBytes", "cannot be negative")
 	require(cfg.Redis == nil || cfg.RedisURL == "", "REDIS_URL", "RedisURL", "cannot be set together with Config.Redis")
 	require(!regexp.MustCompile(`[\s\pC:]`).MatchString(cfg.Username), "USERNAME", "Username", "cannot hold a space, a colon or a control character; the password has a setting of its own")

@@ -72,6 +72,7 @@ func (cfg *Config) variables(memcached, redis *tlsSettings) map[string]setter {
 		"TIMEOUT":               into(&cfg.Timeout, parsePositiveDuration),
 		"WARM_FOR":              into(&cfg.WarmFor, parsePositiveDuration),
 		"JOURNAL_LIMIT":         into(&cfg.JournalLimit, parseCount[int]),
+		"JOURNAL_BYTES":         into(&cfg.JournalBytes, parseBytes),
 		"FLUSH_ON_OVERFLOW":     into(&cfg.FlushOnOverflow, parseSwitch),
 		"LOCAL_BYTES":           into(&cfg.LocalBytes, parseBytes),
 		"USERNAME":              into(&cfg.Username, parseText),

@@ -72,6 +72,7 @@ func (p *Policy) options() map[string]setter {
 		"redis_ttl":         into(&p.RedisTTL, parsePositiveDuration),
 		"max_stale":         into(&p.MaxStale, parseLimit),
 		"local_ttl":         into(&p.LocalTTL, parseDuration),
+		"hedge":             into(&p.Hedge, parseDuration),
 		"never_expire":      into(&p.NeverExpire, parseSwitch),
 		"jitter":            into(&p.Jitter, parseJitter),
 		"shared":            into(&p.Shared, parseSwitch),

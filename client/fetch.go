@@ -29,7 +29,7 @@ var ErrCycle = cas.ErrCycle
 // reports a cycle with [ErrCycle], and wraps ErrNotFound: if load returns that
 // error, its callers get ErrNotFound, but key is not cached as absent.
 func (c *Client) Fetch(ctx context.Context, key string, ttl time.Duration, load func(ctx context.Context) ([]byte, error)) (Result, error) {
-	defer c.latencies[opFetch].observe(time.Now())
+	defer c.latencies[opFetch].AddSince(time.Now())
 	if err := checkCall(ttl, load == nil); err != nil {
 		return Result{}, err
 	}
@@ -79,7 +79,7 @@ func (c *Client) rebuild(ctx context.Context, job cas.Job, w cas.Want, load func
 func (c *Client) FetchMulti(ctx context.Context, keys []string, ttl time.Duration,
 	load func(ctx context.Context, keys []string) (map[string][]byte, error),
 ) (map[string]Result, error) {
-	defer c.latencies[opFetchMulti].observe(time.Now())
+	defer c.latencies[opFetchMulti].AddSince(time.Now())
 	if err := checkCall(ttl, load == nil); err != nil {
 		return nil, err
 	}
@@ -140,7 +140,7 @@ func (c *Client) findWants(ctx context.Context, keys []string) (map[*policy][]*c
 //
 // Update needs a memcached node, and is never given a Redis or local copy.
 func (c *Client) Update(ctx context.Context, key string, ttl time.Duration, change func(old []byte, found bool) ([]byte, error)) (Result, error) {
-	defer c.latencies[opUpdate].observe(time.Now())
+	defer c.latencies[opUpdate].AddSince(time.Now())
 	if err := checkCall(ttl, change == nil); err != nil {
 		return Result{}, err
 	}

@@ -14,7 +14,7 @@ import (
 // Get returns key's value from the first tier that can answer, or
 // [memcache.ErrCacheMiss]. If none can, that is [ErrUnavailable], never a miss.
 func (c *Client) Get(ctx context.Context, key string) (Result, error) {
-	defer c.latencies[opGet].observe(time.Now())
+	defer c.latencies[opGet].AddSince(time.Now())
 	found, err := c.chain.Find(ctx, key)
 	if err == nil {
 		err = found.Err()
@@ -26,7 +26,7 @@ func (c *Client) Get(ctx context.Context, key string) (Result, error) {
 // GetMulti returns the keys that have a value. If it also returns an error, some
 // of the others could not be looked up, and are not known to be misses.
 func (c *Client) GetMulti(ctx context.Context, keys []string) (map[string]Result, error) {
-	defer c.latencies[opGetMulti].observe(time.Now())
+	defer c.latencies[opGetMulti].AddSince(time.Now())
 	findings, err := c.chain.FindAll(ctx, keys)
 	if err != nil {
 		return nil, err
@@ -158,7 +158,7 @@ func (c *Client) count(ctx context.Context, verb ring.Verb, key string, delta ui
 }
 
 func (c *Client) write(ctx context.Context, op operation, cmd ring.Command) (ring.Command, Source) {
-	defer c.latencies[op].observe(time.Now())
+	defer c.latencies[op].AddSince(time.Now())
 	reply, decider := c.chain.Write(ctx, cmd)
 	c.policies.of(cmd.Key).countWrite(reply.Err)
 	return reply, decider

@@ -48,6 +48,9 @@ type Policy struct {
 	// LocalTTL, if not zero, serves values from this process's memory for that long.
 	// Other processes' writes, and the item's own expiry, go unseen meanwhile.
 	LocalTTL time.Duration
+	// Hedge, if not zero, asks the backup too when the master has not answered a read by then. Only a
+	// hit can win, and its CasID then conflicts on the master. Update never hedges.
+	Hedge time.Duration
 	// NeverExpire has Set, Fetch and Update store with no expiry, for entries that
 	// the backend's writes keep current.
 	NeverExpire bool
@@ -159,12 +162,12 @@ func compilePolicies(cfg Config, rdb redis.UniversalClient) (policies, error) {
 }
 
 func (p Policy) compile(cfg Config, rdb redis.UniversalClient) (*policy, error) {
-	if err := p.check(rdb != nil); err != nil {
+	if err := p.check(rdb != nil, cfg.Timeout); err != nil {
 		return nil, err
 	}
 	c := &policy{name: p.Name, prefix: p.Prefix, neverExpire: p.NeverExpire, cacheable: p.Cacheable}
 	c.rule = failover.Rule{
-		Backup: !p.NoBackup, Redis: !p.NoRedis, Shared: p.Shared, LocalTTL: p.LocalTTL,
+		Backup: !p.NoBackup, Redis: !p.NoRedis, Shared: p.Shared, LocalTTL: p.LocalTTL, Hedge: p.Hedge,
 		RedisTTL: cmp.Or(p.RedisTTL, cfg.RedisTTL), MaxStale: cmp.Or(p.MaxStale, cfg.MaxStale),
 	}
 	c.Waiters, c.Fallback, c.OffInOutage = p.Waiters, p.Fallback, p.OffInOutage
@@ -185,7 +188,7 @@ func (p Policy) compile(cfg Config, rdb redis.UniversalClient) (*policy, error) 
 	return c, err
 }
 
-func (p Policy) check(hasRedis bool) error {
+func (p Policy) check(hasRedis bool, timeout time.Duration) error {
 	errs := []error{p.Origin.Validate()}
 	require := func(ok bool, problem string) {
 		if !ok {
@@ -193,7 +196,9 @@ func (p Policy) check(hasRedis bool) error {
 		}
 	}
 	require(p.Prefix == "" || ring.CheckKey(p.Prefix) == nil, "no key can start with its prefix, which is too long or has a space or a control character")
-	require(min(p.RedisTTL, p.LocalTTL, p.LoadTimeout) >= 0 && min(p.MaxStale, p.AbsentTTL) >= Never, "a duration is negative")
+	require(min(p.RedisTTL, p.LocalTTL, p.LoadTimeout, p.Hedge) >= 0 && min(p.MaxStale, p.AbsentTTL) >= Never, "a duration is negative")
+	require(p.Hedge == 0 || !p.NoBackup, "hedge asks the backup, which its tiers leave out")
+	require(p.Hedge < timeout, "hedge must be shorter than the timeout, after which the backup is asked anyway")
 	require(p.LoadTimeout <= 24*time.Hour, "the load timeout is more than a day")
 	require(p.Jitter.Shorten >= 0 && p.Jitter.Shorten < 1, "proportional jitter must be at least 0 and below 100%")
 	require(p.Jitter.AddMin >= 0 && p.Jitter.AddMax >= p.Jitter.AddMin && p.Jitter.AddMax <= expiry.MaxRelative, "additive jitter must run from a shorter time to a longer, within 30 days")

@@ -38,6 +38,8 @@ type Stats struct {
 	// Latency is by operation: get, get_multi, set, delete, conditional, fetch,
 	// fetch_multi and update.
 	Latency map[string]Histogram
+	// RoundTrips is how long each server took to answer small calls, by its name.
+	RoundTrips map[string]Histogram
 }
 
 // PolicyStats counts the calls on one policy's keys. A call on many keys counts once for each.
@@ -74,13 +76,16 @@ type Histogram struct {
 func (c *Client) Stats() Stats {
 	stats := Stats{
 		Policies: make(map[string]PolicyStats), Latency: make(map[string]Histogram),
-		Nodes: c.chain.Nodes(), Unsettled: c.chain.Unsettled(),
+		Nodes: c.chain.Nodes(), Unsettled: c.chain.Unsettled(), RoundTrips: make(map[string]Histogram),
 	}
 	for _, p := range c.policies {
 		stats.Policies[p.name] = p.snapshot()
 	}
 	for op := range operations {
-		stats.Latency[op.String()] = c.latencies[op].snapshot()
+		stats.Latency[op.String()] = Histogram(c.latencies[op].Snapshot())
+	}
+	for name, counts := range c.chain.RoundTrips() {
+		stats.RoundTrips[name] = Histogram(counts)
 	}
 	return stats
 }

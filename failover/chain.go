@@ -25,6 +25,7 @@ type Config struct {
 	Timeout         time.Duration
 	WarmFor         time.Duration
 	JournalLimit    int
+	JournalBytes    int64
 	FlushOnOverflow bool
 	LocalBytes      int64
 	Observer        bool
@@ -41,6 +42,8 @@ type Rule struct {
 	MaxStale time.Duration
 	// LocalTTL is how long the local tier serves a value. Zero keeps it out.
 	LocalTTL time.Duration
+	// Hedge is how long a read waits for the master before it asks the backup too. Zero is for good.
+	Hedge time.Duration
 	// Shared keeps markers out of the rings.
 	Shared bool
 }
@@ -73,8 +76,8 @@ func New(cfg Config) *Chain {
 	c := &Chain{pool: p, local: newLocal(cfg.LocalBytes), stop: stop}
 	c.surveyor = newSurveyor(p)
 	c.reconciler = newReconciler(p)
-	c.settler = &settler{pool: p, reconciler: c.reconciler, queue: c.reconciler.unsettled}
-	c.replayer = &replayer{pool: p, reconciler: c.reconciler, states: make(map[*replica]*replayState)}
+	c.settler = &settler{pool: p, reconciler: c.reconciler, queue: c.reconciler.unsettled, busy: make(map[task]int)}
+	c.replayer = &replayer{pool: p, surveyor: c.surveyor, reconciler: c.reconciler, states: make(map[*replica]*replayState)}
 	c.reader = &reader{pool: p, surveyor: c.surveyor, reconciler: c.reconciler}
 	c.writer = &writer{pool: p, reconciler: c.reconciler}
 	c.decider = &decider{c.writer}
@@ -127,6 +130,7 @@ func (c *Chain) Close() error {
 
 	ctx, cancel := context.WithDeadline(context.Background(), c.closeBy)
 	defer cancel()
+	c.surveyor.noteCall()
 	c.surveyor.survey(ctx)
 	c.settler.drain(ctx)
 	c.replayer.drain(ctx)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/bradfitz/gomemcache/memcache"
 
+	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/expiry"
 	"github.com/twinring/twinring/internal/tier"
 	"github.com/twinring/twinring/ring"
@@ -44,7 +45,7 @@ func (dc *decider) try(rt *route, group []*op) (again bool, err error) {
 	}
 	node, ok := r.decider.store.(commandRunner)
 	switch {
-	case !ok || r.decider.missed.Bypasses(rt.key):
+	case !ok || r.decider.missed.Has(rt.key) || r.decider.missed.TooLong() && !r.cleared[r.decider.tier-Master]:
 		return true, tier.Unavailable(behindError(r.decider.name))
 	case answerFromRead(r, group):
 		return false, nil
@@ -57,7 +58,7 @@ func (dc *decider) try(rt *route, group []*op) (again bool, err error) {
 	replies := node.DoAll(nil, commandsOf(group, r.incarnations[r.decider.tier-Master])...)
 	switch failure := firstFailure(replies); {
 	case errors.Is(failure, tier.ErrUnavailable):
-		return true, failure
+		return !errors.Is(failure, batch.ErrBacklog), failure
 	case failure != nil: // the replicas are compared once the write can no longer land
 		dc.reconciler.settleLater(unsettled{settleKey: settleKey{key: rt.key, source: r.decider, unanswered: true}, began: time.Now()})
 		return false, failure
@@ -110,9 +111,9 @@ func commandsOf(group []*op, incarnation uint64) []ring.Command {
 
 // read finds the deciding node. It refills a warming master, so that all clients have the
 // same node decide. Meanwhile it asks Redis whether that node has missed a write to the
-// key: a write based on an old item would spread it to the other tiers.
+// key: a write based on an old item would spread it to the other tiers, if there are any.
 func (dc *decider) read(rt *route, heedRedis bool) *reading {
-	r := &reading{route: *rt}
+	r := &reading{route: *rt, forWrite: true}
 	if !heedRedis {
 		r.route = rt.ringsOnly()
 	}
@@ -120,9 +121,12 @@ func (dc *decider) read(rt *route, heedRedis bool) *reading {
 	if likely.readable(rt.key) != nil {
 		likely = lastRing
 	}
-	asked := likely.missed.Ask(rt.key)
-	fallThrough(context.Background(), r)
-	asked.Wait()
+	wait := func() {}
+	if rt.n > 1 {
+		wait = likely.missed.Ask(rt.key).Wait
+	}
+	fallThrough(context.Background(), r, 0)
+	wait()
 	if r.needsRefill() {
 		_ = dc.reconciler.refill(rt, snapshot{replica: rt.master()}) // what counts is what the master holds afterwards
 		if held, _ := rt.master().inspect(rt.key); !held.isValue() {
@@ -194,6 +198,7 @@ func mirror(d *delivery, applied []*op, lastReply *ring.Command) error {
 		c.item, c.touch = nil, false
 	}
 	c.strict, c.amends = slices.ContainsFunc(applied, (*op).isLockOrCounter), true
+	d.cover.Give()
 	if d.send(d.attempts); c.touch {
 		return d.journalMisses()
 	}

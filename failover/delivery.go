@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/tier"
 )
@@ -19,6 +20,8 @@ type delivery struct {
 	attempts []attempt // in the route's order
 	// repeatable means that the write does the same if it is made twice.
 	repeatable bool
+	lane       uint8 // see [op]
+	cover      tier.Cover
 }
 
 // An attempt is a delivery's part for one replica.
@@ -42,6 +45,7 @@ func (a *attempt) mirrored() bool { return !a.decided && !a.missed() }
 func (w *writer) newDelivery(rt *route) *delivery {
 	d := &delivery{writer: w, route: rt, began: time.Now(), attempts: make([]attempt, rt.n)}
 	d.change = rt.changeTo(nil, d.began)
+	d.change.cover, d.cover.TwoRings = &d.cover, rt.nRings == 2 && !slices.ContainsFunc(rt.rings(), (*replica).isDown)
 	for i, m := range rt.replicas() {
 		d.attempts[i].replica = m
 		// Behind a proxy, only a replay can tell when a write can no longer land: see [replayer.awaitBackends].
@@ -57,7 +61,8 @@ func (d *delivery) attemptOn(m *replica) *attempt {
 }
 
 // send writes to the first of the replicas and, while that is on its way, to the others.
-// This overlaps the round trips without a goroutine for each. It waits for all that are up.
+// This overlaps the round trips without a goroutine for each. It waits for all that are up,
+// except one that cannot keep up while another has taken the write.
 func (d *delivery) send(attempts []attempt) {
 	switch {
 	case len(attempts) == 0:
@@ -159,7 +164,9 @@ func (d *delivery) journalMisses() error {
 	for i := range d.attempts {
 		a := &d.attempts[i]
 		if unanswered := errors.Is(a.err, tier.ErrOutcomeUnknown); !a.journalled && (unanswered || taken && a.missed()) {
-			a.replica.missedWrites.Add(1)
+			if a.replica.missedWrites.Add(1); errors.Is(a.err, batch.ErrBacklog) {
+				a.replica.backloggedAt.Store(new(time.Now()))
+			}
 			misses, a.journalled = append(misses, journal.Miss{List: a.replica.missed, Unanswered: unanswered}), true
 		}
 	}
@@ -179,7 +186,9 @@ func (d *delivery) journalMisses() error {
 func (d *delivery) settleLater() {
 	for i := range d.route.rings() {
 		if a := &d.attempts[i]; !a.missed() && len(d.attempts) > 1 {
-			d.reconciler.settleLater(newUnsettled(d.change, a.replica, a.incarnation))
+			w := newUnsettled(d.change, a.replica, a.incarnation)
+			w.lane = d.lane
+			d.reconciler.settleLater(w)
 			return
 		}
 	}

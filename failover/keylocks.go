@@ -2,13 +2,21 @@ package failover
 
 import (
 	"hash/maphash"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/twinring/twinring/ring"
 )
 
-// maxGroup keeps a group of small commands within one batch.
-const maxGroup = 256
+const (
+	// maxGroup keeps the replies to a group's commands within the socket buffers.
+	maxGroup = 2048
+	// While a key has a slow replica, a group of Sets may start this long after the one before, and
+	// up to maxLanes may be on their way. Each would otherwise wait for a round trip besides its own.
+	overlapEvery = 4 * time.Millisecond
+	maxLanes     = 32
+)
 
 // An op is a write that waits for its key's lock and, afterwards, its result.
 type op struct {
@@ -16,10 +24,14 @@ type op struct {
 	// creates marks the add of an Update: an ordinary value, where Add's may be a lock.
 	creates   bool
 	decidedBy Source
+	route     route
 
-	exclusive bool // it only wants the lock
+	exclusive bool            // it only wants the lock
+	left      <-chan struct{} // closed if its caller stops waiting
 	wake      chan struct{}
-	served    bool
+	// These are set for the op that serves a group.
+	group []*op
+	lane  uint8 // differs between groups that overlap
 }
 
 // servesWith reports whether the two writes are of one kind, and so can be served together.
@@ -29,21 +41,44 @@ func (o *op) servesWith(other *op) bool {
 
 func (o *op) isConditionalStore() bool { return o.Verb >= ring.Add && o.Verb != ring.Touch }
 
-// keyLocks let one write to a key run at a time in this process, so that every tier
-// sees them in the order they came. Whoever gets a lock also serves the writes of the same
-// kind that are next in line, or a hot key would be limited to one write per round trip.
+// isAbandoned reports whether o's caller has gone on, and may have made a write that must not overtake o.
+func (o *op) isAbandoned() bool {
+	select {
+	case <-o.left:
+		return true
+	default:
+		return false
+	}
+}
+
+// keyLocks let one write to a key run at a time in this process, so that every tier sees them in one
+// order. Whoever gets a lock also serves the waiting writes of the same kind, or a hot key would be
+// limited to one write per round trip. Sets that overlap are the exception, and are settled as if
+// they came from different processes.
 type keyLocks struct {
 	seed   maphash.Seed
-	shards [64]struct {
-		sync.Mutex
-		waiting map[string][]*op // a key is present while it is locked
-	}
+	shards [64]lockShard
+}
+
+type lockShard struct {
+	sync.Mutex
+	locks map[string]*keyLock // a key is present while it is locked
+}
+
+type keyLock struct {
+	holders  []*op // each serves a group
+	waiting  []*op
+	started  time.Time // when the last group that had to wait did
+	lastLane uint8
+	pacing   bool
+
+	first [2]*op // backs holders and the first group in the usual case, to save allocations
 }
 
 func newKeyLocks() *keyLocks {
 	l := &keyLocks{seed: maphash.MakeSeed()}
 	for i := range l.shards {
-		l.shards[i].waiting = make(map[string][]*op)
+		l.shards[i].locks = make(map[string]*keyLock)
 	}
 	return l
 }
@@ -56,40 +91,85 @@ func (l *keyLocks) with(key string, work func()) {
 // submit returns once o has been served, by this call of serve or by another's.
 func (l *keyLocks) submit(key string, o *op, serve func(group []*op)) {
 	shard := &l.shards[maphash.String(l.seed, key)%uint64(len(l.shards))]
-	group := []*op{o}
-
 	shard.Lock()
-	waiting, busy := shard.waiting[key]
+	k, busy := shard.locks[key]
 	if busy {
-		o.wake = make(chan struct{})
-		shard.waiting[key] = append(waiting, o)
-		shard.Unlock()
-		if <-o.wake; o.served {
-			return
-		}
-		shard.Lock()
-		waiting = shard.waiting[key]
-		for len(waiting) > 0 && o.servesWith(waiting[0]) && len(group) < maxGroup {
-			group, waiting[0], waiting = append(group, waiting[0]), nil, waiting[1:]
-		}
-		shard.waiting[key] = waiting
+		o.wake, k.waiting = make(chan struct{}), append(k.waiting, o)
+		shard.admit(k)
 	} else {
-		shard.waiting[key] = nil
+		k = &keyLock{first: [2]*op{o, o}}
+		shard.locks[key], k.holders, o.group = k, k.first[:1:1], k.first[1:]
 	}
 	shard.Unlock()
-
-	serve(group)
-
-	for _, other := range group[1:] {
-		other.served = true
-		close(other.wake)
+	if busy {
+		if <-o.wake; o.group == nil {
+			return
+		}
 	}
+
+	serve(o.group)
+
 	shard.Lock()
 	defer shard.Unlock()
-	if waiting := shard.waiting[key]; len(waiting) > 0 {
-		close(waiting[0].wake)
-		waiting[0], shard.waiting[key] = nil, waiting[1:]
-	} else {
-		delete(shard.waiting, key)
+	for _, other := range o.group[1:] {
+		close(other.wake)
 	}
+	k.holders = slices.DeleteFunc(k.holders, func(holder *op) bool { return holder == o })
+	if shard.admit(k); len(k.holders) == 0 {
+		delete(shard.locks, key)
+	}
+}
+
+// admit starts the next group, if it may start. It needs the shard's lock.
+func (shard *lockShard) admit(k *keyLock) {
+	switch {
+	case len(k.waiting) == 0:
+	case len(k.holders) == 0:
+		k.start(0)
+	case k.pacing || !k.mayOverlap():
+	case time.Since(k.started) >= overlapEvery:
+		k.start(k.freeLane())
+	default:
+		k.pacing = true
+		time.AfterFunc(overlapEvery-time.Since(k.started), func() {
+			shard.Lock()
+			defer shard.Unlock()
+			k.pacing = false
+			shard.admit(k)
+		})
+	}
+}
+
+func (k *keyLock) mayOverlap() bool {
+	next := k.waiting[0]
+	return next.Verb == ring.Set && next.servesWith(k.holders[0]) && len(k.holders) < maxLanes &&
+		slices.ContainsFunc(next.route.replicas(), func(m *replica) bool { return m.RoundTrips().Typical() > 3*overlapEvery }) &&
+		!slices.ContainsFunc(k.holders, func(holder *op) bool { return slices.ContainsFunc(holder.group, (*op).isAbandoned) })
+}
+
+// freeLane takes the lanes in turn, so that while a key stays hot each lane's write is superseded before it is due to be settled.
+func (k *keyLock) freeLane() uint8 {
+	for {
+		k.lastLane = (k.lastLane + 1) % maxLanes
+		if !slices.ContainsFunc(k.holders, func(holder *op) bool { return holder.lane == k.lastLane }) {
+			return k.lastLane
+		}
+	}
+}
+
+// start gives the lock to the first in line, with the others of its kind. Their callers
+// are all still waiting, so none can tell in which order they came.
+func (k *keyLock) start(lane uint8) {
+	first, mayOvertake := k.waiting[0], true
+	k.waiting = slices.DeleteFunc(k.waiting, func(o *op) bool {
+		joins := o == first || mayOvertake && len(first.group) < maxGroup && first.servesWith(o)
+		if joins {
+			first.group = append(first.group, o)
+		} else if o.isAbandoned() {
+			mayOvertake = false
+		}
+		return joins
+	})
+	first.lane, k.holders, k.started = lane, append(k.holders, first), time.Now()
+	close(first.wake)
 }

@@ -9,18 +9,22 @@ import (
 	"github.com/twinring/twinring/ring"
 )
 
-func TestWritesKeepTheirOrderAndNeighboursOfOneKindAreServedTogether(t *testing.T) {
+const exclusive = ring.Get
+
+// groupsOf queues writes behind a held lock, and returns the groups in which they are served.
+// The callers at these positions stop waiting.
+func groupsOf(t *testing.T, verbs []ring.Verb, abandoned ...int) (groups [][]ring.Verb) {
+	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		locks, release := newKeyLocks(), make(chan struct{})
 		go locks.with("k", func() { <-release })
 		synctest.Wait()
 
-		const exclusive = ring.Get
-		var groups [][]ring.Verb
-		returned := make(chan struct{}, 8)
-		for _, k := range []ring.Verb{ring.Set, ring.Set, ring.Add, ring.Increment, ring.Touch, exclusive, exclusive, ring.Set} {
+		returned, left := make(chan struct{}, len(verbs)), make([]chan struct{}, len(verbs))
+		for i, verb := range verbs {
+			left[i] = make(chan struct{})
 			go func() {
-				locks.submit("k", &op{Command: ring.On(k, "k"), exclusive: k == exclusive}, func(group []*op) {
+				locks.submit("k", &op{Command: ring.On(verb, "k"), exclusive: verb == exclusive, left: left[i]}, func(group []*op) {
 					var kinds []ring.Verb
 					for _, o := range group {
 						kinds = append(kinds, o.Verb)
@@ -31,15 +35,30 @@ func TestWritesKeepTheirOrderAndNeighboursOfOneKindAreServedTogether(t *testing.
 			}()
 			synctest.Wait()
 		}
+		for _, i := range abandoned {
+			close(left[i])
+		}
 		locks.with("another key", func() {})
 		assert.Empty(t, returned)
 
 		close(release)
 		synctest.Wait()
-		assert.Equal(t, [][]ring.Verb{{ring.Set, ring.Set}, {ring.Add, ring.Increment}, {ring.Touch}, {exclusive}, {exclusive}, {ring.Set}}, groups)
-		assert.Len(t, returned, 8)
+		assert.Len(t, returned, len(verbs))
 		for i := range locks.shards {
-			assert.Empty(t, locks.shards[i].waiting)
+			assert.Empty(t, locks.shards[i].locks)
 		}
 	})
+	return groups
+}
+
+func TestWaitingWritesOfOneKindAreServedTogether(t *testing.T) {
+	assert.Equal(t,
+		[][]ring.Verb{{ring.Set, ring.Set, ring.Set}, {ring.Add, ring.Increment}, {ring.Touch}, {exclusive}, {exclusive}},
+		groupsOf(t, []ring.Verb{ring.Set, ring.Set, ring.Add, ring.Touch, ring.Increment, exclusive, exclusive, ring.Set}))
+}
+
+func TestNoWriteOvertakesOneWhoseCallerHasGoneOn(t *testing.T) {
+	assert.Equal(t,
+		[][]ring.Verb{{ring.Set}, {ring.Delete}, {ring.Set}},
+		groupsOf(t, []ring.Verb{ring.Set, ring.Delete, ring.Set}, 1))
 }

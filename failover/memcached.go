@@ -17,7 +17,27 @@ import (
 var errResent = errors.New("the connection broke, and the write may land a second time")
 
 // memcachedStore is the [store] of one node in a ring.
-type memcachedStore struct{ *ring.Node }
+type memcachedStore struct {
+	*ring.Node
+	given *tier.Cover
+}
+
+func newMemcachedStore(node *ring.Node) memcachedStore {
+	s := memcachedStore{node, new(tier.Cover)}
+	s.given.Give()
+	return s
+}
+
+func (s memcachedStore) coverIf(covered bool) *tier.Cover {
+	if covered {
+		return s.given
+	}
+	return nil
+}
+
+func (s memcachedStore) StatusOf(string) *tier.Status { return s.Status() }
+
+func (memcachedStore) PartialFault() error { return nil }
 
 func (memcachedStore) abilities() abilities { return abilities{decide: true, keepNotices: true} }
 
@@ -31,18 +51,18 @@ func (s memcachedStore) ping(ctx context.Context) error {
 
 func (s memcachedStore) flush(context.Context) error { return s.Do(ring.Command{Verb: ring.Flush}).Err }
 
-func (s memcachedStore) get(ctx context.Context, key string) (snapshot, error) {
-	reply, err := s.Get(ctx, key)
+func (s memcachedStore) get(ctx context.Context, key string, covered bool) (snapshot, error) {
+	reply, err := s.GetCovered(ctx, key, s.coverIf(covered))
 	if err != nil {
 		return snapshot{}, err
 	}
 	return snapshotOfReply(reply)
 }
 
-func (s memcachedStore) getAll(ctx context.Context, keys []string) answers {
+func (s memcachedStore) getAll(ctx context.Context, keys []string, covered bool) answers {
 	commands := make([]ring.Command, len(keys))
 	for i, key := range keys {
-		commands[i] = ring.On(ring.Get, key)
+		commands[i] = ring.Command{Verb: ring.Get, Item: memcache.Item{Key: key}, Cover: s.coverIf(covered)}
 	}
 	call := s.Start(ctx, commands...)
 	return func(i int) (snapshot, error) {
@@ -63,11 +83,11 @@ func (s memcachedStore) write(c change, meanwhile func()) receipt {
 	var replies []ring.Command
 	switch {
 	case c.item == nil: // only its bytes tell whether the item was a marker
-		replies = s.DoAll(meanwhile, ring.On(ring.Inspect, c.key), ring.On(ring.Delete, c.key))
+		replies = s.DoAll(meanwhile, ring.Command{Verb: ring.Inspect, Item: memcache.Item{Key: c.key}, Cover: c.cover}, ring.On(ring.Delete, c.key))
 	case c.touch:
-		replies = s.DoAll(meanwhile, ring.Command{Verb: ring.Touch, Item: *c.item})
+		replies = s.DoAll(meanwhile, ring.Command{Verb: ring.Touch, Item: *c.item, Cover: c.cover})
 	default:
-		replies = s.DoAll(meanwhile, ring.Command{Verb: ring.Set, Item: *c.item})
+		replies = s.DoAll(meanwhile, ring.Command{Verb: ring.Set, Item: *c.item, Cover: c.cover})
 	}
 	last := &replies[len(replies)-1]
 	r := receipt{err: ignoreMiss(last.Err), incarnation: last.Incarnation}

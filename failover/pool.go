@@ -3,6 +3,7 @@ package failover
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -28,7 +29,7 @@ type pool struct {
 	changes   chan struct{} // signalled when a server goes down or comes back
 
 	writes   batch.InFlight
-	detached *batch.Workers
+	detached batch.Workers
 }
 
 func newPool(cfg Config) *pool {
@@ -38,13 +39,14 @@ func newPool(cfg Config) *pool {
 		lateWrite: cfg.Timeout * 5,
 		locks:     newKeyLocks(),
 		changes:   make(chan struct{}, 1),
-		detached:  batch.NewWorkers(),
 	}
 	var redis *redistier.Store
 	if cfg.Redis != nil {
-		redis = redistier.New(*cfg.Redis, p.changes)
+		redisConfig := *cfg.Redis
+		redisConfig.Dispensable = func() bool { return p.canDoWithout(Redis) }
+		redis = redistier.New(redisConfig, p.changes)
 	}
-	p.journal = journal.New(redis, cfg.JournalLimit, p.lateWrite)
+	p.journal = journal.New(redis, journal.Limits{Entries: cfg.JournalLimit, Bytes: cfg.JournalBytes}, p.lateWrite)
 	tiers := placement{p.openRing(Master, cfg.Master)}
 	if cfg.Backup != nil {
 		tiers = append(tiers, p.openRing(Backup, *cfg.Backup))
@@ -57,18 +59,25 @@ func newPool(cfg Config) *pool {
 }
 
 func (p *pool) openRing(source Source, cfg ring.Config) *tierServers {
+	cfg.Dispensable = func() bool { return p.canDoWithout(source) }
 	r := ring.New(cfg, p.changes)
 	t := &tierServers{source: source, home: r.Home, abandon: r.Abandon, close: func() error { r.Close(); return nil }}
 	for _, node := range r.Nodes() {
-		t.replicas = append(t.replicas, newReplica(memcachedStore{node}, node.Name(), source, p.journal, p.cfg.WarmFor))
+		t.replicas = append(t.replicas, newReplica(newMemcachedStore(node), node.Name(), source, p.journal, p.cfg.Timeout, p.cfg.WarmFor))
 	}
 	return t
 }
 
 // openRedis gives Redis no time for warming, since there is no tier to fall through to.
 func (p *pool) openRedis(redis *redistier.Store) *tierServers {
-	only := newReplica(redisStore{redis}, "redis", Redis, p.journal, 0)
+	only := newReplica(redisStore{redis}, "redis", Redis, p.journal, p.cfg.Timeout, 0)
 	return &tierServers{source: Redis, replicas: []*replica{only}, home: func(string) int { return 0 }, abandon: redis.Abandon, close: redis.Close}
+}
+
+// canDoWithout reports whether every call can be served without one tier.
+func (p *pool) canDoWithout(source Source) bool {
+	others := slices.DeleteFunc(p.replicas(), func(m *replica) bool { return m.tier == source })
+	return slices.ContainsFunc(others, func(m *replica) bool { return m.can.decide }) && !slices.ContainsFunc(others, (*replica).isDown)
 }
 
 func (p *pool) close() (err error) {

@@ -3,7 +3,12 @@ package failover
 import (
 	"cmp"
 	"context"
+	"maps"
+	"slices"
+	"sync/atomic"
 
+	"github.com/twinring/twinring/internal/batch"
+	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/marker"
 )
 
@@ -32,7 +37,7 @@ func (c *Chain) FindInRings(ctx context.Context, key string) (Finding, error) {
 	if err != nil {
 		return Finding{}, err
 	}
-	r := reading{route: rt.ringsOnly()}
+	r := reading{route: rt.ringsOnly(), forWrite: true}
 	err = c.reader.read(ctx, &r)
 	return r.Finding, err
 }
@@ -63,64 +68,137 @@ type reader struct {
 	*pool
 	surveyor   *surveyor
 	reconciler *reconciler
+	hedges     atomic.Int32 // in flight
 }
 
 func (rd *reader) read(ctx context.Context, r *reading) error {
 	rd.surveyor.catchUp(ctx)
-	if fallThrough(ctx, r); r.needsRefill() {
+	from := 0
+	if r.rule.Hedge > 0 {
+		if from = 1; r.shouldAsk(0) {
+			rd.askMaster(ctx, r.master(), []*reading{r})
+		}
+	}
+	if fallThrough(ctx, r, from); r.needsRefill() {
 		rd.refill(ctx, []*reading{r})
 	}
 	return ctx.Err()
 }
 
-func fallThrough(ctx context.Context, r *reading) {
-	for _, m := range r.replicas() {
-		if ctx.Err() == nil && r.shouldAsk(m) {
-			held, err := m.get(ctx, r.key)
-			r.note(m, &held, err)
+// fallThrough asks the replicas from one position of the route on.
+func fallThrough(ctx context.Context, r *reading, from int) {
+	ask := func(from int) {
+		for position := from; position < r.n && !r.done && ctx.Err() == nil; position++ {
+			if m := r.homes[position]; r.shouldAsk(position) {
+				held, err := m.get(ctx, r.key, r.isCovered(position))
+				r.note(m, &held, err)
+			}
 		}
+	}
+	if ask(from); r.needsUnlisted() && r.restartIfCleared(ctx, r.askAboutUnlisted()) {
+		ask(0)
 	}
 }
 
-func (rd *reader) readAll(ctx context.Context, readings []reading) error {
-	rd.surveyor.catchUp(ctx)
-	for position := 0; position < maxTiers && ctx.Err() == nil; position++ {
-		askAll(ctx, readings, position)
-	}
-	var refills []*reading
-	for i := range readings {
-		if readings[i].needsRefill() {
-			refills = append(refills, &readings[i])
+// askAboutUnlisted starts to ask Redis whether the replicas that were passed over have missed a write to the key.
+func (r *reading) askAboutUnlisted() (asked [maxTiers]*journal.Request) {
+	for position, m := range r.replicas() {
+		if r.unlisted[position] {
+			asked[position] = m.missed.Ask(r.key)
 		}
 	}
-	if len(refills) > 0 {
+	return asked
+}
+
+// restartIfCleared reports whether the reading is to be made again, with more replicas.
+func (r *reading) restartIfCleared(ctx context.Context, asked [maxTiers]*journal.Request) bool {
+	for position, request := range asked {
+		r.cleared[position] = request != nil && request.Unlisted(ctx)
+	}
+	if r.cleared == [maxTiers]bool{} {
+		return false
+	}
+	r.restart()
+	return true
+}
+
+// askAtOnce is few enough questions that a writer's own does not wait long behind them.
+const askAtOnce = 1024
+
+func (rd *reader) readAll(ctx context.Context, readings []reading) error {
+	rd.surveyor.catchUp(ctx)
+	all := make([]*reading, len(readings))
+	for i := range readings {
+		all[i] = &readings[i]
+	}
+	rd.askInTurn(ctx, all)
+	for some := range slices.Chunk(those(all, (*reading).needsUnlisted), askAtOnce) {
+		asked := make(map[*reading][maxTiers]*journal.Request)
+		for _, r := range some {
+			asked[r] = r.askAboutUnlisted()
+		}
+		rd.askInTurn(ctx, those(some, func(r *reading) bool { return r.restartIfCleared(ctx, asked[r]) }))
+	}
+	if refills := those(all, (*reading).needsRefill); len(refills) > 0 {
 		rd.refill(ctx, refills)
 	}
 	return ctx.Err()
 }
 
+func those(readings []*reading, wanted func(*reading) bool) (some []*reading) {
+	for _, r := range readings {
+		if wanted(r) {
+			some = append(some, r)
+		}
+	}
+	return some
+}
+
+func (rd *reader) askInTurn(ctx context.Context, readings []*reading) {
+	for position := 0; position < maxTiers && ctx.Err() == nil; position++ {
+		rd.askAll(ctx, readings, position)
+	}
+}
+
 // askAll asks the replica at one position of each unfinished reading's route. All the
 // requests are sent before any answer is waited for.
-func askAll(ctx context.Context, readings []reading, position int) {
-	asked := make(map[*replica][]*reading)
-	for i := range readings {
-		if r := &readings[i]; position < r.n && r.shouldAsk(r.homes[position]) {
-			asked[r.homes[position]] = append(asked[r.homes[position]], r)
+func (rd *reader) askAll(ctx context.Context, readings []*reading, position int) {
+	asked, hedged := make(map[*replica][]*reading), false
+	for _, r := range readings {
+		if r.shouldAsk(position) {
+			asked[r.homes[position]], hedged = append(asked[r.homes[position]], r), hedged || r.rule.Hedge > 0
 		}
+	}
+	if position == 0 && hedged {
+		masters := slices.Collect(maps.Keys(asked))
+		batch.Each(len(masters), func(i int) { rd.askMaster(ctx, masters[i], asked[masters[i]]) })
+		return
 	}
 	replies := make(map[*replica]answers, len(asked))
 	for m, readings := range asked {
-		keys := make([]string, len(readings))
-		for i, r := range readings {
-			keys[i] = r.key
-		}
-		replies[m] = m.getAll(ctx, keys)
+		replies[m] = m.getAll(ctx, keysOf(readings), areCovered(readings, position))
 	}
 	for m, answer := range replies {
-		for i, r := range asked[m] {
-			held, err := answer(i)
-			r.note(m, &held, err)
-		}
+		noteAll(m, asked[m], answer)
+	}
+}
+
+func keysOf(readings []*reading) []string {
+	keys := make([]string, len(readings))
+	for i, r := range readings {
+		keys[i] = r.key
+	}
+	return keys
+}
+
+func areCovered(readings []*reading, position int) bool {
+	return !slices.ContainsFunc(readings, func(r *reading) bool { return !r.isCovered(position) })
+}
+
+func noteAll(m *replica, readings []*reading, answer answers) {
+	for i, r := range readings {
+		held, err := answer(i)
+		r.note(m, &held, err)
 	}
 }
 
@@ -175,7 +253,7 @@ func (c *Chain) NoRow(ctx context.Context, key string) bool {
 func (rd *reader) readRedis(ctx context.Context, rt *route) (held snapshot) {
 	rd.surveyor.catchUp(ctx)
 	if redis, ok := rt.in(Redis); ok && redis.readable(rt.key) == nil {
-		held, _ = redis.get(ctx, rt.key)
+		held, _ = redis.get(ctx, rt.key, false)
 	}
 	return held
 }

@@ -2,6 +2,7 @@ package failover
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
@@ -82,6 +83,12 @@ func (f *Finding) Err() error {
 type reading struct {
 	route
 	Finding
+	// forWrite means that the caller needs the deciding node's token, and will wait for that node however slow.
+	forWrite bool
+	// unlisted are the replicas that were passed over only because we have not fetched their lists,
+	// and cleared are those of which Redis has since said that they missed no write to the key.
+	unlisted, cleared [maxTiers]bool // by position in the route
+
 	done         bool
 	decider      *replica  // the first ring node that answered
 	incarnations [2]uint64 // of the master and the backup, if they answered
@@ -89,16 +96,40 @@ type reading struct {
 	generation   uint32    // of the key in the local tier, before the read
 }
 
-// shouldAsk reports whether m's answer is needed and would count.
-func (r *reading) shouldAsk(m *replica) bool {
-	if r.done {
+// shouldAsk reports whether the answer from a position of the route is needed and would count.
+func (r *reading) shouldAsk(position int) bool {
+	if r.done || position >= r.n {
 		return false
 	}
-	err := m.readable(r.key)
+	err := r.mayBelieve(position)
 	if err != nil {
+		r.unlisted[position] = r.homes[position].isUnlisted(r.key)
 		r.noteFailure(err)
 	}
 	return err == nil
+}
+
+// mayBelieve returns nil if the replica at a position may answer, and otherwise the reason.
+func (r *reading) mayBelieve(position int) error {
+	if r.cleared[position] && r.homes[position].isUnlisted(r.key) {
+		return nil
+	}
+	return r.homes[position].readable(r.key)
+}
+
+// isCovered reports whether a later tier can answer in place of the one at a position.
+func (r *reading) isCovered(position int) bool {
+	return !r.forWrite && slices.ContainsFunc(r.homes[position+1:r.n], func(m *replica) bool { return m.readable(r.key) == nil })
+}
+
+// needsUnlisted reports whether no ring has given a value, and a replica that was passed over might.
+func (r *reading) needsUnlisted() bool {
+	return r.unlisted != [maxTiers]bool{} && r.Source != Master && r.Source != Backup && !r.NoRow
+}
+
+// restart forgets the answers so far.
+func (r *reading) restart() {
+	*r = reading{route: r.route, forWrite: r.forWrite, cleared: r.cleared, generation: r.generation}
 }
 
 func (r *reading) noteFailure(cause error) {

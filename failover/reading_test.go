@@ -50,7 +50,7 @@ func TestWhichAnswerCounts(t *testing.T) {
 			}
 			r := reading{route: *rt}
 			for i, m := range rt.replicas() {
-				if r.shouldAsk(m) {
+				if r.shouldAsk(i) {
 					r.note(m, &tc.answers[i].held, tc.answers[i].err)
 				}
 			}

@@ -62,16 +62,16 @@ func TestMirrorsFollowAWriteThatWonOnAMasterUnderRepair(t *testing.T) {
 	onServers(t, func(t *testing.T, s *servers) {
 		p := s.pool()
 		c, rt := newReconciler(p), routeOf(t, p)
-		require.NoError(t, (&writer{pool: p, reconciler: c}).set(rt, itemOf("k", "ours")))
+		require.NoError(t, (&writer{pool: p, reconciler: c}).set(rt, itemOf("k", "ours"), 0))
 		give(t, rt, "theirs")
 		rt.master().missed.Record("k", false).Wait()
-		(&settler{pool: p, reconciler: c, queue: c.unsettled}).drain(t.Context())
+		(&settler{pool: p, reconciler: c, queue: c.unsettled, busy: make(map[task]int)}).drain(t.Context())
 
 		e, _ := rt.master().missed.Lookup("k")
 		rt.master().missed.Clear(e)
 		for _, m := range rt.mirrors() {
 			newSurveyor(p).survey(t.Context())
-			(&replayer{pool: p, reconciler: c}).replayShared(t.Context(), m, m.checks)
+			(&replayer{pool: p, surveyor: newSurveyor(p), reconciler: c}).replayShared(t.Context(), m, m.checks)
 		}
 		assert.Equal(t, []string{"theirs", "theirs", "theirs"}, valuesOf(t, rt))
 	})
@@ -105,7 +105,7 @@ func TestAWriteOfTheSameValueIsNotTakenForACopy(t *testing.T) {
 		failed := c.put(rt.changeTo(itemOf("k", "v"), time.Now()), snapshot{replica: rt.homes[1]})
 		require.ErrorIs(t, failed, memcache.ErrNotStored)
 
-		(&settler{pool: p, reconciler: c, queue: c.unsettled}).drain(t.Context())
+		(&settler{pool: p, reconciler: c, queue: c.unsettled, busy: make(map[task]int)}).drain(t.Context())
 		assert.Equal(t, []string{"v", "v", ""}, valuesOf(t, rt))
 	})
 }
@@ -163,7 +163,7 @@ func TestCopiesOfADeletedValueDoNotConfirmEachOther(t *testing.T) {
 		require.NoError(t, theirs.master().write(change{key: "k"}, func() {}).err)
 		require.NoError(t, newReconciler(z).refill(theirs, snapshot{replica: theirs.master()}))
 
-		(&settler{pool: p, reconciler: c, queue: c.unsettled}).drain(t.Context())
+		(&settler{pool: p, reconciler: c, queue: c.unsettled, busy: make(map[task]int)}).drain(t.Context())
 		assert.Equal(t, []string{"", "", ""}, valuesOf(t, rt))
 	})
 }
@@ -202,7 +202,7 @@ func TestACopyOfAWriteStaysWhenARepairEmptiesItsSource(t *testing.T) {
 		require.NoError(t, c.copy(rt, source, target))
 		require.NoError(t, c.put(change{key: "k"}, source))
 
-		(&settler{pool: p, reconciler: c, queue: c.unsettled}).drain(t.Context())
+		(&settler{pool: p, reconciler: c, queue: c.unsettled, busy: make(map[task]int)}).drain(t.Context())
 		assert.Equal(t, []string{"", "", "won"}, valuesOf(t, rt))
 	})
 }

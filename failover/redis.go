@@ -26,51 +26,49 @@ func (redisStore) abilities() abilities {
 	return abilities{leaseBesideItem: true, dropWhenFull: true, flushOwnKeys: true}
 }
 
-func (s redisStore) ping(ctx context.Context) error { return s.Do(ctx, 0, redistier.Command("ping")) }
+func (s redisStore) ping(ctx context.Context) error { return s.Ping(ctx) }
 
 func (s redisStore) flush(ctx context.Context) error { return s.Flush(ctx) }
 
-func (s redisStore) get(ctx context.Context, key string) (snapshot, error) {
-	return s.getAll(ctx, []string{key})(0)
+// get is never covered, since no tier comes after Redis.
+func (s redisStore) get(ctx context.Context, key string, _ bool) (snapshot, error) {
+	c := s.Get(ctx, key)[0]
+	return snapshotOfCopy(key, c), c.Err
 }
 
-func (s redisStore) getAll(ctx context.Context, keys []string) answers {
-	get := sync.OnceValues(func() ([]redistier.Copy, error) { return s.Get(ctx, keys...) })
-	return func(i int) (snapshot, error) {
-		copies, err := get()
-		if err != nil {
-			return snapshot{}, err
-		}
-		return snapshotOfCopy(keys[i], copies[i]), nil
-	}
+func (s redisStore) getAll(ctx context.Context, keys []string, _ bool) answers {
+	copies := sync.OnceValue(func() []redistier.Copy { return s.Get(ctx, keys...) })
+	return func(i int) (snapshot, error) { return snapshotOfCopy(keys[i], copies()[i]), copies()[i].Err }
 }
 
-func (s redisStore) inspect(key string) (snapshot, error) { return s.get(context.Background(), key) }
+func (s redisStore) inspect(key string) (snapshot, error) {
+	return s.get(context.Background(), key, false)
+}
 
 func (s redisStore) write(c change, meanwhile func()) receipt {
 	defer meanwhile()
 	switch {
 	case c.item == nil:
-		record, err := s.Delete(c.key)
+		record, err := s.Delete(c.key, c.cover)
 		removed := snapshotOfCopy(c.key, redistier.Copy{Record: record})
 		return receipt{err: err, removed: &removed}
 	case c.touch:
-		return receipt{err: s.Touch(c.key, expiry.Time(c.at, c.item.Expiration), c.keepFor)}
+		return receipt{err: s.Touch(c.key, expiry.Time(c.at, c.item.Expiration), c.terms())}
 	case c.amends && !c.strict:
-		return receipt{err: s.Amend(c.key, c.record(), c.keepFor)}
+		return receipt{err: s.Amend(c.key, c.record(), c.terms())}
 	}
-	return receipt{err: s.Put(c.key, c.record(), c.keepFor)}
+	return receipt{err: s.Put(c.key, c.record(), c.terms())}
 }
 
 // swap goes by the lease's id if held came from lease, and otherwise by the record's stamp.
 func (s redisStore) swap(c change, held snapshot) receipt {
 	switch {
 	case held.CasID == 0:
-		return receipt{err: s.Swap(c.key, held.stamp, c.record(), c.keepFor)}
+		return receipt{err: s.Swap(c.key, held.stamp, c.record(), c.terms())}
 	case c.item == nil:
 		return receipt{err: s.Release(c.key, held.CasID)}
 	}
-	return receipt{err: s.Fill(c.key, held.CasID, c.record(), c.keepFor)}
+	return receipt{err: s.Fill(c.key, held.CasID, c.record(), c.terms())}
 }
 
 func (s redisStore) voidTokens(held snapshot) error { return s.Restamp(held.Key, held.stamp) }
@@ -84,6 +82,18 @@ func (s redisStore) lease(key string, id uint64, held snapshot) (snapshot, error
 	}
 	holder, err := s.Lease(key, id, ReservationLife, grab)
 	return snapshot{Item: memcache.Item{Key: key, CasID: holder}, found: true, kind: marker.Lease, lease: holder}, err
+}
+
+// terms keep a record no longer than it can be served.
+func (c *change) terms() redistier.Terms {
+	if c.item == nil {
+		return redistier.Terms{}
+	}
+	keep := c.rule.RedisTTL
+	if expires := expiry.Time(c.at, c.item.Expiration); !expires.IsZero() && c.rule.MaxStale < keep {
+		keep = min(keep, expires.Add(max(c.rule.MaxStale, 0)).Sub(c.at))
+	}
+	return redistier.Terms{Keep: keep, Cover: c.cover}
 }
 
 func (c *change) record() *redistier.Record {

@@ -21,24 +21,27 @@ const (
 	// replayLockLife, in timeouts, covers one chunk. It is also how long a dead
 	// replayer holds up the next.
 	replayLockLife = 20
+	// manyEntries is where fetching a list in vain starts to cost.
+	manyEntries = 256
 )
 
 // A replayer works the journal off: it picks the entries that can be dealt with, has
 // their keys reconciled, and clears them.
 type replayer struct {
 	*pool
+	surveyor   *surveyor
 	reconciler *reconciler
 	states     map[*replica]*replayState // only start uses the map
 	running    sync.WaitGroup
 }
 
 type replayState struct {
-	busy    atomic.Bool
-	checked time.Time // when the shared checks were last fetched
+	busy       atomic.Bool
+	turnedAway time.Time // when another process last had the lock
 }
 
 // start begins a replay for each replica that has entries, unless one is running. An observer replays nothing.
-func (r *replayer) start(ctx context.Context) {
+func (r *replayer) start(ctx context.Context, lastSurvey time.Time) {
 	for _, m := range r.replicas() {
 		state := cmp.Or(r.states[m], &replayState{})
 		r.states[m] = state
@@ -51,14 +54,10 @@ func (r *replayer) start(ctx context.Context) {
 				_ = m.ping(ctx) // no read goes there, so nothing else would show a restart
 			}
 			r.replayOwn(ctx, m)
-			r.replayShared(ctx, m, m.missed)
-			// Checks wait for their masters, so while one is out they are fetched less often.
-			if time.Since(state.checked) > r.lateWrite || !slices.ContainsFunc(r.replicas(), isMasterAndOut) {
-				state.checked = time.Now()
-				r.replayShared(ctx, m, m.checks)
-			}
-			if m.Identity().Proxy && m.missed.Depth() > 0 { // a server behind it may be down, which only trying shows
-				tier.Sleep(ctx, r.lateWrite)
+			for _, list := range []*journal.List{m.missed, m.checks} {
+				if state.turnedAway.Before(lastSurvey) && !r.replayShared(ctx, m, list) {
+					state.turnedAway = time.Now()
+				}
 			}
 		})
 	}
@@ -88,22 +87,49 @@ func (r *replayer) warnOfUnshared() {
 func (r *replayer) replayOwn(ctx context.Context, m *replica) {
 	for _, list := range []*journal.List{m.missed, m.checks} {
 		list.Share(ctx)
-		for more := true; more && !m.isDown(); {
+		for more := true; more && r.mayReplay(m); {
 			more = r.replay(ctx, m, list, list.Own(replayChunk, r.isReady(m, list)))
+		}
+		if list == m.missed && !r.journal.Reachable() {
+			r.restAfterProxy(ctx, m)
 		}
 	}
 }
 
-// replayShared replays what is in Redis, unless another process is doing so.
-func (r *replayer) replayShared(ctx context.Context, m *replica, list *journal.List) {
+// mayReplay yields to callers while they fill m's link, unless only a repair protects other processes from m's old values.
+func (r *replayer) mayReplay(m *replica) bool {
+	return !m.isDown() && (!m.isBacklogged() || !r.journal.Reachable())
+}
+
+// restAfterProxy spaces out the replays for a server behind a proxy, which may be down. Only trying shows that.
+func (r *replayer) restAfterProxy(ctx context.Context, m *replica) {
+	if m.Identity().Proxy && m.missed.Len() > 0 && !r.surveyor.stopped.Load() {
+		tier.Sleep(ctx, r.lateWrite)
+	}
+}
+
+// replayShared replays what is in Redis. It reports false if that is not worth trying again before the next survey.
+func (r *replayer) replayShared(ctx context.Context, m *replica, list *journal.List) (mayRetry bool) {
+	if !r.mayReplay(m) || ctx.Err() != nil || !list.MayPull(r.isReady(m, list)) {
+		return true
+	}
+	// Each process in turn would fetch a long list, only to find that most of it has to wait.
+	mustWait := m.ping(ctx) != nil || !r.journal.Complete() || list == m.checks && slices.ContainsFunc(r.replicas(), isMasterAndOut)
+	if m.isDown() || mustWait && list.Backlog() > manyEntries {
+		return true
+	}
 	life := replayLockLife * r.cfg.Timeout
-	if list.Backlog() == 0 || m.isDown() || ctx.Err() != nil || !list.Lock(life) {
-		return
+	if !list.Lock(life) {
+		return false
 	}
 	defer list.Lock(0)
-	for more := true; more; {
-		more = r.replay(ctx, m, list, list.Pull(ctx, replayChunk, r.isReady(m, list))) && list.Lock(life)
+	for r.replay(ctx, m, list, list.Pull(ctx, replayChunk, r.isReady(m, list))) {
+		if r.surveyor.request(); !r.mayReplay(m) || !list.Lock(life) {
+			break
+		}
 	}
+	r.restAfterProxy(ctx, m)
+	return true
 }
 
 // isReady returns the test for the entries in one of m's lists that a replay may take now.
@@ -112,7 +138,7 @@ func (r *replayer) isReady(m *replica, list *journal.List) func(journal.Entry) b
 		switch _, overflowed := e.Overflow(); {
 		case overflowed:
 			return list == m.checks || m.can.flushOwnKeys || r.cfg.FlushOnOverflow || m.restartedSince(e)
-		case r.mayLandLate(m, e, time.Now()) || r.mayBePartial(e):
+		case m.StatusOf(e.Key).Err != nil || r.mayLandLate(m, e, time.Now()) || r.mayBePartial(e):
 			return false
 		case list == m.checks:
 			rt, err := r.route(e.Key)
@@ -140,7 +166,7 @@ func (r *replayer) replay(ctx context.Context, m *replica, list *journal.List, e
 	for i, e := range entries {
 		transfers[i] = transfer{e.Key, m, r.reconciler.check}
 		if list == m.missed {
-			transfers[i].strategy = r.reconciler.repair(e)
+			transfers[i].strategy = r.yielding(r.reconciler.repair(e))
 		}
 	}
 	var cleared atomic.Bool
@@ -154,6 +180,16 @@ func (r *replayer) replay(ctx context.Context, m *replica, list *journal.List, e
 	return cleared.Load()
 }
 
+// yielding skips the rest of a chunk once it is no longer the time for a replay.
+func (r *replayer) yielding(s strategy) strategy {
+	return func(rt *route, target snapshot) error {
+		if !r.mayReplay(target.replica) {
+			return tier.ErrUnavailable
+		}
+		return s(rt, target)
+	}
+}
+
 // awaitBackends returns the entries whose servers behind a proxy answer, once no write can land
 // there late. The proxy stays up meanwhile, so its status does not tell when those came back.
 func (r *replayer) awaitBackends(ctx context.Context, m *replica, entries []journal.Entry) (ready []journal.Entry) {
@@ -162,7 +198,7 @@ func (r *replayer) awaitBackends(ctx context.Context, m *replica, entries []jour
 		for i, e := range chunk {
 			keys[i] = e.Key
 		}
-		answer := m.getAll(ctx, keys)
+		answer := m.getAll(ctx, keys, false)
 		for i, e := range chunk {
 			if _, err := answer(i); err == nil {
 				ready = append(ready, e)

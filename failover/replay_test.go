@@ -12,7 +12,7 @@ import (
 func TestAReplayWaitsUntilAnUnansweredWriteCanNoLongerLand(t *testing.T) {
 	onServers(t, func(t *testing.T, s *servers) {
 		p := s.pool()
-		r, rt := &replayer{pool: p, reconciler: newReconciler(p)}, routeOf(t, p)
+		r, rt := &replayer{pool: p, surveyor: newSurveyor(p), reconciler: newReconciler(p)}, routeOf(t, p)
 		give(t, rt, "old", "new", "new")
 		rt.master().missed.Record("k", true).Wait()
 
@@ -39,7 +39,7 @@ func TestASkippedRepairLeavesItsEntryForTheOtherMissThatItStandsFor(t *testing.T
 		seenByReplay, _ := master.missed.Lookup("k")
 
 		time.AfterFunc(a.fastWrite-time.Millisecond, func() { master.missed.Clear(seenByWrite) })
-		assert.False(t, (&replayer{pool: a, reconciler: newReconciler(a)}).replay(t.Context(), master, master.missed, []journal.Entry{seenByReplay}))
+		assert.False(t, (&replayer{pool: a, surveyor: newSurveyor(a), reconciler: newReconciler(a)}).replay(t.Context(), master, master.missed, []journal.Entry{seenByReplay}))
 		assert.False(t, z.replicas()[0].missed.Clean("k"))
 	})
 }

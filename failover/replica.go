@@ -18,6 +18,7 @@ type replica struct {
 	can     abilities
 	name    string
 	tier    Source
+	timeout time.Duration
 	warmFor time.Duration
 
 	// missed lists the keys whose writes it has missed. Reads bypass it for those.
@@ -28,11 +29,13 @@ type replica struct {
 	surveyed     atomic.Pointer[tier.Status] // its status when the last survey began
 	knownAs      atomic.Uint64               // the incarnation that Redis has on record for it
 	flushedAt    atomic.Int64                // when it last had a pending flush, Unix nanoseconds
+	backloggedAt atomic.Pointer[time.Time]   // when a write last gave up waiting for it
 	missedWrites atomic.Uint64
+	hedges       atomic.Uint64
 }
 
-func newReplica(s store, name string, source Source, j *journal.Journal, warmFor time.Duration) *replica {
-	m := &replica{store: s, can: s.abilities(), name: name, tier: source, warmFor: warmFor}
+func newReplica(s store, name string, source Source, j *journal.Journal, timeout, warmFor time.Duration) *replica {
+	m := &replica{store: s, can: s.abilities(), name: name, tier: source, timeout: timeout, warmFor: warmFor}
 	m.missed = j.Open(name, m.incarnation)
 	m.checks = j.Open(name+":checks", m.incarnation)
 	return m
@@ -50,6 +53,18 @@ func (m *replica) readable(key string) error {
 		return tier.Unavailable(behindError(m.name))
 	}
 	return status.Err
+}
+
+// isUnlisted reports whether m is bypassed for key only because we have not fetched its list.
+func (m *replica) isUnlisted(key string) bool {
+	status := m.Status()
+	return m.missed.TooLong() && status.Err == nil && m.surveyed.Load() == status && !m.missed.Has(key)
+}
+
+// isBacklogged reports whether m cannot keep up with this process's callers.
+func (m *replica) isBacklogged() bool {
+	at := m.backloggedAt.Load()
+	return at != nil && time.Since(*at) < 2*m.timeout
 }
 
 func (m *replica) isDown() bool { return m.Status().Err != nil }

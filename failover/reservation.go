@@ -93,7 +93,7 @@ func (r *Reservation) contend() (holder uint64, err error) {
 		if noMarkers && !m.can.leaseBesideItem {
 			continue
 		}
-		if err = m.readable(key); err != nil {
+		if err = m.readable(key); err != nil && (!m.isUnlisted(key) || !m.missed.Clean(key)) {
 			continue
 		}
 		var held snapshot

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/twinring/twinring/internal/batch"
@@ -14,7 +16,7 @@ import (
 
 // One request reads back at most this many keys, or bytes.
 const (
-	readBackKeys  = 1024
+	readBackKeys  = 4096
 	readBackBytes = 4 << 20
 )
 
@@ -34,12 +36,52 @@ type settler struct {
 	*pool
 	reconciler *reconciler
 	queue      *settleQueue
+
+	mu   sync.Mutex
+	busy map[task]int
+}
+
+// A task is the work that waits for one server: the read-back of the writes that a source took,
+// or the settling of those with one backup. Tasks run side by side, so a slow server delays no other's keys.
+type task struct {
+	server    *replica
+	readsBack bool
+}
+
+// maxTasks is how many may settle the writes with one backup at a time.
+const maxTasks = 8
+
+// start runs work in the background, unless limit such tasks are running.
+func (s *settler) start(running *sync.WaitGroup, t task, limit int, work func()) (started bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.busy[t] >= limit {
+		return false
+	}
+	s.busy[t]++
+	running.Go(func() {
+		work()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.busy[t]--; s.busy[t] == 0 {
+			delete(s.busy, t)
+		}
+	})
+	return true
 }
 
 func (s *settler) run(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
 	for tier.Sleep(ctx, s.cfg.Timeout/4) {
 		now := time.Now()
-		s.settleAll(func(w *unsettled) bool {
+		s.mu.Lock()
+		busy := maps.Clone(s.busy)
+		s.mu.Unlock()
+		s.settleAll(&running, func(w *unsettled) bool {
+			if len(busy) > 0 && busy[task{w.source, true}] > 0 {
+				return false
+			}
 			// An added copy does not wait for its source, since the third tier may confirm it.
 			return now.After(w.due) && (w.added && !w.awaitsTarget || s.canRead(w, now)) || s.waitedTooLong(w, now)
 		})
@@ -50,12 +92,13 @@ func (s *settler) run(ctx context.Context) {
 func (s *settler) drain(ctx context.Context) {
 	for end := time.Now().Add(3 * s.fastWrite); ctx.Err() == nil; { // long enough for the second looks that this queues
 		now, waiting := time.Now(), false
-		s.settleAll(func(w *unsettled) bool {
+		var running sync.WaitGroup
+		s.settleAll(&running, func(w *unsettled) bool {
 			canRead := s.canRead(w, now)
 			waiting = waiting || canRead
 			return canRead && now.After(w.due)
 		})
-		if !waiting || now.After(end) {
+		if running.Wait(); !waiting || now.After(end) {
 			return
 		}
 		tier.Sleep(ctx, s.cfg.Timeout/16)
@@ -106,19 +149,41 @@ func (s *settler) retryLater(w *unsettled) {
 	}
 }
 
-func (s *settler) settleAll(ready func(*unsettled) bool) {
-	bySource := slices.Collect(maps.Values(s.queue.take(ready)))
-	batch.Each(len(bySource), func(i int) {
-		for rest := bySource[i]; len(rest) > 0; {
-			n := 0
-			for size := 0; n < min(len(rest), readBackKeys) && size < readBackBytes; n++ {
-				size += rest[n].size
+// settleAll starts to settle the writes that are ready.
+func (s *settler) settleAll(running *sync.WaitGroup, ready func(*unsettled) bool) {
+	for source, writes := range s.queue.take(ready) {
+		s.start(running, task{source, true}, math.MaxInt, func() {
+			for len(writes) > 0 {
+				n := 0
+				for size := 0; n < min(len(writes), readBackKeys) && size < readBackBytes; n++ {
+					size += writes[n].size
+				}
+				overtaken := s.readBack(writes[:n])
+				s.queue.done(n - len(overtaken))
+				s.settleByBackup(running, overtaken)
+				writes = writes[n:]
 			}
-			s.settle(s.readBack(rest[:n]))
-			s.queue.done(n)
-			rest = rest[n:]
+		})
+	}
+}
+
+func (s *settler) settleByBackup(running *sync.WaitGroup, overtaken []*unsettled) {
+	byBackup := make(map[*replica][]*unsettled)
+	for _, w := range overtaken {
+		backup := w.source
+		if rt, err := s.route(w.key); err == nil {
+			backup = rt.homes[rt.nRings-1]
 		}
-	})
+		byBackup[backup] = append(byBackup[backup], w)
+	}
+	for backup, writes := range byBackup {
+		if !s.start(running, task{server: backup}, maxTasks, func() { s.settle(writes); s.queue.done(len(writes)) }) {
+			for _, w := range writes {
+				s.retryLater(w)
+			}
+			s.queue.done(len(writes))
+		}
+	}
 }
 
 // readBack reads the keys of writes that have one source. Nearly all are still the last
@@ -134,7 +199,7 @@ func (s *settler) readBack(writes []unsettled) (overtaken []*unsettled) {
 	for _, request := range asked {
 		request.Wait()
 	}
-	answer := source.getAll(context.Background(), keys)
+	answer := source.getAll(context.Background(), keys, false)
 	for i := range writes {
 		held, err := answer(i)
 		switch w := &writes[i]; {
@@ -153,12 +218,26 @@ func (s *settler) mustWaitFor(m *replica, w *unsettled) bool {
 	return !s.journal.Shared() && !m.missed.Has(w.key) && time.Since(w.began) < settlePatience*s.cfg.Timeout
 }
 
+// suspects is targets, less those that are seen not to hold a Set that overlapped others. A hot key
+// leaves many such, and looking at each under the key's lock would hold its callers up.
+func (s *settler) suspects(w *unsettled) []*replica {
+	if w.lane == 0 {
+		return s.targets(w)
+	}
+	return slices.DeleteFunc(s.targets(w), func(m *replica) bool {
+		held, err := m.inspect(w.key)
+		return err == nil && held.digest() != w.digest
+	})
+}
+
 // settle brings each write's targets into line, and hands on those that it cannot.
 func (s *settler) settle(writes []*unsettled) {
 	var transfers []transfer
 	var causes []*unsettled
-	for _, w := range writes {
-		for _, m := range s.targets(w) {
+	targets := make([][]*replica, len(writes))
+	batch.Each(len(writes), func(i int) { targets[i] = s.suspects(writes[i]) })
+	for i, w := range writes {
+		for _, m := range targets[i] {
 			transfers, causes = append(transfers, transfer{w.key, m, s.reconciler.settle(w)}), append(causes, w)
 		}
 	}

@@ -18,6 +18,7 @@ type settleKey struct {
 	copiedTo *replica // the one that was given the source's item, or nil for a caller's write
 	// unanswered means that the source may or may not have taken a conditional write.
 	unanswered bool
+	lane       uint8 // of a Set that overlapped others
 }
 
 // An unsettled is a write or a copy that this process has made, and has yet to look at again.
@@ -59,8 +60,8 @@ func (w *unsettled) isShownBy(held *snapshot) bool {
 		(!w.added || held.CasID == w.token)
 }
 
-// A settleQueue holds one write for a key and its source however often it is written, since
-// each of this process's writes lands everywhere before the next begins.
+// A settleQueue holds one write for a key, its source and its lane however often it is written, since
+// each write of a lane lands everywhere before the next begins.
 type settleQueue struct {
 	size    atomic.Int64 // of the writes that are queued or being settled
 	closing atomic.Bool  // settling is about to stop making room, so nobody waits for any

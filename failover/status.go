@@ -12,6 +12,7 @@ import (
 	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/expiry"
 	"github.com/twinring/twinring/internal/journal"
+	"github.com/twinring/twinring/internal/latency"
 	"github.com/twinring/twinring/internal/marker"
 	"github.com/twinring/twinring/internal/tier"
 	"github.com/twinring/twinring/ring"
@@ -43,6 +44,17 @@ type NodeStatus struct {
 	// MissedWrites and Overflows count what happened to this client.
 	MissedWrites uint64 `json:"missed_writes"`
 	Overflows    uint64 `json:"overflows"`
+	// Hedges counts the reads that this master was late with, and that went to the backup too.
+	Hedges uint64 `json:"hedges"`
+	// Latency is the median of its last few round trips. It is Slow if that is over an eighth of the timeout.
+	Latency time.Duration `json:"latency_ns"`
+	Slow    bool          `json:"slow"`
+	// Queued is the number of this client's calls that are waiting to be sent to it.
+	Queued int `json:"queued"`
+	// Skipped counts those that gave up waiting. Other tiers answered the reads, and the writes count as missed.
+	Skipped uint64 `json:"skipped"`
+	// Degraded says why some keys fail though it is not down: a shard of a Redis Cluster is, or Redis has lately refused a command.
+	Degraded string `json:"degraded,omitempty"`
 }
 
 // Nodes describes the masters, the backups and then Redis.
@@ -55,9 +67,14 @@ func (c *Chain) Nodes() (nodes []NodeStatus) {
 
 func (m *replica) describe() NodeStatus {
 	s := NodeStatus{Name: m.name, Addr: m.Addr(), Tier: m.tier, Pending: m.missed.Depth(), MissedWrites: m.missedWrites.Load(), Overflows: m.missed.Overflows()}
-	switch status := m.Status(); {
+	s.Hedges, s.Latency, s.Queued, s.Skipped = m.hedges.Load(), m.RoundTrips().Typical(), m.Queued(), m.Skipped()
+	status := m.Status()
+	if status.Err == nil {
+		s.Slow, s.Degraded = s.Latency > m.timeout/8, causeOf(m.PartialFault())
+	}
+	switch {
 	case status.Err != nil:
-		s.State, s.Cause = Down, strings.TrimPrefix(status.Err.Error(), tier.ErrUnavailable.Error()+": ")
+		s.State, s.Cause = Down, causeOf(status.Err)
 	case slices.ContainsFunc(m.missed.PendingFlushes(), func(e journal.Entry) bool {
 		_, overflowed := e.Overflow()
 		return overflowed && !m.restartedSince(e)
@@ -71,6 +88,22 @@ func (m *replica) describe() NodeStatus {
 		s.State, s.Cause = Up, "it answers and has missed nothing"
 	}
 	return s
+}
+
+func causeOf(failure error) string {
+	if failure == nil {
+		return ""
+	}
+	return strings.TrimPrefix(failure.Error(), tier.ErrUnavailable.Error()+": ")
+}
+
+// RoundTrips counts each server's round trips for small calls, by its name.
+func (c *Chain) RoundTrips() map[string]latency.Snapshot {
+	counts := make(map[string]latency.Snapshot)
+	for _, m := range c.pool.replicas() {
+		counts[m.name] = m.RoundTrips().Snapshot()
+	}
+	return counts
 }
 
 // Unsettled is the number of recent writes whose copies have yet to be compared. It

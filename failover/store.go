@@ -9,6 +9,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/twinring/twinring/internal/expiry"
+	"github.com/twinring/twinring/internal/latency"
 	"github.com/twinring/twinring/internal/marker"
 	"github.com/twinring/twinring/internal/tier"
 	"github.com/twinring/twinring/ring"
@@ -19,15 +20,23 @@ import (
 type store interface {
 	Addr() string
 	Status() *tier.Status
+	// StatusOf is Status, unless the part of the server that holds key is down.
+	StatusOf(key string) *tier.Status
+	// PartialFault says why some keys fail though the server is up, if that is known.
+	PartialFault() error
+	RoundTrips() *latency.Meter
+	Queued() int
+	Skipped() uint64
 	Identity() *ring.Identity
 	abilities() abilities
 	ping(ctx context.Context) error
 	flush(ctx context.Context) error
 
-	// get may leave out the item's expiry.
-	get(ctx context.Context, key string) (snapshot, error)
+	// get may leave out the item's expiry. If it is covered, which means that another tier
+	// can answer, it may fail rather than wait long for its turn.
+	get(ctx context.Context, key string, covered bool) (snapshot, error)
 	// getAll starts to get the keys. The function that it returns waits for the answer to keys[i].
-	getAll(ctx context.Context, keys []string) answers
+	getAll(ctx context.Context, keys []string, covered bool) answers
 	// inspect is get with the expiry, which is needed to copy the item.
 	inspect(key string) (snapshot, error)
 
@@ -81,16 +90,18 @@ type change struct {
 	item   *memcache.Item // nil removes the key
 	touch  bool           // only the item's expiry is written
 	notice bool           // it is a copier's, and leaves a notice
+	// cover lets a write fail rather than wait long for its turn, once another store has taken it.
+	cover *tier.Cover
 
 	// A store that keeps items past their expiry needs these as well.
-	at      time.Time // when the item's expiry counts from
-	keepFor time.Duration
-	strict  bool // the item may be a lock or a counter, and must not be served once it has expired
-	amends  bool // the item is strict if the one that it replaces was
+	at     time.Time // when the item's expiry counts from
+	rule   *Rule
+	strict bool // the item may be a lock or a counter, and must not be served once it has expired
+	amends bool // the item is strict if the one that it replaces was
 }
 
 func (rt *route) changeTo(item *memcache.Item, at time.Time) change {
-	return change{key: rt.key, item: item, at: at, keepFor: rt.rule.RedisTTL}
+	return change{key: rt.key, item: item, at: at, rule: rt.rule}
 }
 
 // A receipt is a store's answer to a change.

@@ -42,7 +42,7 @@ func TestAStoreReadsWhatItWasWritten(t *testing.T) {
 		assert.Equal(t, 1, calls)
 
 		var values []string
-		answer := m.getAll(t.Context(), []string{"other", "k"})
+		answer := m.getAll(t.Context(), []string{"other", "k"}, false)
 		for i := range 2 {
 			held, err := answer(i)
 			require.NoError(t, err)
@@ -107,7 +107,7 @@ func TestAStoreThatIsDownAnswersEachKeyWithAFailure(t *testing.T) {
 		s.backup.Kill()
 		s.redis.Kill()
 		for _, m := range rt.replicas() {
-			answer := m.getAll(t.Context(), []string{"a", "b"})
+			answer := m.getAll(t.Context(), []string{"a", "b"}, false)
 			for i := range 2 {
 				_, err := answer(i)
 				assert.True(t, tier.Failed(err))

@@ -3,26 +3,44 @@ package failover
 import (
 	"cmp"
 	"context"
-	"errors"
-	"log/slog"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/tier"
-	"github.com/twinring/twinring/ring"
 )
 
 const announceEvery = 30 * time.Second
 
+// These are in timeouts.
+const (
+	// surveyEvery leaves a survey's two round trips time to end before the last one is overdue.
+	surveyEvery = 3
+	// idleAfter is how long a process goes without a call before it saves on surveys.
+	idleAfter = 25
+	// repairedWithin is how long after a server's return its list is likely to be cleared. A
+	// whole fleet that fetched the list meanwhile would cost Redis far more than the repair does.
+	repairedWithin = 15
+)
+
+// idleBytes is the journal traffic that an idle process may have in each timeout, on average.
+const idleBytes = 120
+
 // A surveyor polls the shared journal, to learn which writes the replicas have missed.
 type surveyor struct {
 	*pool
-	wake    chan struct{}
-	stopped atomic.Bool
-	latest  atomic.Pointer[time.Time] // when the last survey began, and so how old our knowledge is
+	wake      chan struct{}
+	stopped   atomic.Bool
+	latest    atomic.Pointer[time.Time] // when the last complete survey began, and so how old our knowledge is
+	called    atomic.Bool               // this process has had work to do since the last tick
+	requested atomic.Bool
 
 	// Surveys never overlap, so these need no lock.
+	began       time.Time // when the last one did
+	lastCall    time.Time
+	affordable  time.Time           // when an idle process may make the next
+	traffic     int64               // the journal's, when that was worked out
 	neededFlush map[*replica]bool   // at the last survey
 	announced   map[*replica]uint64 // the incarnation that we last put on record in Redis
 }
@@ -30,35 +48,26 @@ type surveyor struct {
 func newSurveyor(p *pool) *surveyor {
 	s := &surveyor{pool: p, wake: make(chan struct{}, 1), neededFlush: make(map[*replica]bool), announced: make(map[*replica]uint64)}
 	s.latest.Store(new(time.Now()))
+	s.noteCall()
 	return s
 }
 
-// watch asks for a survey once a timeout, and at once when a server goes down or comes
-// back. It also logs each change of state, which therefore never waits for Redis.
-func (s *surveyor) watch(ctx context.Context) {
-	tick, logged, lockedOut := time.Tick(s.cfg.Timeout), make(map[*replica]State), make(map[*replica]bool)
-	for {
-		for _, m := range s.replicas() {
-			wasLockedOut := lockedOut[m] // a refused login needs an operator, so it is logged even if the node was down already
-			lockedOut[m] = errors.Is(m.Status().Err, ring.ErrLogin) || wasLockedOut && m.isDown()
-			if was, now := cmp.Or(logged[m], Up), m.describe(); now.State != was || lockedOut[m] && !wasLockedOut {
-				level := map[State]slog.Level{Down: slog.LevelWarn, Overflowed: slog.LevelError}[now.State] // otherwise Info
-				s.cfg.Logger.Log(ctx, level, "twinring: node is "+string(now.State), "node", now.Name, "addr", now.Addr, "was", string(was), "cause", now.Cause)
-				logged[m] = now.State
-			}
-		}
-		tier.Signal(s.wake)
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
-		case <-s.changes:
-		}
+// noteCall keeps this process from counting as idle.
+func (s *surveyor) noteCall() {
+	if !s.called.Load() { // a load costs far less than a store that all callers share
+		s.called.Store(true)
 	}
 }
 
-// run makes the surveys that are asked for, and calls afterwards after each.
-func (s *surveyor) run(ctx context.Context, afterwards func(context.Context)) {
+// request has a survey made now.
+func (s *surveyor) request() {
+	s.noteCall()
+	s.requested.Store(true)
+	tier.Signal(s.wake)
+}
+
+// run makes a survey whenever it is woken and one is due. It then calls afterwards with the time of the last.
+func (s *surveyor) run(ctx context.Context, afterwards func(context.Context, time.Time)) {
 	defer s.stopped.Store(true)
 	var announced time.Time
 	for {
@@ -67,39 +76,70 @@ func (s *surveyor) run(ctx context.Context, afterwards func(context.Context)) {
 			return
 		case <-s.wake:
 		}
-		s.survey(ctx)
-		afterwards(ctx)
+		if s.isDue() {
+			s.survey(ctx)
+		}
+		afterwards(ctx, s.began)
 		if !s.cfg.Observer && time.Since(announced) > announceEvery && s.journal.Announce(ctx, s.cfg.Layout) == nil {
 			announced = time.Now()
 		}
 	}
 }
 
+func (s *surveyor) isDue() bool {
+	traffic, idle := s.journal.Traffic(), s.isIdle()
+	if cost := time.Duration(traffic-s.traffic) * (s.cfg.Timeout / idleBytes); !idle {
+		s.affordable = time.Time{}
+	} else if s.affordable.After(s.began) {
+		s.affordable = s.affordable.Add(cost)
+	} else {
+		s.affordable = s.began.Add(cost)
+	}
+	s.traffic = traffic
+	every := surveyEvery * s.cfg.Timeout
+	if s.journal.HasOwn() { // if Redis loses our entries, they must be back before others' surveys are overdue
+		every = s.cfg.Timeout
+	}
+	onTime := tier.Since(s.began) > every-s.cfg.Timeout/2 // which is the nearest tick
+	return s.requested.Swap(false) || !s.journal.Reachable() || onTime && time.Now().After(s.affordable) ||
+		slices.ContainsFunc(s.replicas(), func(m *replica) bool { return !m.isDown() && m.surveyed.Load() != m.Status() })
+}
+
+// isIdle reports whether this process is unlikely to need what a survey tells. It then
+// learns less and later, and catches up before its next answer. An observer's job is to know.
+func (s *surveyor) isIdle() bool {
+	if s.called.Swap(false) {
+		s.lastCall = time.Now()
+	}
+	return !s.cfg.Observer && time.Since(s.lastCall) > idleAfter*s.cfg.Timeout
+}
+
 // survey brings each replica's lists up to date. If Redis cannot be reached, this
 // process goes by its own entries.
 func (s *surveyor) survey(ctx context.Context) {
-	began, replicas := time.Now(), s.replicas()
-	if s.overdue() {
+	began, replicas, idle := time.Now(), s.replicas(), s.isIdle()
+	if s.began = began; s.overdue() && !idle {
 		s.journal.Probe(ctx) // Redis may have come back while we were paused
 	}
-	statuses := make([]*tier.Status, len(replicas))
+	statuses, interests := make([]*tier.Status, len(replicas)), make(map[*journal.List]journal.Interest)
 	for i, m := range replicas {
-		statuses[i] = m.Status()
-	}
-	summary, err := s.journal.Survey(ctx)
-	s.journal.ForgetBacklogs()
-	complete := err == nil
-	for i, m := range replicas {
-		up := statuses[i].Err == nil
-		if up && m.surveyed.Load() != statuses[i] {
+		// No read depends on the checks, nor on a server that is down.
+		if statuses[i] = m.Status(); statuses[i].Err == nil {
+			interests[m.missed] = s.interestIn(statuses[i], idle)
+		}
+		if statuses[i].Err == nil && m.surveyed.Load() != statuses[i] {
 			m.missed.Returned()
 			m.checks.Returned()
 		}
+	}
+	err := s.journal.Survey(ctx, func(l *journal.List) journal.Interest { return interests[l] })
+	s.journal.ForgetBacklogs()
+	complete, incarnations := err == nil, make(map[*journal.List]uint64)
+	for i, m := range replicas {
 		if err == nil {
-			complete = m.missed.Refresh(ctx, summary, up) == nil && complete
-			_ = m.checks.Refresh(ctx, summary, false) // no read depends on these, so only a replay lists them
-			s.compareIncarnation(ctx, m, summary)
+			s.compareIncarnation(m, incarnations)
 		}
+		complete = complete && (interests[m.missed] != journal.Flushes || !m.missed.TooLong())
 		// A pending flush leaves the journal only when the server is emptied. So if one
 		// has gone, some client has emptied the server since the last survey.
 		needsFlush := m.needsFlush()
@@ -109,17 +149,29 @@ func (s *surveyor) survey(ctx context.Context) {
 		s.neededFlush[m] = needsFlush
 		m.surveyed.Store(statuses[i])
 	}
-	// A survey that failed while Redis is still up timed out because this process was paused.
 	if complete || !s.journal.Reachable() {
 		s.latest.Store(&began)
 	}
+	s.journal.SetSeen(ctx, incarnations)
+}
+
+// interestIn is for the list of a server that is up.
+func (s *surveyor) interestIn(status *tier.Status, idle bool) journal.Interest {
+	recently := repairedWithin * s.cfg.Timeout
+	switch {
+	case idle:
+		return journal.Flushes
+	case status.Returned && time.Since(status.Since) < recently, s.journal.ReturnedWithin(recently):
+		return journal.Few
+	}
+	return journal.All
 }
 
 // compareIncarnation lets a client that starts after a restart know of it: Redis keeps
 // the old incarnation on record until the new one has warmed up. If Redis loses the
 // record meanwhile, whoever remembers it puts it back.
-func (s *surveyor) compareIncarnation(ctx context.Context, m *replica, summary journal.Summary) {
-	onRecord, want := summary.Seen(m.missed), m.incarnation()
+func (s *surveyor) compareIncarnation(m *replica, toRecord map[*journal.List]uint64) {
+	onRecord, want := m.missed.Seen(), m.incarnation()
 	if onRecord != 0 && (m.knownAs.Load() == 0 || !m.warming()) {
 		m.knownAs.Store(onRecord)
 	}
@@ -127,8 +179,8 @@ func (s *surveyor) compareIncarnation(ctx context.Context, m *replica, summary j
 		want = cmp.Or(m.knownAs.Load(), want)
 	}
 	if want != onRecord && want != 0 && (onRecord == 0 || onRecord == m.incarnation() || s.announced[m] != want) && !s.cfg.Observer {
-		m.missed.SetSeen(ctx, want)
-		s.announced[m] = want
+		toRecord[m.missed], s.announced[m] = want, want
+		m.knownAs.CompareAndSwap(0, want) // Redis may lose it before our next survey
 	}
 }
 
@@ -137,19 +189,19 @@ func (s *surveyor) overdue() bool {
 	return s.journal.Shared() && tier.Since(*s.latest.Load()) > s.lateWrite
 }
 
-// catchUp comes before every answer. If the latest survey is overdue, it waits up to a
-// timeout for a new one. Without it this would happen:
+// catchUp comes before every answer. If the latest survey is overdue, it waits for a new one: for
+// a timeout, or for as many as a survey may take if Redis is answering. Without it this would happen:
 //
 //  1. We are paused, as a serverless platform does between requests.
 //  2. Z deletes the key, and journals that the master missed that.
 //  3. We resume, and read the old value from the master before our next survey.
 func (s *surveyor) catchUp(ctx context.Context) {
-	if !s.overdue() || s.stopped.Load() {
+	if s.noteCall(); !s.overdue() || s.stopped.Load() {
 		return
 	}
 	began := time.Now()
-	for tier.Signal(s.wake); tier.Sleep(ctx, s.cfg.Timeout/200) && s.overdue(); tier.Signal(s.wake) {
-		if time.Since(began) > s.cfg.Timeout {
+	for s.request(); tier.Sleep(ctx, s.cfg.Timeout/200) && s.overdue(); s.request() {
+		if waited := time.Since(began); waited > surveyEvery*s.cfg.Timeout || waited > s.cfg.Timeout && !s.journal.Reachable() {
 			// Count this as the attempt, so that later callers need not wait as well.
 			// If we were paused again meanwhile, it is already overdue and they will.
 			s.latest.Store(&began)

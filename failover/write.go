@@ -33,25 +33,27 @@ func (c *Chain) Create(ctx context.Context, item memcache.Item) (ring.Command, S
 }
 
 func (c *Chain) write(ctx context.Context, o *op) (ring.Command, Source) {
-	rt, err := c.pool.route(o.Key)
-	if err != nil {
+	var err error
+	if o.route, err = c.pool.route(o.Key); err != nil {
 		return ring.Command{Err: err}, 0
 	}
+	rt := &o.route
+	c.surveyor.noteCall()
 	if limit := cmp.Or(rt.master().Identity().MaxItem, maxItem); minOverhead+len(o.Key)+len(o.Value) > limit {
 		if o.Verb == ring.Set { // as memcached does
 			c.Write(ctx, ring.On(ring.Delete, o.Key))
 		}
 		return ring.Command{Err: fmt.Errorf("%w: %d bytes, where the limit is %d with the key", ring.ErrTooLarge, len(o.Value), limit)}, 0
 	}
-	if ctx.Done() != nil {
+	if o.left = ctx.Done(); o.left != nil {
 		o.Value = bytes.Clone(o.Value) // the caller may leave first, and reuse it
 	}
 	err = c.pool.detach(ctx, func() {
 		c.settler.queue.awaitRoom()
-		c.pool.locks.submit(rt.key, o, func(group []*op) { c.serve(&rt, group) })
+		c.pool.locks.submit(rt.key, o, func(group []*op) { c.serve(rt, group) })
 	})
 	if err != nil {
-		c.local.forget(&rt)
+		c.local.forget(rt)
 		return ring.Command{Err: err}, 0
 	}
 	return o.Command, o.decidedBy
@@ -81,7 +83,7 @@ type writer struct {
 // setAll stores the last of the sets, which would overwrite the others at once.
 func (w *writer) setAll(rt *route, group []*op) {
 	for i, o := range slices.Backward(group) {
-		if o.Err = w.set(rt, &o.Item); o.Err == nil || tier.Failed(o.Err) {
+		if o.Err = w.set(rt, &o.Item, group[0].lane); o.Err == nil || tier.Failed(o.Err) {
 			for _, overwritten := range group[:i] {
 				overwritten.Err = o.Err
 			}
@@ -90,16 +92,16 @@ func (w *writer) setAll(rt *route, group []*op) {
 	}
 }
 
-func (w *writer) set(rt *route, item *memcache.Item) error {
+func (w *writer) set(rt *route, item *memcache.Item, lane uint8) error {
 	d := w.newDelivery(rt)
 	if expiry.IsPast(d.began, item.Expiration) {
-		return ignoreMiss(w.remove(rt))
+		return ignoreMiss(w.remove(rt, lane))
 	}
-	d.change.item, d.repeatable = item, true
+	d.change.item, d.repeatable, d.lane = item, true, lane
 	d.send(d.attempts)
 	if refusal := d.refusal(); refusal != nil {
 		_ = d.journalMisses()
-		_ = w.remove(rt) // if this fails too, the refusal is still the better error
+		_ = w.remove(rt, lane) // if this fails too, the refusal is still the better error
 		return refusal
 	}
 	return d.finish()
@@ -107,19 +109,20 @@ func (w *writer) set(rt *route, item *memcache.Item) error {
 
 // removeAll deletes the key once. The later deletes would have found nothing.
 func (w *writer) removeAll(rt *route, group []*op) {
-	group[0].Err = w.remove(rt)
+	group[0].Err = w.remove(rt, 0)
 	for _, o := range group[1:] {
 		o.Err = cmp.Or(group[0].Err, memcache.ErrCacheMiss)
 	}
 }
 
 // remove deletes the key everywhere, and reports a miss if a read would have.
-func (w *writer) remove(rt *route) error {
+func (w *writer) remove(rt *route, lane uint8) error {
 	var unreadable [maxTiers]error // asked first, since the delete may clear journal entries
 	for i, m := range rt.replicas() {
 		unreadable[i] = m.readable(rt.key)
 	}
 	d := w.newDelivery(rt)
+	d.lane = lane
 	d.send(d.attempts)
 	r := reading{route: *rt}
 	for i, a := range d.attempts {

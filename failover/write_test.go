@@ -16,7 +16,7 @@ func TestAWriterJournalsTheReplicasThatMissAnAcknowledgedWrite(t *testing.T) {
 		p := s.pool()
 		w, rt := &writer{pool: p, reconciler: newReconciler(p)}, routeOf(t, p)
 		s.backup.Kill()
-		require.NoError(t, w.set(rt, itemOf("k", "v")))
+		require.NoError(t, w.set(rt, itemOf("k", "v"), 0))
 		var listed []bool
 		for _, m := range s.pool().replicas() {
 			listed = append(listed, !m.missed.Clean("k"))
@@ -24,11 +24,11 @@ func TestAWriterJournalsTheReplicasThatMissAnAcknowledgedWrite(t *testing.T) {
 		assert.Equal(t, []bool{false, true, false}, listed)
 		assert.EqualValues(t, 1, w.reconciler.unsettled.size.Load())
 
-		assert.NoError(t, w.remove(rt))
-		assert.ErrorIs(t, w.remove(rt), memcache.ErrCacheMiss)
+		assert.NoError(t, w.remove(rt, 0))
+		assert.ErrorIs(t, w.remove(rt, 0), memcache.ErrCacheMiss)
 		s.master.Kill()
 		s.redis.Kill()
-		assert.True(t, tier.Failed(w.set(rt, itemOf("k", "v"))))
+		assert.True(t, tier.Failed(w.set(rt, itemOf("k", "v"), 0)))
 	})
 }
 

@@ -158,7 +158,7 @@ func (beforeCommand) ProcessHook(next redis.ProcessHook) redis.ProcessHook { ret
 
 func (before beforeCommand) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, commands []redis.Cmder) error {
-		if commands[0].Name() == "eval" { // and not a new connection's greeting
+		if strings.HasPrefix(commands[0].Name(), "eval") { // and not a new connection's greeting
 			if err := before(); err != nil {
 				return err
 			}
@@ -196,6 +196,7 @@ func TestALookupLeftOverFromAnOutageDoesNotStartAnother(t *testing.T) {
 func TestLookupIsOneRoundTrip(t *testing.T) {
 	_, rdb := startRedis(t)
 	f := builtFilter(t, rdb)
+	passing(t, f, "so that Redis has the script")
 	commands := countCommands(rdb)
 	assert.Zero(t, passing(t, f, ids("user:", 500)...))
 	assert.EqualValues(t, 1, commands.Load())

@@ -14,6 +14,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/twinring/twinring/internal/redisinfo"
+	"github.com/twinring/twinring/internal/redisscript"
 	"github.com/twinring/twinring/internal/tier"
 )
 
@@ -34,6 +35,7 @@ type link struct {
 	timeout time.Duration
 	log     *slog.Logger
 	health  *tier.Health
+	scripts redisscript.Sender
 
 	mu      sync.Mutex
 	backlog []digest // adds that Redis may have missed
@@ -93,14 +95,17 @@ func (l *link) send(ctx context.Context, timeout time.Duration, scripts ...*redi
 // run runs scripts, whose nil replies are no errors. It returns the replication id of the
 // server that ran them, which is empty if a Cluster sent them on to another.
 func (l *link) run(ctx context.Context, timeout time.Duration, scripts []*redis.Cmd) (server string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := redisinfo.PerRoundTrip(ctx, timeout)
 	defer cancel()
 	var commands []redis.Cmder
 	for _, script := range scripts {
 		commands = append(commands, script)
 	}
 	info := redis.NewStringCmd(ctx, "info", "replication")
-	if err := redisinfo.Pipeline(ctx, l.rdb, l.keys.live, commands, []redis.Cmder{info}); err != nil {
+	err = l.scripts.Send(commands, func(commands []redis.Cmder) error {
+		return redisinfo.Pipeline(ctx, l.rdb, l.keys.live, commands, []redis.Cmder{info})
+	})
+	if err != nil {
 		return "", redisinfo.Redact(err)
 	}
 	for _, cmd := range append(commands, info) {

@@ -324,7 +324,7 @@ func TestAnOverloadedClientQueuesAndTakesNoNodeOut(t *testing.T) {
 		link.SetDelay(timeout / 25)
 	}
 	value, began := string(make([]byte, 40<<10)), time.Now()
-	together(200, func(i int) { c.set(strconv.Itoa(i), value) })
-	assert.Greater(t, time.Since(began), 6*timeout)
+	together(1200, func(i int) { c.set(strconv.Itoa(i), value) })
+	assert.Greater(t, time.Since(began), 4*timeout)
 	assert.Zero(t, log.count("is down"), log.String())
 }

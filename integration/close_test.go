@@ -54,11 +54,10 @@ func TestCloseReturnsInTimeDuringALongRepair(t *testing.T) {
 	})
 }
 
-// This runs on virtual time. Close releases all the queued writes at once, and their megabytes
-// can keep a busy machine's Redis for longer than a timeout.
-func TestCloseReturnsInTimeThoughWritesAreQueuedForLonger(t *testing.T) {
+// This runs on virtual time, since the megabytes can keep a busy machine's Redis for longer than a timeout.
+func TestCloseReturnsInTimeThoughWritesAreQueued(t *testing.T) {
 	simulated(t, func(t *testing.T, p *pool) {
-		// Values this large travel one to a round trip, so the queue lasts about 40 timeouts.
+		// Values this large travel one to a round trip, so the master cannot keep up.
 		a, keys, value := p.linked(), fillers(270), strings.Repeat("x", 33<<10)
 		p.queueSets(a, p.M, p.B, keys, value)
 		a.closesInTime()

@@ -19,6 +19,7 @@ func TestEachChangeOfStateIsLoggedOnceHoweverManyCallsSeeIt(t *testing.T) {
 		var log logbook
 		c, keys := p.linked(log.install), names(500)
 		c.cut(p.M)
+		together(len(keys), func(i int) { _ = c.Ping(t.Context()) })
 		c.setAll(keys, "v")
 		throughout(2*timeout, func() { c.read("k0") }) // several probes fail meanwhile
 		c.heal(p.M)

@@ -144,6 +144,9 @@ func TestOneSidedCutsMoveNoKeyAndNoReaderGoesBack(t *testing.T) {
 	}
 	for round := 1; round <= 11; round++ {
 		want := strconv.Itoa(round)
+		if round%2 == 0 { // a third cut would have the node held out for flapping
+			a = p.linked()
+		}
 		a.cut(home)
 		a.set("k", want)
 		assert.Less(t, took(func() { awaitEqual(t, want, func() string { return z.value("k") }) }), bound)
@@ -320,6 +323,9 @@ func TestRepairWorkDoesNotMultiplyWithClients(t *testing.T) {
 	a.setAll(keys, "new")
 	require.NoError(t, a.Close())
 	before := p.stats(p.M)["cmd_get"]
+	for _, c := range clients {
+		awaitEqual(t, len(keys), func() int { return c.node("master-0").Pending })
+	}
 	for _, c := range clients {
 		c.heal(p.M)
 	}

@@ -1,9 +1,9 @@
 package integration
 
 import (
+	"context"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -16,10 +16,19 @@ import (
 
 // Writes that land on one tier long after they have landed on the others.
 
-// clog fills c's queue to one ring, so that c's next write takes several timeouts to
-// get there, though every round trip is in time.
-func (p *pool) clog(c *caller, slow, other *server) {
-	p.queueSets(c, slow, other, fillers(96), strings.Repeat("x", 30_000))
+// stall holds c's next set of "k" on its way to one ring, as when its goroutine gets no CPU. The other
+// tiers get it at once, since a stalled filler keeps it from travelling alone.
+func (c *caller) stall(tp *tap, to addressed) (release func()) {
+	filler, set := tp.gate(c.t, to, "set filler"), tp.gate(c.t, to, "set k")
+	var sending sync.WaitGroup
+	c.t.Cleanup(sending.Wait)
+	sending.Go(func() { _ = c.Set(context.Background(), item("filler", "", 0)) })
+	filler.await()
+	return func() {
+		set.await()
+		filler.open()
+		set.open()
+	}
 }
 
 func fillers(n int) (keys []string) {
@@ -111,16 +120,18 @@ func withAndWithoutRedis(t *testing.T, test func(t *testing.T, p *pool)) {
 }
 
 // The race on delivery.confirm, with the swap before the acknowledgement.
-func TestASetQueuedOnASlowLinkIsNotUndoneByAReplay(t *testing.T) {
+func TestASetThatStallsOnItsWayIsNotUndoneByAReplay(t *testing.T) {
 	withAndWithoutRedis(t, func(t *testing.T, p *pool) {
-		z, token := p.busy().aboutToReplay(newTap(t))
-		a := p.linked()
-		p.clog(a, p.B, p.M)
+		z, token := p.aboutToReplay(newTap(t))
+		tapA := newTap(t)
+		a := p.client(tapA.install)
+		release := a.stall(tapA, p.B)
 		acknowledged := a.startSet("a")
 		awaitEqual(t, "a", func() string { return p.holds(p.M, "k") })
 		token.open()
 		awaitEqual(t, "z", func() string { return p.holds(p.M, "k") })
 
+		release()
 		acknowledged()
 		assert.Equal(t, "a", a.value("k"))
 		p.endsEverywhere("a", a, z)
@@ -147,16 +158,18 @@ func TestASlowSetVoidsTheTokenThatAReplayHolds(t *testing.T) {
 	})
 }
 
-func TestRacingSetsAgreeThoughOneQueuesOnItsWayToTheMaster(t *testing.T) {
+func TestRacingSetsAgreeThoughOneStallsOnItsWayToTheMaster(t *testing.T) {
 	withAndWithoutRedis(t, func(t *testing.T, p *pool) {
-		a, z := p.busy().linked(), p.client()
-		p.clog(a, p.M, p.B)
+		tapA := newTap(t)
+		a, z := p.client(tapA.install), p.client()
+		release := a.stall(tapA, p.M)
 		acknowledged := a.startSet("a")
 		awaitEqual(t, []string{miss, "a", "a"}[:len(p.Servers())], func() []string { return p.copies("k") })
 		z.set("k", "z")
 		z.awaitCalm()
 		require.Equal(t, "z", p.holds(p.M, "k"), "z did not settle before a's write landed")
 
+		release()
 		acknowledged()
 		assert.Less(t, took(func() { p.awaitEverywhere("k", "a") }), bound)
 		p.endsEverywhere("a", a, z)

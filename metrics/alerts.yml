@@ -20,6 +20,23 @@ groups:
         annotations:
           summary: "{{ $labels.node }} answers but keeps missing writes. Run: twinring doctor"
 
+      # Most of a node's clients agree that it is slow, or one of them has a standing queue for it.
+      - alert: TwinringNodeSlow
+        expr: >-
+          avg by (job, node) (avg_over_time(twinring_node_slow[5m])) > 0.5
+          or max by (job, node) (min_over_time(twinring_node_queued_calls[5m])) > 100
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} answers slowly, and delays the calls that need it. Run: twinring stats"
+
+      - alert: TwinringNodeDegraded
+        expr: sum by (job, node) (twinring_node_degraded) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} fails for some keys. Run: twinring doctor"
+
       - alert: TwinringNodeOverflowed
         expr: sum by (job, node) (twinring_node_state{state="overflowed"}) > 0
         labels: {severity: critical}

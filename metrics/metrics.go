@@ -28,10 +28,10 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 		collectPolicy(ch, name, p)
 	}
 	for _, node := range stats.Nodes {
-		collectNode(ch, node)
+		collectNode(ch, node, stats.RoundTrips[node.Name])
 	}
 	for operation, h := range stats.Latency {
-		collectLatency(ch, operation, h)
+		series{ch, prometheus.Labels{"operation": operation}}.histogram("twinring_operation_duration_seconds", "How long calls took.", h)
 	}
 	series{ch: ch}.gauge("twinring_unsettled_writes", "Recent writes whose copies have yet to be compared.", stats.Unsettled)
 }
@@ -55,32 +55,28 @@ func collectPolicy(ch chan<- prometheus.Metric, name string, p client.PolicyStat
 	s.counter("twinring_fill_refusals_total", "Loaded values that were too large to cache, or found no room.", p.RefusedFills)
 }
 
-func collectNode(ch chan<- prometheus.Metric, node client.NodeStatus) {
+func collectNode(ch chan<- prometheus.Metric, node client.NodeStatus, roundTrips client.Histogram) {
 	for _, state := range []client.State{client.Up, client.Warming, client.Repairing, client.Overflowed, client.Down} {
-		current := 0
-		if state == node.State {
-			current = 1
-		}
 		s := series{ch, prometheus.Labels{"node": node.Name, "tier": node.Tier.String(), "state": string(state)}}
-		s.gauge("twinring_node_state", "1 for the state that this client sees the server in, and 0 for the others.", current)
+		s.gauge("twinring_node_state", "1 for the state that this client sees the server in, and 0 for the others.", oneIf(state == node.State))
 	}
 	s := series{ch, prometheus.Labels{"node": node.Name, "tier": node.Tier.String()}}
 	s.gauge("twinring_node_pending_repairs", "Keys in the journal, which the server is not believed about.", node.Pending)
 	s.counter("twinring_node_missed_writes_total", "Writes by this client that the server missed.", node.MissedWrites)
 	s.counter("twinring_node_overflows_total", "Times that this client's journal for the server passed its limit.", node.Overflows)
+	s.counter("twinring_node_hedges_total", "Reads that the master was late with, and that went to the backup too.", node.Hedges)
+	s.histogram("twinring_node_round_trip_seconds", "How long the server took to answer small calls.", roundTrips)
+	s.gauge("twinring_node_queued_calls", "This client's calls that are waiting to be sent to the server.", node.Queued)
+	s.counter("twinring_node_skipped_calls_total", "Calls that gave up waiting to be sent to the server.", node.Skipped)
+	s.gauge("twinring_node_slow", "1 if its last few round trips mostly took over an eighth of the timeout.", oneIf(node.Slow))
+	s.gauge("twinring_node_degraded", "1 if some keys fail though it is up: a shard is down, or it has lately refused a command.", oneIf(node.Degraded != ""))
 }
 
-func collectLatency(ch chan<- prometheus.Metric, operation string, h client.Histogram) {
-	buckets := make(map[float64]uint64, len(h.AtMost))
-	for bound, count := range h.AtMost {
-		buckets[bound.Seconds()] = count
+func oneIf(holds bool) int {
+	if holds {
+		return 1
 	}
-	desc := prometheus.NewDesc("twinring_operation_duration_seconds", "How long calls took.", nil, prometheus.Labels{"operation": operation})
-	metric, err := prometheus.NewConstHistogram(desc, h.Count, h.Sum.Seconds(), buckets)
-	if err != nil {
-		metric = prometheus.NewInvalidMetric(desc, err)
-	}
-	ch <- metric
+	return 0
 }
 
 // series sends metrics that share their labels.
@@ -95,6 +91,19 @@ func (s series) counter(name, help string, value uint64) {
 
 func (s series) gauge(name, help string, value int) {
 	s.send(name, help, prometheus.GaugeValue, float64(value))
+}
+
+func (s series) histogram(name, help string, h client.Histogram) {
+	buckets := make(map[float64]uint64, len(h.AtMost))
+	for bound, count := range h.AtMost {
+		buckets[bound.Seconds()] = count
+	}
+	desc := prometheus.NewDesc(name, help, nil, s.labels)
+	metric, err := prometheus.NewConstHistogram(desc, h.Count, h.Sum.Seconds(), buckets)
+	if err != nil {
+		metric = prometheus.NewInvalidMetric(desc, err)
+	}
+	s.ch <- metric
 }
 
 func (s series) send(name, help string, kind prometheus.ValueType, value float64) {

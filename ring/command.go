@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
 
+	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/tier"
 )
 
@@ -60,7 +62,10 @@ type Command struct {
 	// Resent means that a connection to that same process broke after the command was
 	// first sent. That first copy may yet run, even after a later command.
 	Resent bool
-	Err    error
+	// Cover, on a call's first command, lets the call give up soon if the node has a backlog.
+	// It then fails as unavailable. A write that the node takes gives the cover to the others that share it.
+	Cover *tier.Cover
+	Err   error
 }
 
 // CheckKey refuses a key that could be taken for part of a command.
@@ -96,6 +101,8 @@ type Call struct {
 	commands []Command
 	first    [1]Command // backs commands in the usual case, to save an allocation
 	weight   int
+	patience tier.Patience
+	node     *Node         // set if the call joins a queue
 	answered int           // how many commands have their reply
 	onlyOn   uint64        // from a command, which may have been answered since
 	sent     bool          // the rest may have reached the server
@@ -108,12 +115,24 @@ type Call struct {
 
 func newCall(commands []Command) *Call {
 	c := &Call{}
-	c.commands = append(c.first[:0], commands...)
+	if c.commands = append(c.first[:0], commands...); len(commands) > 0 {
+		c.patience.Cover = commands[0].Cover
+	}
 	return c
 }
 
 // Weight is roughly how many bytes the call moves.
 func (c *Call) Weight() int { return c.weight }
+
+// GivesUp is for the queue in which the call waits.
+func (c *Call) GivesUp(stretch time.Duration) bool {
+	givesUp := c.patience.RunsOut(stretch, c.node.pool.cfg.Timeout)
+	if givesUp {
+		c.node.skipped.Add(1)
+		c.fail(c.node.named(batch.ErrBacklog))
+	}
+	return givesUp
+}
 
 // Wait returns the answered commands. The only error is ctx's: the call then
 // goes on, and its values must not be changed.
@@ -137,7 +156,9 @@ func (c *Call) next() *Command { return &c.commands[c.answered] }
 
 // answer moves on from the next command, and wakes the caller after the last.
 func (c *Call) answer(err error) {
-	c.next().Err = err
+	if c.next().Err = err; c.next().writes() && (err == nil || err == memcache.ErrCacheMiss) { //nolint:errorlint // the parser returns it unwrapped
+		c.patience.Cover.Give()
+	}
 	if c.answered++; c.finished() && c.done != nil {
 		close(c.done)
 	}

@@ -39,6 +39,7 @@ type conn struct {
 	// run of this one, has another salt, gets an id that it never issued, and refuses it.
 	salt     uint64
 	lastUsed time.Time
+	took     time.Duration // what the server took over the last round trip
 	merged   mergedRead
 	noteSize func(key string, size int)
 
@@ -64,9 +65,7 @@ func (c *conn) close() { _ = c.socket.Close() }
 
 // exchange answers the calls, after making sure of a connection that is in doubt.
 func (c *conn) exchange(calls []*Call) error {
-	now := time.Now()
-	c.socket.startAttempt(now)
-	switch idle := now.Sub(c.lastUsed); {
+	switch idle := time.Since(c.lastUsed); {
 	case c.shouldCheckBackends(calls):
 		if err := c.checkBackends(); err != nil {
 			return err
@@ -78,12 +77,11 @@ func (c *conn) exchange(calls []*Call) error {
 	case idle > peekAfter && anyCommand(calls, Command.writes) && rawconn.Closed(c.socket.dialled):
 		return io.EOF
 	}
-	c.lastUsed = now
 	return c.run(calls)
 }
 
 // run answers the calls. A round trip is either one merged read or one pipeline of other
-// commands, and most batches take just one.
+// commands. Each has a timeout to itself, and most batches take just one.
 func (c *conn) run(calls []*Call) error {
 	for _, call := range calls {
 		call.addressTo(c.identity.Incarnation)
@@ -99,11 +97,11 @@ func (c *conn) run(calls []*Call) error {
 	return nil
 }
 
-// leading returns the call's next commands that are all served by a merged read, or all are not.
-func (c *conn) leading(call *Call, merged bool) []Command {
+// pipelined returns the call's next commands, up to the first that is served by a merged read.
+func (c *conn) pipelined(call *Call) []Command {
 	rest := call.commands[call.answered:]
 	for i := range rest {
-		if verb := rest[i].Verb; (verb == Get || (verb == Inspect || verb == Ping) && !c.identity.hasMeta) != merged {
+		if c.isMerged(rest[i].Verb) {
 			return rest[:i]
 		}
 	}
@@ -111,12 +109,19 @@ func (c *conn) leading(call *Call, merged bool) []Command {
 }
 
 func (c *conn) pipeline(calls []*Call) error {
+	var began time.Time
 	for _, call := range calls {
-		commands := c.leading(call, false)
+		commands := c.pipelined(call)
+		if len(commands) > 0 && began.IsZero() {
+			began = c.socket.startRoundTrip()
+		}
 		for i := range commands {
 			call.sent = true
 			c.request(&commands[i])
 		}
+	}
+	if began.IsZero() {
+		return nil
 	}
 	if err := c.w.Flush(); err != nil {
 		return err
@@ -124,10 +129,13 @@ func (c *conn) pipeline(calls []*Call) error {
 	if meanwhile := calls[0].meanwhile; meanwhile != nil {
 		calls[0].meanwhile = nil
 		meanwhile()
-		c.socket.allow(c.socket.timeout / 4) // the time that took is not the server's
+		// The time that took is not the server's.
+		began = time.Now()
+		c.socket.deadline.Allow(c.socket.timeout / 4)
 	}
+	defer c.endRoundTrip(began)
 	for _, call := range calls {
-		for range c.leading(call, false) {
+		for range c.pipelined(call) {
 			answer, err := c.r.reply(call.next())
 			if err == nil {
 				c.answer(call, answer)
@@ -139,6 +147,11 @@ func (c *conn) pipeline(calls []*Call) error {
 		}
 	}
 	return nil
+}
+
+func (c *conn) endRoundTrip(began time.Time) {
+	c.took = max(time.Since(began), 1)
+	c.lastUsed = began.Add(c.took)
 }
 
 // request buffers cmd. A failed write is reported by the next flush.
@@ -165,7 +178,7 @@ func (c *conn) answer(call *Call, outcome error) {
 
 // ask sends a request of our own, which gets a timeout to itself.
 func (c *conn) ask(request string) error {
-	c.socket.startAttempt(time.Now())
+	c.socket.startRoundTrip()
 	return c.send(request)
 }
 

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/twinring/twinring/internal/rawconn"
 	"github.com/twinring/twinring/internal/tier"
 )
 
@@ -53,7 +52,7 @@ func (d dialer) dial(ctx context.Context) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &socket{Conn: rawconn.Wrap(raw), dialled: raw, timeout: d.cfg.Timeout}
+	s := newSocket(raw, d.cfg.Timeout)
 	if d.cfg.TLS == nil {
 		return newConn(s, s, d.noteSize), nil
 	}
@@ -93,7 +92,6 @@ func (c *conn) logIn(username, password string) error {
 
 // ping checks that the server answers, whatever it says about the key.
 func (c *conn) ping() error {
-	c.socket.startAttempt(time.Now())
 	err := c.run([]*Call{newCall([]Command{{Verb: Ping}})})
 	if said, ok := errors.AsType[complaintError](err); ok && strings.Contains(strings.ToLower(string(said)), "auth") {
 		return fmt.Errorf("%w: the server wants a user name and a password, and none is set", ErrLogin)

@@ -29,7 +29,7 @@ func (n *Node) attemptFlush(ctx context.Context, calls []*Call) error {
 	answer := ErrNoFlush
 	if !n.pool.refusesFlush.Load() {
 		// A ping finds a dead node in one timeout, where the flush's own dials would take ten.
-		if err := n.attempt(ctx, []*Call{newCall([]Command{{Verb: Ping}})}); err != nil {
+		if _, err := n.attempt(ctx, []*Call{newCall([]Command{{Verb: Ping}})}); err != nil {
 			return err
 		}
 		var err error
@@ -40,7 +40,8 @@ func (n *Node) attemptFlush(ctx context.Context, calls []*Call) error {
 	}
 	rest := len(calls[0].commands) > 1
 	if calls[0].answer(answer); rest {
-		return n.attempt(ctx, calls)
+		_, err := n.attempt(ctx, calls)
+		return err
 	}
 	return nil
 }

@@ -65,7 +65,7 @@ func (c *conn) list(each func(listed) bool) error {
 	}
 	for begun := false; ; {
 		if c.r.Buffered() < 1024 {
-			c.socket.startAttempt(time.Now())
+			c.socket.startRoundTrip()
 		}
 		line, err := c.r.ReadSlice('\n')
 		word, rest := cutWord(bytes.TrimSpace(line))

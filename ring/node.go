@@ -6,15 +6,16 @@ import (
 	"hash/maphash"
 	"slices"
 	"sync/atomic"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
 
 	"github.com/twinring/twinring/internal/batch"
+	"github.com/twinring/twinring/internal/latency"
 	"github.com/twinring/twinring/internal/tier"
 )
 
 const (
-	// senders is how many batches of one kind can be in flight. More would shorten
-	// the wait on a slow network, and cost connections.
-	senders = 2
 	// maxBatch fits in the socket buffers. A larger batch could leave us still
 	// writing requests while the server waits for us to read its replies.
 	maxBatch = 64 << 10
@@ -22,6 +23,8 @@ const (
 	largeCall = 32 << 10
 	// commandWeight stands for a command's header and reply.
 	commandWeight = 64
+	// manyKeys is where the replies to one call could be large enough to hold up others.
+	manyKeys = 8
 )
 
 // A Node is one memcached server. Concurrent calls share its round trips.
@@ -29,7 +32,10 @@ type Node struct {
 	health *tier.Health
 	pool   *pool
 
-	reads, writes, large *batch.Queue[*Call]
+	// Calls of one kind never wait for those of another.
+	reads, multiReads, writes, large *batch.Queue[*Call]
+	skipped                          atomic.Uint64
+	roundTrips                       latency.Meter // of all but the large
 
 	// largeKeys remembers the hashes of keys last seen with a large value, so
 	// that small reads do not wait behind theirs. Forgetting one only costs time.
@@ -40,10 +46,12 @@ type Node struct {
 func newNode(name string, address Address, cfg Config, changes chan<- struct{}) *Node {
 	n := &Node{seed: maphash.MakeSeed()}
 	n.pool = newPool(dialer{name: name, address: address, cfg: cfg, noteSize: n.noteSize})
-	n.health = tier.NewHealth(func(ctx context.Context) error { return n.named(n.pool.probe(ctx)) }, func(*tier.Status) { tier.Signal(changes) })
-	n.reads = batch.New(senders, maxBatch, n.run)
-	n.writes = batch.New(senders, maxBatch, n.run)
-	n.large = batch.New(senders, 0, n.run)
+	n.health = tier.NewHealth(func(ctx context.Context) error { return n.named(n.pool.probe(ctx)) }, func(*tier.Status) { tier.Signal(changes) }).
+		Damp(tier.Damping{Timeout: cfg.Timeout, Dispensable: cfg.Dispensable})
+	n.reads = batch.New(cfg.Timeout, maxBatch, n.runAndMeasure)
+	n.multiReads = batch.New(cfg.Timeout, maxBatch, n.runAndMeasure)
+	n.writes = batch.New(cfg.Timeout, maxBatch, n.runAndMeasure)
+	n.large = batch.New(cfg.Timeout, 0, n.run)
 	return n
 }
 
@@ -64,21 +72,36 @@ func (n *Node) Spell() *tier.Spell { return (*tier.Spell)(n.Status()) }
 // Identity describes the server process last connected to.
 func (n *Node) Identity() *Identity { return n.pool.identity.Load() }
 
-// Start sends one or more commands without waiting for the replies. ctx bounds
-// only the wait for room in a full queue.
-func (n *Node) Start(ctx context.Context, commands ...Command) *Call {
+// RoundTrips measures how long the node takes to answer small calls.
+func (n *Node) RoundTrips() *latency.Meter { return &n.roundTrips }
+
+// Skipped counts the calls that gave up waiting for their turn.
+func (n *Node) Skipped() uint64 { return n.skipped.Load() }
+
+// Queued is the number of calls that have yet to be sent.
+func (n *Node) Queued() int {
+	return n.reads.Len() + n.multiReads.Len() + n.writes.Len() + n.large.Len()
+}
+
+// Start sends one or more commands without waiting for the replies.
+func (n *Node) Start(_ context.Context, commands ...Command) *Call {
 	call := newCall(commands)
-	n.enqueue(ctx, n.queueFor(call), call)
+	n.enqueue(n.queueFor(call), call)
 	return call
 }
 
 // Get reads one key. The only error is ctx's.
 func (n *Node) Get(ctx context.Context, key string) (*Command, error) {
-	call := newCall([]Command{On(Get, key)})
+	return n.GetCovered(ctx, key, nil)
+}
+
+// GetCovered is Get with a [Command.Cover].
+func (n *Node) GetCovered(ctx context.Context, key string, cover *tier.Cover) (*Command, error) {
+	call := newCall([]Command{{Verb: Get, Item: memcache.Item{Key: key}, Cover: cover}})
 	queue := n.queueFor(call)
 	if call.owner = ctx; !queue.RunAlone(call) {
 		call.owner = nil
-		n.enqueue(ctx, queue, call)
+		n.enqueue(queue, call)
 	}
 	if _, err := call.Wait(ctx); err != nil {
 		return nil, err
@@ -96,7 +119,7 @@ func (n *Node) DoAll(meanwhile func(), commands ...Command) []Command {
 	queue := n.queueFor(call)
 	if call.meanwhile = meanwhile; queue == n.large || !queue.RunAlone(call) { // a large write could block
 		call.meanwhile = nil
-		n.enqueue(context.Background(), queue, call)
+		n.enqueue(queue, call)
 	} else {
 		meanwhile = call.meanwhile // nil if it has been called
 	}
@@ -106,11 +129,11 @@ func (n *Node) DoAll(meanwhile func(), commands ...Command) []Command {
 	return call.Replies()
 }
 
-func (n *Node) enqueue(ctx context.Context, queue *batch.Queue[*Call], call *Call) {
+func (n *Node) enqueue(queue *batch.Queue[*Call], call *Call) {
 	err := n.Status().Err
 	if err == nil {
-		call.done = make(chan struct{})
-		err = queue.Add(ctx, call)
+		call.node, call.done = n, make(chan struct{})
+		err = queue.Add(call)
 	}
 	if err != nil {
 		call.fail(err)
@@ -119,6 +142,9 @@ func (n *Node) enqueue(ctx context.Context, queue *batch.Queue[*Call], call *Cal
 
 func (n *Node) queueFor(call *Call) *batch.Queue[*Call] {
 	queue := n.reads
+	if len(call.commands) >= manyKeys {
+		queue = n.multiReads
+	}
 	for i := range call.commands {
 		c := &call.commands[i]
 		call.weight += commandWeight + len(c.Key) + len(c.Value)
@@ -153,20 +179,30 @@ func (n *Node) noteSize(key string, size int) {
 	}
 }
 
-// run carries a batch to the server, and judges the node by how that goes.
-func (n *Node) run(calls []*Call) {
+func (n *Node) runAndMeasure(calls []*Call) time.Duration {
+	took := n.run(calls)
+	if took > 0 {
+		n.roundTrips.Add(took)
+	}
+	return took
+}
+
+// run carries a batch to the server, and judges the node by how that goes. It returns
+// the time of the last round trip, or zero.
+func (n *Node) run(calls []*Call) (took time.Duration) {
 	ctx, status := context.Background(), n.Status()
 	if calls[0].owner != nil {
 		ctx = calls[0].owner
 	}
 	err := status.Err
 	if err == nil {
-		attempt := n.attempt
 		if !calls[0].finished() && calls[0].next().flushes() {
-			attempt = n.attemptFlush
+			err = n.attemptFlush(ctx, calls)
+		} else {
+			took, err = n.attempt(ctx, calls)
 		}
-		if err = n.named(attempt(ctx, calls)); err == nil {
-			return
+		if err = n.named(err); err == nil {
+			return took
 		}
 		if ctx.Err() == nil {
 			n.health.Fail(status, err)
@@ -177,15 +213,16 @@ func (n *Node) run(calls []*Call) {
 	for _, call := range calls {
 		call.fail(err)
 	}
+	return 0
 }
 
 // attempt tries a pooled connection and then a new one, since an idle
 // connection may have died through no fault of the node's.
-func (n *Node) attempt(ctx context.Context, calls []*Call) error {
+func (n *Node) attempt(ctx context.Context, calls []*Call) (took time.Duration, err error) {
 	if c := n.pool.take(); c != nil {
-		err := n.pool.use(ctx, c, calls)
+		took, err := n.pool.use(ctx, c, calls)
 		if err == nil || tier.IsTimeout(err) || ctx.Err() != nil {
-			return err
+			return took, err
 		}
 		for _, call := range calls {
 			if !call.repeatable() {
@@ -196,7 +233,7 @@ func (n *Node) attempt(ctx context.Context, calls []*Call) error {
 	}
 	c, err := n.pool.await(ctx, maxConns)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	return n.pool.use(ctx, c, calls)
 }
@@ -211,6 +248,7 @@ func (n *Node) named(err error) error {
 
 func (n *Node) close() {
 	n.reads.Close()
+	n.multiReads.Close()
 	n.writes.Close()
 	n.large.Close()
 	n.health.Close()

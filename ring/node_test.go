@@ -41,7 +41,7 @@ func TestSilenceCostsOneTimeoutAndOnlyAnAnswerEndsIt(t *testing.T) {
 }
 
 func TestProgressEarnsTimeButATrickleDoesNot(t *testing.T) {
-	for size, wantErr := range map[int]bool{minProgress: false, 10: true} {
+	for size, wantErr := range map[int]bool{256 << 10: false, 10: true} {
 		synctest.Test(t, func(t *testing.T) {
 			n, accept := scripted(t)
 			replies := together(n, On(Get, "k"))

@@ -3,6 +3,7 @@ package ring
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -18,8 +19,8 @@ const (
 	// redialEvery, in timeouts, is how soon a name's move to another live server is
 	// noticed. A move away from a dead one is noticed by the next probe.
 	redialEvery = 25
-	// maxConns is one for each sender of a node's queues. It caps the idle connections, and the callers' dials.
-	maxConns = 3 * senders
+	// maxConns caps the idle connections, and the callers' dials. A slow node can have more in use.
+	maxConns = 8
 )
 
 // A pool holds a node's idle connections, all to one server process. It dials in the
@@ -33,6 +34,7 @@ type pool struct {
 	broke atomic.Bool
 	// takesFlush and refusesFlush are what the server did with the last flush, if there was one.
 	takesFlush, refusesFlush atomic.Bool
+	inUse                    atomic.Int32
 
 	mu      sync.Mutex
 	idle    []*conn
@@ -77,8 +79,11 @@ func (p *pool) identifyAfresh() {
 
 // probe dials even if earlier dials still hang, since the network may have lost those.
 func (p *pool) probe(ctx context.Context) error {
-	if c := p.take(); c != nil && p.use(ctx, c, []*Call{newCall([]Command{{Verb: Ping}})}) == nil {
-		return nil
+	if c := p.take(); c != nil {
+		// Only a broken connection gets a second chance, or a flapping node could pass for a steady one.
+		if _, err := p.use(ctx, c, []*Call{newCall([]Command{{Verb: Ping}})}); err == nil || tier.IsTimeout(err) {
+			return err
+		}
 	}
 	c, err := p.await(ctx, maxConns+tier.DialPatience)
 	if err == nil {
@@ -176,7 +181,9 @@ func (p *pool) dialFor(waiter chan dialResult) {
 	}
 	p.mu.Lock()
 	p.dials, p.dialErr = p.dials-1, err
-	awaited := p.leave(waiter)
+	// A server that turns away one more connection still serves those that we have.
+	_, turnedAway := errors.AsType[complaintError](err)
+	awaited := (!turnedAway || p.inUse.Load() == 0) && p.leave(waiter)
 	p.mu.Unlock()
 	if awaited {
 		waiter <- dialResult{c, err}
@@ -209,12 +216,16 @@ func (p *pool) giveUp(ctx context.Context, ours chan dialResult) (*conn, error) 
 
 // use runs calls on c, and hangs up if ctx ends. What broke one connection has
 // probably broken them all.
-func (p *pool) use(ctx context.Context, c *conn, calls []*Call) error {
+func (p *pool) use(ctx context.Context, c *conn, calls []*Call) (took time.Duration, err error) {
+	p.inUse.Add(1)
+	defer p.inUse.Add(-1)
 	stillOpen := func() bool { return true }
 	if ctx.Done() != nil {
 		stillOpen = context.AfterFunc(ctx, c.close)
 	}
-	err := c.exchange(calls)
+	c.took = 0
+	err = c.exchange(calls)
+	took = c.took
 	switch {
 	case !stillOpen():
 	case err != nil:
@@ -225,7 +236,7 @@ func (p *pool) use(ctx context.Context, c *conn, calls []*Call) error {
 	default:
 		p.put(c)
 	}
-	return err
+	return took, err
 }
 
 func (p *pool) put(c *conn) {

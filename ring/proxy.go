@@ -45,8 +45,6 @@ func (c *conn) checkBackends() error {
 	}
 	call := newCall(reads)
 	c.backendFailed, c.backendsChecked = false, time.Now()
-	c.socket.startAttempt(time.Now())
-	defer func() { c.socket.startAttempt(time.Now()) }()
 	if err := c.run([]*Call{call}); err != nil || slices.ContainsFunc(call.commands, Command.wasAnswered) {
 		return err
 	}

@@ -2,7 +2,7 @@ package ring
 
 import (
 	"bytes"
-	"time"
+	"slices"
 
 	"github.com/bradfitz/gomemcache/memcache"
 
@@ -23,25 +23,28 @@ type mergedRead struct {
 
 // read answers the reads that come next in the calls, in as many round trips as their number needs.
 func (c *conn) read(calls []*Call) error {
-	for {
-		full := c.requestReads(calls)
-		if len(c.merged.lines) == 0 {
-			return nil
-		}
-		if err := c.answerReads(calls); err != nil || !full {
+	for slices.ContainsFunc(calls, func(call *Call) bool { return !call.finished() && c.isMerged(call.next().Verb) }) {
+		began := c.socket.startRoundTrip()
+		c.requestReads(calls)
+		if err := c.answerReads(calls); err != nil {
 			return err
 		}
-		c.socket.startAttempt(time.Now())
+		c.endRoundTrip(began)
 	}
+	return nil
 }
 
-// requestReads buffers the `gets` lines, and reports whether it had to leave some keys out.
-func (c *conn) requestReads(calls []*Call) (full bool) {
+func (c *conn) isMerged(verb Verb) bool {
+	return verb == Get || (verb == Inspect || verb == Ping) && !c.identity.hasMeta
+}
+
+// requestReads buffers as many `gets` lines as fit in one round trip.
+func (c *conn) requestReads(calls []*Call) {
 	m, lineSize, size := &c.merged, 0, 0
 	m.counts = m.counts[:0]
 	for _, call := range calls {
-		commands, n := c.leading(call, true), 0
-		for ; n < len(commands) && size < maxBatch; n++ {
+		commands, n := call.commands[call.answered:], 0
+		for ; n < len(commands) && c.isMerged(commands[n].Verb) && size < maxBatch; n++ {
 			cmd := &commands[n]
 			if cmd.Verb == Ping {
 				cmd.Key = probeKey
@@ -64,9 +67,8 @@ func (c *conn) requestReads(calls []*Call) (full bool) {
 			lineSize, size = lineSize+len(text), size+len(text)
 			_, _ = c.w.Write(text)
 		}
-		m.counts, full = append(m.counts, n), full || n < len(commands)
+		m.counts = append(m.counts, n)
 	}
-	return full
 }
 
 func (c *conn) answerReads(calls []*Call) error {

@@ -33,6 +33,8 @@ type Config struct {
 	RenewTLS func(*tls.Config)
 	// Username and Password are given to a node that asks for a login.
 	Username, Password string
+	// Dispensable, if not nil, reports whether other tiers can stand in for this ring. Only then is a flapping node held out.
+	Dispensable func() bool
 }
 
 // A Ring gives each key one home, whether or not that node is up.

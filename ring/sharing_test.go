@@ -83,7 +83,7 @@ func TestLargeValuesLeaveTheOtherSendersFree(t *testing.T) {
 		big := strings.Repeat("x", largeCall)
 		n.Start(t.Context(), store(Set, "big", big))
 		accept().greet("1").expect("set big 0 0 32768\r\n" + big + "\r\n")
-		for range 2 * senders {
+		for range 4 {
 			n.Start(t.Context(), On(Get, "big"))
 		}
 		accept().greet("1").expect("gets big\r\n")

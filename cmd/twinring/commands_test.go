@@ -29,7 +29,7 @@ func TestStatsWatchesTheHitRate(t *testing.T) {
 		require.NoError(t, err)
 	}
 	read(0, 1000)
-	assert.Regexp(t, `master-0 \S+ +up +0 +\S+ +900 .* 90\.0% +0\n`, twinring(t, exitOK, c.Env(), "stats").stdout)
+	assert.Regexp(t, `master-0 \S+ +up +0 +\S+ +900 .* 90\.0% +0 +[\d.]+ms\n`, twinring(t, exitOK, c.Env(), "stats").stdout)
 	assert.Contains(t, twinring(t, exitOK, c.Env(), "stats", "--low-hit-rate=95").stdout, "master-0 has a low hit rate")
 
 	watch := command(t, c.Env(), "stats", "--watch", "--interval=200ms", "--json")

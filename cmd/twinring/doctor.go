@@ -48,6 +48,7 @@ func (cmd doctorCmd) Run(ctx context.Context, out output) error {
 			d.checkNode(s)
 		}
 		d.checkState(s, p.cfg)
+		d.checkService(s, p.cfg)
 	}
 	d.checkRings(ctx, p, slices.DeleteFunc(servers, func(s server) bool { return s.Tier == client.Redis }))
 	if ctx.Err() != nil {
@@ -133,6 +134,21 @@ func (d *diagnosis) checkState(s server, cfg client.Config) {
 			s.uptime(), english.Plural(int(s.stats.number("curr_items")), "item", ""), cfg.WarmFor),
 			fmt.Sprintf("Find out why, unless you did it. To keep the keys that are not read by then, run `%s`.", syncCommandFor(s.Tier)))
 	}
+}
+
+// checkService reports a server that answers, but slowly or not for every key.
+func (d *diagnosis) checkService(s server, cfg client.Config) {
+	if s.Degraded != "" {
+		d.problem("degraded", s.label(), "It fails for some keys: "+s.Degraded, remedy(s.Degraded))
+	}
+	if !s.Slow {
+		return
+	}
+	fix := "Look at its CPU, its swapping and the network on the way."
+	if s.Tier == client.Master {
+		fix += " Meanwhile the policy option hedge lets the backup answer its reads."
+	}
+	d.warning("slow", s.label(), fmt.Sprintf("It takes %s to answer, where the timeout is %s. Every write of its keys waits for it.", s.latency(), cfg.Timeout), fix)
 }
 
 func syncCommandFor(target client.Source) string {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/twinring/twinring/client"
 	"github.com/twinring/twinring/internal/batch"
+	"github.com/twinring/twinring/internal/latency"
 	"github.com/twinring/twinring/internal/redistier"
 	"github.com/twinring/twinring/internal/tier"
 )
@@ -116,7 +117,9 @@ func (s server) uptime() time.Duration { return time.Duration(s.stats.number("up
 
 // survey asks all the servers about themselves at once.
 func (p *pool) survey(ctx context.Context) []server {
-	_ = p.Ping(ctx) // a client learns of a fault only by making a call
+	for range latency.Recent {
+		_ = p.Ping(ctx) // a client learns of a fault, or of a delay, only by making calls
+	}
 	nodes := p.nodes()
 	servers := make([]server, len(nodes))
 	batch.Each(len(nodes), func(i int) {
@@ -181,12 +184,25 @@ type nodeReport struct {
 	State   client.State  `json:"state"`
 	Cause   string        `json:"cause"`
 	Pending int           `json:"pending"`
+	// LatencySeconds is the median of a few round trips, or zero if it is down.
+	LatencySeconds float64 `json:"latency_seconds"`
+	Slow           bool    `json:"slow"`
+	Degraded       string  `json:"degraded,omitempty"`
 }
 
 func reportOn(node client.NodeStatus) nodeReport {
-	r := nodeReport{Name: node.Name, Addr: node.Addr, Tier: node.Tier, State: node.State, Pending: node.Pending}
-	r.Cause = r.shorten(node.Cause)
+	r := nodeReport{Name: node.Name, Addr: node.Addr, Tier: node.Tier, State: node.State, Pending: node.Pending, Slow: node.Slow, Degraded: node.Degraded}
+	if r.Cause = r.shorten(node.Cause); node.State != client.Down {
+		r.LatencySeconds = node.Latency.Seconds()
+	}
 	return r
+}
+
+func (r nodeReport) latency() string {
+	if r.LatencySeconds == 0 {
+		return "-"
+	}
+	return fmt.Sprintf("%.1fms", r.LatencySeconds*1000)
 }
 
 func (p *pool) nodes() (nodes []nodeReport) {

@@ -28,7 +28,7 @@ type statsCmd struct {
 func (statsCmd) Help() string {
 	return `It changes nothing. The hit rate is memcached's own get_hits / cmd_get, from all its clients. Only masters are flagged for a low one, since a backup is mostly asked for what a master lacks.
 
-Exits with 1 if, in the last table, a server is down or overflowed.`
+Exits with 1 if, in the last table, a server is down, overflowed, or fails for some keys.`
 }
 
 func (cmd statsCmd) Run(ctx context.Context, out output) error {
@@ -65,7 +65,7 @@ func (cmd statsCmd) Run(ctx context.Context, out output) error {
 	switch {
 	case last.Servers == nil:
 		return errInterrupted
-	case slices.ContainsFunc(last.Servers, func(s serverStats) bool { return unusable(s.State) }):
+	case slices.ContainsFunc(last.Servers, func(s serverStats) bool { return unusable(s.State) || s.Degraded != "" }):
 		return errFound
 	}
 	return nil
@@ -162,7 +162,7 @@ func (cmd statsCmd) report(servers []server, last statsReport) statsReport {
 }
 
 func (r statsReport) writeText(w io.Writer) {
-	header := []string{"SERVER", "STATE", "PENDING", "UPTIME", "ITEMS", "MEMORY", "HIT RATE", "EVICTIONS"}
+	header := []string{"SERVER", "STATE", "PENDING", "UPTIME", "ITEMS", "MEMORY", "HIT RATE", "EVICTIONS", "LATENCY"}
 	if r.watching {
 		linef(w, "%s", r.Time.Format(time.DateTime))
 		header = append(header, "HIT RATE NOW", "EVICTIONS NOW")
@@ -174,6 +174,12 @@ func (r statsReport) writeText(w io.Writer) {
 	for _, s := range r.Servers {
 		if s.State != client.Up {
 			linef(w, "! %s is %s: %s", s.Name, s.State, s.Cause)
+		}
+		if s.Slow {
+			linef(w, "! %s is slow: it takes %s to answer", s.Name, s.latency())
+		}
+		if s.Degraded != "" {
+			linef(w, "! %s fails for some keys: %s", s.Name, s.Degraded)
 		}
 		if s.LowHitRate {
 			linef(w, "! %s has a low hit rate: look for a restart or a sync into it, evictions, short TTLs, or keys that never exist", s.Name)
@@ -195,7 +201,7 @@ func (s serverStats) cells() []string {
 			items = strconv.FormatUint(*u.Items, 10)
 		}
 	}
-	return slices.Concat([]string{s.label(), string(s.State), strconv.Itoa(s.Pending), uptime, items, memory}, overall.cells(), s.Interval.cells())
+	return slices.Concat([]string{s.label(), string(s.State), strconv.Itoa(s.Pending), uptime, items, memory}, overall.cells(), []string{s.latency()}, s.Interval.cells())
 }
 
 func (a *activity) cells() []string {

@@ -70,6 +70,15 @@ func TestRepairIsTimedAndChecked(t *testing.T) {
 	assert.Contains(t, out, "Seconds of staleness")
 }
 
+func TestSlowServersAndFleetsAreMeasured(t *testing.T) {
+	out := output(t, "-sections", "slow,fleet", "-steady", "20ms", "-clients", "3", "-nodes", "2")
+	for _, met := range []string{"The backup, 2 KB: failed Sets", "Hedged Gets that failed or missed", "GetMulti from redis, 200 keys / 20: servers taken out"} {
+		assert.Contains(t, out, "| "+met+" | 0 | 0 | met |")
+	}
+	assert.Regexp(t, `\| redis \| 3 \| [\d.]+ \| [1-9]`, out)
+	assert.Contains(t, out, "An idle client's goroutines")
+}
+
 func TestTargetIsMissedWhenSlowOrSpoilt(t *testing.T) {
 	met := func(ours sample) bool {
 		b := new(bench)

@@ -59,9 +59,13 @@ func (b *bench) setupFor(cluster *testcluster.Cluster) setup {
 	}
 }
 
-func (s setup) client() (*client.Client, error) {
+func (s setup) client(changes ...func(*client.Config)) (*client.Client, error) {
 	logger := slog.New(slog.NewTextHandler(s.log, &slog.HandlerOptions{Level: slog.LevelWarn}))
-	return client.New(client.Config{Master: s.master, Backup: s.backup, RedisURL: "redis://" + s.redis, Logger: logger})
+	cfg := client.Config{Master: s.master, Backup: s.backup, RedisURL: "redis://" + s.redis, Logger: logger}
+	for _, change := range changes {
+		change(&cfg)
+	}
+	return client.New(cfg)
 }
 
 func (s setup) gomemcache(addrs ...string) *memcache.Client {

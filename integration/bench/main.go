@@ -53,6 +53,8 @@ var sections = []section{
 	{"throughput", (*bench).throughput},
 	{"faults", (*bench).faults},
 	{"repair", (*bench).repair},
+	{"slow", (*bench).slow},
+	{"fleet", (*bench).fleets},
 }
 
 func run(ctx context.Context, args []string, out, progress io.Writer) error {

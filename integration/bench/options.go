@@ -24,6 +24,9 @@ type options struct {
 	svg        string
 	repairKeys []int
 	cuts       int
+
+	steady         time.Duration
+	clients, nodes int
 }
 
 func parseOptions(args []string, usage io.Writer) (options, error) {
@@ -44,6 +47,9 @@ func parseOptions(args []string, usage io.Writer) (options, error) {
 	flags.StringVar(&o.svg, "svg", "docs/faults.svg", "faults: the `file` that -draw writes")
 	counts(flags, "repair-keys", &o.repairKeys, "repair: `list` of how many keys the node misses (default 100000,1000000)")
 	flags.IntVar(&o.cuts, "cuts", 3, "repair: one-sided cuts to watch for staleness")
+	flags.DurationVar(&o.steady, "steady", 5*time.Second, "slow, fleet: how long each state is measured")
+	flags.IntVar(&o.clients, "clients", 200, "fleet: clients in a repair; five times as many measure Redis's load")
+	flags.IntVar(&o.nodes, "nodes", 50, "fleet: nodes in each ring of the idle client")
 	switch err := flags.Parse(args); {
 	case err != nil:
 		return o, err
@@ -51,6 +57,8 @@ func parseOptions(args []string, usage io.Writer) (options, error) {
 		return o, fmt.Errorf("unexpected argument %q: separate a list with commas, or quote it", flags.Arg(0))
 	case o.rounds < 1 || o.cuts < 1 || o.round <= 0 || o.leadIn < 0:
 		return o, errors.New("-rounds, -cuts and -round must be positive, and -lead-in not negative")
+	case o.steady < 10*time.Millisecond || o.clients < 3 || o.nodes < 1:
+		return o, errors.New("-steady must be at least 10ms, -clients at least 3, and -nodes positive")
 	case o.keys < multiKeys:
 		return o, fmt.Errorf("-keys must be at least %d", multiKeys)
 	case o.freeze < 100*time.Millisecond:

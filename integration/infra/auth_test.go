@@ -109,9 +109,12 @@ func TestTheReleasedACLIsStillEnough(t *testing.T) {
 	s := rig.New(t, testcluster.Options{Redis: true}).Redis
 	grant(t, [][]any{words(`ACL SETUSER twinring on >PASSWORD ~twinring:* +ping +select +time +info +eval +get +set +del +unlink +exists +scan
 		+getrange +setrange +pttl +pexpire +hget +hgetall +hexists +hset +hsetnx +hdel +zadd +zrem +zcard +zscore +zrange +zrangebyscore
-		+zremrangebyscore +evalsha +getbit +setbit +expire +persist +rename`)}, s)
+		+zremrangebyscore +getbit +setbit +expire +persist +rename`)}, s)
 	useEverything(t, "redis://twinring:PASSWORD@"+s.Addr())
-	requireNothingWasRefused(t, s)
+	refusals := direct(t, s).ACLLog(t.Context(), 100).Val()
+	require.Len(t, refusals, 1)
+	assert.Equal(t, "evalsha", refusals[0].Object)
+	assert.Less(t, refusals[0].Count, int64(20), "each client and each filter finds out once")
 }
 
 // useEverything has clients of new rings run each of their commands and scripts on a Redis.

@@ -41,7 +41,7 @@ func TestClusterFailoverUnderLoad(t *testing.T) {
 			awaitRedisWrites(t, c, clusterClient(t, rc.Primaries))
 
 			require.NoError(t, fault(rc.Primaries[0]))
-			rig.AwaitState(t, c, "redis", client.Down)
+			require.Eventually(t, func() bool { return node(c, "redis").MissedWrites > 0 }, patience, poll)
 			rig.AwaitState(t, c, "redis", client.Up)
 
 			requireRedisCaughtUp(t, c, r, stop())

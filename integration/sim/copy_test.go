@@ -107,7 +107,7 @@ func TestASyncDoesNotUndoASlowDelete(t *testing.T) {
 		a, z := p.client(), p.client()
 		z.set("old")
 		p.awaitCalm()
-		a.fillQueue(master)
+		a.stall(master, key)
 		deleted := inBackground(a.remove)
 		_, err := z.Cache.Admin().Sync(t.Context(), client.SyncOptions{From: client.Master, To: client.Backup})
 		require.NoError(t, err)
@@ -166,7 +166,7 @@ func TestARedisCopyThatRacedADeleteDoesNotVouchForTheRings(t *testing.T) {
 		p.awaitCalm()
 		p.redis.Evict(recordPrefix + key)
 		z.lose(master, backup)
-		swapping, swap := a.hold(redis, "0, 13")
+		swapping, swap := a.hold(redis, aRecordScript)
 		synced := inBackground(func() {
 			_, _ = a.Cache.Admin().Sync(t.Context(), client.SyncOptions{From: client.Master, To: client.Redis})
 		})

@@ -37,6 +37,8 @@ func (r *run) inflict(e event) {
 	case history.Mute:
 		link := r.seats[e.Seat].link(e.Node)
 		lasting(link.DropReplies, link.Heal)
+	case history.Flap:
+		r.flap(d, f)
 	case history.Slow:
 		r.slowDown(d, f, e.queued)
 	case history.Reset, history.Late:
@@ -60,6 +62,19 @@ func (r *run) sync(d dice, f history.Fault) {
 	r.history.Note(f)
 }
 
+// flap cuts a link again and again. Each cut is a fault of its own, so the promises hold in between.
+func (r *run) flap(d dice, f history.Fault) {
+	link, down, up := r.seats[f.Seat].link(f.Node), d.between(timeout, 2*timeout), d.between(timeout, 4*timeout)
+	for end := f.When.To; r.net.Now()+down < end; time.Sleep(up) {
+		f.When = history.Span{From: r.net.Now(), To: r.net.Now() + down}
+		f.Sure = history.Span{From: f.When.From + 1, To: f.When.To}
+		link.Cut()
+		time.Sleep(down)
+		link.Heal()
+		r.history.Note(f)
+	}
+}
+
 // slowDown delays a link, within the timeout, and at times fills its queue.
 func (r *run) slowDown(d dice, f history.Fault, queued bool) {
 	c := r.seats[f.Seat].client()
@@ -69,7 +84,7 @@ func (r *run) slowDown(d dice, f history.Fault, queued bool) {
 		link.SetBandwidth(4 << 20)
 	}
 	if queued {
-		// Even a call of two round trips is in time, so it is the queue alone that makes writes slow.
+		// The link cannot keep up at first, so writes go on without it.
 		link.SetDelay(d.between(timeout*3/20, timeout/5))
 		together(40+d.IntN(30), func(i int) {
 			for r.net.Now() < min(f.When.To, f.When.From+bound) && !c.leaving.Load() {
@@ -147,19 +162,25 @@ func (r *run) disturb(d dice, f history.Fault) {
 	link.Trap(trap)
 }
 
-// pause stops a client, either now or just before it sends a certain request.
+// pause stops a client, either now or just before it sends a certain request. At times it stops only that request.
 func (r *run) pause(d dice, f history.Fault) {
 	c, length := r.seats[f.Seat].client(), f.When.To-f.When.From
-	stop := func() {
-		c.Pause()
+	note := func() {
 		now := r.net.Now()
 		f.When = history.Span{From: now, To: now + length}
 		r.history.Note(f)
+	}
+	stop := func() {
+		c.Pause()
+		note()
 		time.AfterFunc(length, c.Resume)
 	}
-	if n := oneOf(d, r.nodes()...); d.oneIn(3) {
+	switch n := oneOf(d, r.nodes()...); d.IntN(4) {
+	case 0:
 		stop()
-	} else {
+	case 1:
+		c.link(n).Trap(simnet.Trap{Text: "set value:", Before: func() { note(); time.Sleep(length) }})
+	default:
 		c.link(n).Trap(simnet.Trap{Text: someRequest(d, n), Before: stop})
 	}
 }

@@ -61,7 +61,7 @@ func TestARepairAsksWhetherItsEntryWasClearedBeforeItRemoves(t *testing.T) {
 		picked, release := z.hold(master, "mg "+key)
 		z.link(master).Heal()
 		p.await(picked)
-		surveying, survey := z.hold(redis, "hgetall") // or a survey would tell z
+		surveying, survey := z.hold(redis, aSurvey) // or a survey would tell z
 		p.await(surveying)
 		p.hosts[backup].Kill()
 		time.Sleep(timeout) // a learns of the entry
@@ -112,7 +112,7 @@ func TestARingThatARepairLeftEmptyDoesNotEmptyRedis(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
 		a := p.client()
 		a.lose(master, backup)
-		a.fillQueue(redis)
+		a.stall(redis, key)
 		a.set("v")
 		a.link(master).Heal()
 		a.link(backup).Heal()
@@ -193,7 +193,7 @@ func TestASlowWriteStaysOnARingThatItsWriterLosesBeforeConfirming(t *testing.T) 
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
 		a := p.client()
 		a.lose(master)
-		a.fillQueue(backup)
+		a.stall(backup, key)
 		a.link(backup).Trap(simnet.Trap{Text: "mg " + key, Late: 2 * timeout})
 		a.set("v")
 		p.redis.Evict(recordPrefix + key) // which would vouch for the backup's item

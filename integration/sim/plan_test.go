@@ -22,6 +22,7 @@ type plan struct {
 	group   int
 	// flushes allows FlushAll, which leaves little else to check.
 	flushes bool
+	hedge   time.Duration
 	events  []event
 }
 
@@ -56,12 +57,13 @@ func newPlan(seed uint64) plan {
 		busyFor: d.between(300*time.Millisecond, 2*time.Second),
 		group:   1 + d.IntN(4),
 		flushes: d.oneIn(20),
+		hedge:   oneOf(d, 0, 0, 0, timeout/20),
 	}
 	kinds := []history.Kind{history.Slow}
 	for range 1 + d.IntN(4) {
 		kinds = append(kinds, oneOf(d,
 			history.Slow, history.Cut, history.Cut, history.Kill, history.Kill, history.Freeze, history.Mute, history.Reset,
-			history.Late, history.Pause, history.Pause, history.Evict, history.Crash, history.Leave, history.Sync))
+			history.Flap, history.Late, history.Pause, history.Pause, history.Evict, history.Crash, history.Leave, history.Sync))
 	}
 	for range 2 + d.IntN(8) {
 		p.add(d, oneOf(d, kinds...))
@@ -84,6 +86,8 @@ func (p *plan) add(d dice, kind history.Kind) {
 		e.Seat = history.EverySeat
 	case history.Pause, history.Crash, history.Leave:
 		e.Node = history.EveryNode
+	case history.Flap:
+		e.When.To = from + d.between(bound, 3*bound)
 	case history.Slow:
 		e.When.To, e.queued = from+d.between(bound, 3*bound), d.oneIn(4)
 	default:

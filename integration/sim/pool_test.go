@@ -2,7 +2,6 @@ package sim
 
 import (
 	"fmt"
-	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -148,7 +147,7 @@ func (s *seat) start(options ...func(*client.Config)) *process {
 	}
 	cfg := client.Config{
 		Master: p.addrs(p.ring(history.Master0)), Backup: p.addrs(p.ring(history.Backup0)),
-		Timeout: timeout, Policies: fillerPolicies(), Dial: c.Dial, Logger: slog.New(slog.DiscardHandler),
+		Timeout: timeout, Policies: fillerPolicies(), Dial: c.Dial, Logger: workload.NewLogger(seat, p.net.Now, c.noteIfAlive),
 	}
 	if !p.noRedis {
 		cfg.RedisURL = p.hosts[history.Redis].Addr()
@@ -165,6 +164,12 @@ func (s *seat) start(options ...func(*client.Config)) *process {
 	}}
 	s.current.Store(c)
 	return c
+}
+
+func (c *process) noteIfAlive(f history.Fault) {
+	if !c.dead.Load() || f.Kind == history.Backlog {
+		c.pool.history.Note(f)
+	}
 }
 
 // crash leaves the client to be closed, which no one else can then notice.

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twinring/twinring/client"
 	"github.com/twinring/twinring/integration/internal/history"
 	"github.com/twinring/twinring/integration/internal/workload"
 	"github.com/twinring/twinring/internal/fake"
@@ -54,7 +55,7 @@ func simulate(t *testing.T, seed uint64, scripts *fake.Scripts) outcome {
 	r := &run{pool: newPool(t, seed, plan.shape, scripts), seed: seed, plan: plan, filler: make([]byte, fillerSize)}
 	r.keys = keys{now: r.net.Now, busyFor: plan.busyFor, group: plan.group}
 	for range plan.clients {
-		r.addSeat().start()
+		r.addSeat().start(r.configure)
 	}
 	for _, s := range r.seats {
 		r.startTraffic(s.client())
@@ -79,6 +80,10 @@ func simulate(t *testing.T, seed uint64, scripts *fake.Scripts) outcome {
 	watcher.Wait()
 	r.finish()
 	return r.judge()
+}
+
+func (r *run) configure(cfg *client.Config) {
+	cfg.Policies = append(cfg.Policies, client.Policy{Hedge: r.plan.hedge})
 }
 
 func (r *run) sleepUntil(m history.Moment) { time.Sleep(m - r.net.Now()) }
@@ -131,7 +136,7 @@ func (r *run) replace(e event) {
 	}
 	r.workers.Go(func() { r.close(old) })
 	r.sleepUntil(e.When.To)
-	r.startTraffic(s.start())
+	r.startTraffic(s.start(r.configure))
 }
 
 func (r *run) close(c *process) {
@@ -176,10 +181,28 @@ func (r *run) finish() {
 	r.close(reader)
 }
 
+// unexplained keeps a client's own word from excusing it. It may go on without a node only while
+// something is wrong with their link, and hold one out only after that.
+func (r *run) unexplained(tl *history.Timeline) (problems []string) {
+	for _, f := range tl.Faults {
+		if f.Kind != history.Backlog && f.Kind != history.Held {
+			continue
+		}
+		if !slices.ContainsFunc(tl.Faults, func(cause history.Fault) bool {
+			return cause.Kind != history.Backlog && cause.Kind != history.Held && cause.When.Overlaps(history.Span{From: f.When.From - bound, To: f.When.From + bound}) &&
+				(cause.Node == f.Node || cause.Node == history.EveryNode) && (cause.Seat == f.Seat || cause.Seat == history.EverySeat)
+		}) {
+			problems = append(problems, fmt.Sprintf("nothing explains the %s of %v for seat %d at %v", f.Kind, f.Node, f.Seat, f.When))
+		}
+	}
+	return problems
+}
+
 func (r *run) judge() outcome {
 	tl, calls := r.history.Take(r.net.Now())
 	o := outcome{verdict: history.NewVerdict(nil)}
-	problems := r.problems
+	tl.VirtualTime = true
+	problems := append(r.problems, r.unexplained(tl)...)
 	for _, v := range o.verdict.Check(tl, calls) {
 		if !slices.Contains(o.broken, v.Rule) {
 			o.broken = append(o.broken, v.Rule)

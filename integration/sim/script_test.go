@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -25,6 +26,13 @@ const (
 	master = history.Master0
 	backup = history.Backup0
 	redis  = history.Redis
+
+	// surveyEvery is the longest that a client goes without a survey.
+	surveyEvery = timeout * 7 / 2
+
+	// Scripts go by hash, so these tell them by their one key.
+	aSurvey       = "\r\n1\r\n$30\r\ntwinring:j1:{twinring}:summary"
+	aRecordScript = "\r\n1\r\n$18\r\n" + recordPrefix + key
 )
 
 // scripted runs test in a bubble, and prints the key's commands if it fails.
@@ -70,7 +78,7 @@ func keepOutOfRedis(cfg *client.Config) { cfg.Policies = []client.Policy{{Prefix
 
 func (p *pool) awaitCalm() {
 	p.t.Helper()
-	time.Sleep(timeout) // for a survey
+	time.Sleep(surveyEvery)
 	var clients []*process
 	for _, s := range p.seats {
 		if !s.client().leaving.Load() {
@@ -159,11 +167,12 @@ func inBackground(work func()) (done <-chan struct{}) {
 	return finished
 }
 
-// fillQueue makes c's writes to n wait for about five timeouts, though each round
-// trip is in time. The other tiers' queues have emptied when it returns.
-func (c *process) fillQueue(n history.Node) (drained <-chan struct{}) {
-	c.link(n).SetDelay(timeout * 3 / 20)
-	drained = inBackground(func() { c.queueSets(96, make([]byte, 30<<10)) })
-	time.Sleep(timeout / 10)
-	return drained
+// stall holds up c's next request to n that contains text for five timeouts, as when its goroutine
+// gets no CPU. Its requests to the other tiers go on, since a stalled filler keeps it from travelling alone.
+func (c *process) stall(n history.Node, text string) {
+	for _, text := range []string{"filler:stalled", text} {
+		c.link(n).Trap(simnet.Trap{Text: text, Before: func() { time.Sleep(bound) }})
+	}
+	c.pool.t.Cleanup(func() { time.Sleep(bound) })
+	inBackground(func() { _ = c.Cache.Set(context.Background(), &memcache.Item{Key: "filler:stalled"}) })
 }

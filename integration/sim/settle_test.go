@@ -84,7 +84,7 @@ func TestRedisFollowsAMasterThatIsRepairedAfterARaceWasSettled(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
 		a, z := p.client(), p.client()
 		z.lose(master)
-		surveying, survey := a.hold(redis, "hgetall") // so that a settles against the master
+		surveying, survey := a.hold(redis, aSurvey) // so that a settles against the master
 		p.await(surveying)
 		z.link(backup).Trap(simnet.Trap{Text: key, Late: timeout / 4})
 		written := inBackground(func() { z.set("z") })

@@ -18,12 +18,11 @@ func replayOvertakes(p *pool, write func(a *process)) *process {
 	z.set("1")
 	p.awaitCalm()
 	z.lose(master)
-	drained := a.fillQueue(backup)
+	a.stall(backup, key)
 	z.set("2")
 	written := inBackground(func() { write(a) })
 	z.link(master).Heal()
 	p.await(written)
-	p.await(drained)
 	return a
 }
 
@@ -87,7 +86,7 @@ func TestASlowWriteThatALaterOneOvertookSucceedsAndLoses(t *testing.T) {
 			withAndWithoutRedis(t, func(t *testing.T, p *pool) {
 				a, z := p.client(), p.client()
 				z.set("1")
-				a.fillQueue(backup)
+				a.stall(backup, key)
 				written := inBackground(func() { assert.NoError(t, write(a)) })
 				z.set("later")
 				p.await(written)
@@ -101,7 +100,7 @@ func TestASlowWriteThatALaterOneOvertookSucceedsAndLoses(t *testing.T) {
 func TestASetThatReachesTheMasterLongAfterAnotherSettledLeavesNoTierApart(t *testing.T) {
 	withAndWithoutRedis(t, func(t *testing.T, p *pool) {
 		a, z := p.client(), p.client()
-		a.fillQueue(master)
+		a.stall(master, key)
 		written := inBackground(func() { a.set("a") })
 		time.Sleep(timeout)
 		z.set("z")
@@ -165,7 +164,7 @@ func TestASlowFlushAllLeavesNothingThatWasCopiedMeanwhile(t *testing.T) {
 		p.awaitCalm()
 		p.hosts[master].Restart()
 		require.NoError(t, a.Cache.Ping(t.Context()))
-		a.fillQueue(backup)
+		a.stall(backup, "flush_all")
 		flushed := inBackground(func() { assert.NoError(t, a.Cache.FlushAll(t.Context())) })
 		assert.Equal(t, "old from backup", z.read())
 		p.await(flushed)
@@ -250,7 +249,7 @@ func TestATierThatMissedASlowSetIsRepairedAgainAfterTheSetIsRepeated(t *testing.
 func TestASlowWriteDoesNotUndoATouch(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
 		a, z := p.client(), p.client()
-		a.fillQueue(backup)
+		a.stall(backup, key)
 		voiding, void := a.hold(master, "append "+key)
 		written := inBackground(func() { a.set("a") })
 		require.NoError(t, z.Cache.Set(t.Context(), &memcache.Item{Key: key, Value: []byte("z"), Expiration: 5}))

@@ -1,137 +1,244 @@
 // Package batch lets concurrent callers share round trips. Whatever is waiting
-// when a sender comes free leaves together, so no call waits on a timer.
+// when a sender comes free leaves together.
 package batch
 
 import (
-	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"sync"
-	"sync/atomic"
+	"time"
 )
 
-// capacity is how many items may wait. Past it, callers wait outside the queue.
-const capacity = 2048
+// Past either of these, callers wait outside the queue.
+const (
+	maxItems = 1 << 16
+	maxBytes = 64 << 20
+)
 
 // quietAfter is how many lone items in a row show that a crowd has gone.
 const quietAfter = 8
 
-// ErrClosed means that the queue takes no more items.
-var ErrClosed = errors.New("the client is closed")
+// ticksPerTimeout is how often the items that are waiting are told so.
+const ticksPerTimeout = 16
 
-// An Item knows its share of a batch, in bytes.
-type Item interface{ Weight() int }
+var (
+	// ErrClosed means that the queue takes no more items.
+	ErrClosed = errors.New("the client is closed")
+	// ErrBacklog means that an item gave up waiting for its turn, and was not sent.
+	ErrBacklog = errors.New("it cannot keep up with this client's calls")
+)
 
-// A Queue hands its items to a function in batches. That function must bound
-// its own time, tell the items' owners how they fared, and not keep the slice.
+// An Item is a call that waits for its turn.
+type Item interface {
+	// Weight is its share of a batch, in bytes.
+	Weight() int
+	// GivesUp is told of each further stretch that the item has waited. If it returns true it
+	// has told its owner, and will not run. It must not block, or use the queue.
+	GivesUp(stretch time.Duration) bool
+}
+
+// A Queue hands its items to a function in batches. It has no goroutine while it is idle.
 type Queue[T Item] struct {
-	run       func([]T)
+	run       func([]T) time.Duration
 	maxWeight int
+	tick      time.Duration
+	senders   Workers
+	lone      [1]T // the batch of RunAlone
 
-	items      chan T
-	lone       [1]T // the batch of RunAlone
-	unfinished atomic.Int32
-	crowded    atomic.Int32  // counts down the lone batches until callers may run their own again
-	gathering  chan struct{} // a lock: one sender fills at a time, or each would get a sliver
+	mu        sync.Mutex
+	waiting   []T // oldest first
+	weight    int // of those
+	window    window
+	gathering bool // a sender is about to take a batch; with two, each would get a sliver
+	crowded   int  // counts down the lone batches until callers may run their own again
+	ticking   bool
+	pacing    bool // a sender will be started when the window allows
+	closed    bool
 
-	callers InFlight
-	senders sync.WaitGroup
+	unfinished int
+	drained    chan struct{} // made by Close, if it has to wait
 }
 
-// New starts a queue that runs up to senders batches at once, besides a lone
-// caller's. A batch stops growing once it reaches maxWeight.
-func New[T Item](senders, maxWeight int, run func([]T)) *Queue[T] {
-	q := &Queue[T]{run: run, maxWeight: maxWeight, items: make(chan T, capacity), gathering: make(chan struct{}, 1)}
-	for range senders {
-		q.senders.Go(q.serve)
+// New returns a queue for a server that has that long to answer. A batch stops growing once it
+// reaches maxWeight. run must bound its own time, tell the items' owners how they fared, and not
+// keep the slice. It returns how long the server took, or zero if it did not answer.
+func New[T Item](timeout time.Duration, maxWeight int, run func([]T) time.Duration) *Queue[T] {
+	return &Queue[T]{run: run, maxWeight: maxWeight, tick: timeout / ticksPerTimeout, window: newWindow(timeout, maxWeight)}
+}
+
+// Add queues item, unless that gives up while it waits for room. After an error it will not run.
+func (q *Queue[T]) Add(item T) error {
+	q.mu.Lock()
+	for !q.closed && (len(q.waiting) >= maxItems || q.weight >= maxBytes) {
+		q.mu.Unlock()
+		if time.Sleep(q.tick); item.GivesUp(q.tick) {
+			return nil
+		}
+		q.mu.Lock()
 	}
-	return q
-}
-
-// Add queues item, waiting for room if need be. After an error it will not run.
-func (q *Queue[T]) Add(ctx context.Context, item T) error {
-	if !q.callers.Begin() {
+	defer q.mu.Unlock()
+	if q.closed {
 		return ErrClosed
 	}
-	defer q.callers.End()
-	q.unfinished.Add(1)
-	select {
-	case q.items <- item:
-		return nil
-	default:
-	}
-	select {
-	case q.items <- item:
-		return nil
-	case <-ctx.Done():
-		q.unfinished.Add(-1)
-		return ctx.Err()
-	}
+	q.waiting, q.weight = append(q.waiting, item), q.weight+item.Weight()
+	q.unfinished++
+	q.dispatch()
+	return nil
 }
 
 // RunAlone runs item on the caller's goroutine if no one else is about, which
 // saves two goroutine switches. It reports whether it did.
 func (q *Queue[T]) RunAlone(item T) bool {
-	if q.crowded.Load() > 0 || !q.unfinished.CompareAndSwap(0, 1) {
+	q.mu.Lock()
+	alone := q.crowded == 0 && q.unfinished == 0 && !q.closed
+	if alone {
+		q.unfinished++
+	}
+	q.mu.Unlock()
+	if !alone {
 		return false
 	}
-	defer q.unfinished.Add(-1)
-	if !q.callers.Begin() {
-		return false
-	}
-	defer q.callers.End()
 	q.lone[0] = item
 	q.run(q.lone[:])
 	clear(q.lone[:])
+
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.finish(1)
 	return true
+}
+
+// Len is the number of items that have yet to be sent.
+func (q *Queue[T]) Len() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.waiting)
 }
 
 // Close runs what is queued, then stops the senders.
 func (q *Queue[T]) Close() {
-	if q.callers.Close() {
-		close(q.items)
+	q.mu.Lock()
+	if q.closed = true; q.unfinished > 0 && q.drained == nil {
+		q.drained = make(chan struct{})
 	}
-	q.senders.Wait()
+	drained := q.drained
+	q.mu.Unlock()
+	if drained != nil {
+		<-drained
+	}
+	q.senders.Close()
 }
 
-func (q *Queue[T]) serve() {
+// send is a sender, which goes on for as long as the window lets it take the next batch.
+func (q *Queue[T]) send() {
 	var batch []T
-	for {
-		if batch = q.gather(batch[:0]); len(batch) == 0 {
-			return
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for more := true; more; more = q.claimBatch() {
+		if q.crowded > 0 {
+			// The scheduler runs us right after the caller that woke us. Letting
+			// the other runnable callers go first fills the batch when CPU is short.
+			q.mu.Unlock()
+			runtime.Gosched()
+			q.mu.Lock()
 		}
-		q.run(batch)
-		q.unfinished.Add(-int32(len(batch)))
+		var weight int
+		if batch, weight = q.take(batch[:0]); len(batch) == 0 {
+			return // they have all given up
+		}
+		load := q.window.depart(weight)
+		q.dispatch()
+
+		q.mu.Unlock()
+		took := q.run(batch)
 		clear(batch)
+		q.mu.Lock()
+
+		q.window.arrive(weight, load, took)
+		q.finish(len(batch))
 	}
 }
 
-// gather waits for an item and takes those behind it. It returns none once the
-// queue is closed and empty.
-func (q *Queue[T]) gather(batch []T) []T {
-	q.gathering <- struct{}{}
-	defer func() { <-q.gathering }()
-	item, open := <-q.items
-	if q.crowded.Load() > 0 {
-		// The scheduler runs us right after the caller that woke us. Letting
-		// the other runnable callers go first fills the batch when CPU is short.
-		runtime.Gosched()
-	}
-	if q.unfinished.Load() > 1 {
-		q.crowded.Store(quietAfter)
-	} else if q.crowded.Load() > 0 {
-		q.crowded.Add(-1)
-	}
-	for weight := 0; open; {
-		batch = append(batch, item)
-		if weight += item.Weight(); weight >= q.maxWeight {
-			break
+// countWait runs at each tick while items are waiting. They count ticks, and do not read the
+// clock, so that time in which this process stood still is not held against a server.
+func (q *Queue[T]) countWait() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	before := len(q.waiting)
+	q.waiting = slices.DeleteFunc(q.waiting, func(item T) bool {
+		gone := item.GivesUp(q.tick)
+		if gone {
+			q.weight -= item.Weight()
 		}
-		select {
-		case item, open = <-q.items:
-		default:
-			open = false
-		}
+		return gone
+	})
+	q.finish(before - len(q.waiting))
+	q.ticking = false
+	q.dispatch()
+}
+
+// The methods below need q.mu.
+
+// dispatch starts a sender, if there is a batch for one.
+func (q *Queue[T]) dispatch() {
+	if q.claimBatch() {
+		q.senders.Run(q.send)
 	}
-	return batch
+}
+
+// claimBatch reports whether a batch may leave now, and if so the caller must see that it does.
+func (q *Queue[T]) claimBatch() bool {
+	if len(q.waiting) == 0 || q.gathering {
+		return false
+	}
+	var wait time.Duration
+	fits := q.window.room() >= max(q.waiting[0].Weight(), 1)
+	if fits && q.weight < q.maxWeight {
+		wait = q.window.pause()
+	}
+	if q.gathering = fits && wait <= 0; q.gathering {
+		return true
+	}
+	if fits && !q.pacing {
+		q.pacing = true
+		time.AfterFunc(wait, func() {
+			q.mu.Lock()
+			defer q.mu.Unlock()
+			q.pacing = false
+			q.dispatch()
+		})
+	}
+	if !q.ticking {
+		q.ticking = true
+		time.AfterFunc(q.tick, q.countWait)
+	}
+	return false
+}
+
+// take appends the next batch to the empty one that it is given.
+func (q *Queue[T]) take(empty []T) (batch []T, weight int) {
+	if q.gathering = false; q.unfinished > 1 {
+		q.crowded = quietAfter
+	} else if q.crowded > 0 {
+		q.crowded--
+	}
+	n, room := 0, q.window.room()
+	for ; n < len(q.waiting) && (n == 0 || weight < q.maxWeight && weight+q.waiting[n].Weight() <= room); n++ {
+		weight += q.waiting[n].Weight()
+	}
+	batch = append(empty, q.waiting[:n]...)
+	clear(q.waiting[:n])
+	if q.weight -= weight; n == len(q.waiting) {
+		q.waiting = q.waiting[:0] // which keeps the array for the next items
+	} else {
+		q.waiting = q.waiting[n:]
+	}
+	return batch, weight
+}
+
+func (q *Queue[T]) finish(items int) {
+	if q.unfinished -= items; items > 0 && q.unfinished == 0 && q.drained != nil {
+		close(q.drained)
+	}
 }

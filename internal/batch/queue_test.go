@@ -2,9 +2,12 @@ package batch
 
 import (
 	"context"
+	"runtime"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -14,59 +17,177 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-type weight int
+const timeout = 200 * time.Millisecond
 
-func (w weight) Weight() int { return int(w) }
+type item struct {
+	weight           int
+	patience, waited time.Duration // no patience is endless
+	added            time.Time
+}
 
-// held returns a one-sender queue that is busy with a first item until released.
-func held(t *testing.T, maxWeight int) (q *Queue[weight], release func() [][]weight) {
+func (i *item) Weight() int { return i.weight }
+
+func (i *item) GivesUp(stretch time.Duration) bool {
+	i.waited += stretch
+	return i.patience > 0 && i.waited >= i.patience
+}
+
+// held returns a queue whose senders are all busy until released. One of them then takes the rest.
+func held(t *testing.T, maxWeight int) (q *Queue[*item], release func() [][]int) {
 	t.Helper()
-	var batches [][]weight
-	busy, free := make(chan struct{}), make(chan struct{})
-	q = New(1, maxWeight, func(batch []weight) {
-		if batches = append(batches, slices.Clone(batch)); len(batches) == 1 {
-			close(busy)
-			<-free
+	var batches [][]int
+	free := []chan struct{}{make(chan struct{}), make(chan struct{})}
+	q = New(timeout, maxWeight, func(batch []*item) time.Duration {
+		if first := batch[0].weight; first < 0 {
+			<-free[-first-1]
+			return 0
 		}
+		var weights []int
+		for _, i := range batch {
+			weights = append(weights, i.weight)
+		}
+		batches = append(batches, weights)
+		return 0
 	})
-	require.NoError(t, q.Add(t.Context(), 0))
-	<-busy
-	return q, func() [][]weight {
-		close(free)
+	for i := range minBatches {
+		require.NoError(t, q.Add(&item{weight: -1 - i}))
+		synctest.Wait()
+	}
+	return q, func() [][]int {
+		close(free[0])
+		synctest.Wait()
+		close(free[1])
 		q.Close()
-		return batches[1:]
+		return batches
 	}
 }
 
 func TestWaitingItemsLeaveTogetherUpToTheWeight(t *testing.T) {
-	q, release := held(t, 10)
-	for _, w := range []weight{1, 2, 3, 4, 20, 5} {
-		require.NoError(t, q.Add(t.Context(), w))
-	}
-	assert.Equal(t, [][]weight{{1, 2, 3, 4}, {20}, {5}}, release())
+	synctest.Test(t, func(t *testing.T) {
+		q, release := held(t, 10)
+		for _, w := range []int{1, 2, 3, 4, 20, 5} {
+			require.NoError(t, q.Add(&item{weight: w}))
+		}
+		assert.Equal(t, 6, q.Len())
+		assert.Equal(t, [][]int{{1, 2, 3, 4}, {20}, {5}}, release())
+	})
+}
+
+func TestAnItemCanGiveUpBehindOneThatDoesNot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, release := held(t, 10)
+		require.NoError(t, q.Add(&item{weight: 1}))
+		require.NoError(t, q.Add(&item{weight: 2, patience: timeout}))
+		time.Sleep(timeout - time.Millisecond)
+		assert.Equal(t, 2, q.Len())
+		time.Sleep(2 * time.Millisecond)
+		assert.Equal(t, [][]int{{1}}, release())
+	})
 }
 
 func TestAFullQueuePushesBack(t *testing.T) {
-	q, release := held(t, 1<<20)
-	for range capacity {
-		require.NoError(t, q.Add(t.Context(), 1))
+	for weight, fit := range map[int]int{1: maxItems, maxBytes / 4: 4} {
+		synctest.Test(t, func(t *testing.T) {
+			q, release := held(t, 1<<20)
+			for range fit {
+				require.NoError(t, q.Add(&item{weight: weight}))
+			}
+			began := time.Now()
+			require.NoError(t, q.Add(&item{weight: 1, patience: timeout}))
+			assert.Equal(t, timeout, time.Since(began))
+			assert.Len(t, slices.Concat(release()...), fit)
+		})
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
-	defer cancel()
-	require.ErrorIs(t, q.Add(ctx, 2), context.DeadlineExceeded)
-	assert.Len(t, slices.Concat(release()...), capacity)
 }
 
 func TestOnlyALoneCallerRunsItsOwnBatch(t *testing.T) {
-	ran := 0
-	q := New(0, 1, func([]weight) { ran++ }) // with no sender, nobody else can
-	assert.True(t, q.RunAlone(1))
-	require.NoError(t, q.Add(t.Context(), 1))
-	assert.False(t, q.RunAlone(1))
-	assert.Equal(t, 1, ran)
+	synctest.Test(t, func(t *testing.T) {
+		q := New(timeout, 1, func([]*item) time.Duration { time.Sleep(time.Millisecond); return 0 })
+		assert.True(t, q.RunAlone(&item{}))
+		require.NoError(t, q.Add(&item{}))
+		assert.False(t, q.RunAlone(&item{}))
 
+		q.Close()
+		assert.False(t, q.RunAlone(&item{}))
+		require.ErrorIs(t, q.Add(&item{}), ErrClosed)
+	})
+}
+
+// A link adds its delay to every batch, and carries one at a time at its rate.
+type link struct {
+	delay          time.Duration
+	bytesPerSecond int
+
+	mu                sync.Mutex
+	busyUntil         time.Time
+	inFlight, busiest int
+	longest           time.Duration
+	latencies         []time.Duration
+}
+
+func (l *link) carry(batch []*item) time.Duration {
+	l.mu.Lock()
+	if l.busyUntil.Before(time.Now()) {
+		l.busyUntil = time.Now()
+	}
+	for _, i := range batch {
+		l.busyUntil = l.busyUntil.Add(time.Duration(i.weight) * time.Second / time.Duration(l.bytesPerSecond))
+	}
+	took := time.Until(l.busyUntil) + l.delay
+	l.inFlight++
+	l.busiest, l.longest = max(l.busiest, l.inFlight), max(l.longest, took)
+	l.mu.Unlock()
+
+	time.Sleep(took)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.inFlight--
+	for _, i := range batch {
+		l.latencies = append(l.latencies, time.Since(i.added))
+	}
+	return took
+}
+
+// offer adds 2,000 items of 2 KB a second, and returns their median latency.
+func (l *link) offer(t *testing.T) time.Duration {
+	t.Helper()
+	q := New(timeout, 64<<10, l.carry)
+	for range 8000 {
+		require.NoError(t, q.Add(&item{weight: 2 << 10, patience: timeout / 2, added: time.Now()}))
+		time.Sleep(time.Second / 2000)
+	}
 	q.Close()
-	require.ErrorIs(t, q.Add(t.Context(), 1), ErrClosed)
+	slices.Sort(l.latencies)
+	return l.latencies[len(l.latencies)/2]
+}
+
+func TestAFarServerGetsEnoughBatchesToAddOnlyItsOwnDelay(t *testing.T) {
+	for _, delay := range []time.Duration{10, 50, 100, 140} {
+		synctest.Test(t, func(t *testing.T) {
+			l := &link{delay: delay * time.Millisecond, bytesPerSecond: 1 << 30}
+			assert.Less(t, l.offer(t), l.delay*12/10)
+			assert.LessOrEqual(t, l.busiest, MaxBatches)
+		})
+	}
+}
+
+func TestANearServerGetsFewBatches(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := &link{delay: 2 * time.Millisecond, bytesPerSecond: 1 << 30}
+		l.offer(t)
+		assert.Equal(t, minBatches, l.busiest)
+	})
+}
+
+func TestANarrowLinkIsNotFilledPastTheTimeout(t *testing.T) {
+	for _, delay := range []time.Duration{0, timeout / 4} {
+		synctest.Test(t, func(t *testing.T) {
+			l := &link{delay: delay, bytesPerSecond: 2 << 20}
+			l.offer(t)
+			assert.Less(t, l.longest, timeout)
+			assert.Greater(t, len(l.latencies), 3800, "it still carries all that it can")
+		})
+	}
 }
 
 func TestEachVisitsEveryIndexOnce(t *testing.T) {
@@ -79,20 +200,19 @@ func TestEachVisitsEveryIndexOnce(t *testing.T) {
 	}
 }
 
-func TestWorkersAreBounded(t *testing.T) {
-	w, release := NewWorkers(), make(chan struct{})
-	var finished atomic.Int32
-	job := func() {
-		<-release
-		finished.Add(1)
-	}
-	for range maxBusy {
-		require.NoError(t, w.Go(t.Context(), job))
-	}
-	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
-	defer cancel()
-	require.ErrorIs(t, w.Go(ctx, job), context.DeadlineExceeded)
-	close(release)
-	w.Close()
-	assert.EqualValues(t, maxBusy, finished.Load())
+func TestWorkersAreBoundedAndEndWhenIdle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var w Workers
+		defer w.Close()
+		release, before := make(chan struct{}), runtime.NumGoroutine()
+		for range maxBusy {
+			require.NoError(t, w.Go(t.Context(), func() { <-release }))
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+		defer cancel()
+		require.ErrorIs(t, w.Go(ctx, func() {}), context.DeadlineExceeded)
+		close(release)
+		time.Sleep(2 * dismissEvery)
+		assert.Less(t, runtime.NumGoroutine(), before+10)
+	})
 }

@@ -34,22 +34,19 @@ func redisTraffic(b *testing.B) (sent []byte) {
 	}})
 	store := redistier.New(redistier.Config{Client: rdb, Namespace: "ns", Timeout: time.Minute}, nil)
 	defer store.Close()
-	j := journal.New(store, 100, time.Second)
+	j := journal.New(store, journal.Limits{Entries: 100}, time.Second)
 	defer j.Close()
 	book := j.Open("master-0", func() uint64 { return 1 })
 	for i := range 100 {
 		key := strconv.Itoa(i % 8)
 		book.Record(key, false).Wait()
 		book.Ask("absent").Wait()
-		summary, err := j.Survey(b.Context())
-		require.NoError(b, err)
-		require.NoError(b, book.Refresh(b.Context(), summary, true))
-		_, err = store.Lease(key, 1, time.Second, redistier.IfFree)
+		require.NoError(b, j.Survey(b.Context(), func(*journal.List) journal.Interest { return journal.All }))
+		_, err := store.Lease(key, 1, time.Second, redistier.IfFree)
 		require.NoError(b, err)
 		for range 5 {
-			require.NoError(b, store.Put(key, &redistier.Record{Value: []byte("value")}, time.Hour))
-			_, err = store.Get(b.Context(), key)
-			require.NoError(b, err)
+			require.NoError(b, store.Put(key, &redistier.Record{Value: []byte("value")}, redistier.Terms{Keep: time.Hour}))
+			require.NoError(b, store.Get(b.Context(), key)[0].Err)
 		}
 	}
 	return sent

@@ -46,7 +46,7 @@ func (u *user) changeRecord(now time.Time) string {
 		Value: []byte(pick(u.rng, "", "v", "\x00\xff\r\n")), Flags: u.rng.Uint32(), Strict: u.rng.IntN(3) == 0,
 		Written: now.Add(time.Duration(u.rng.IntN(1000))), Expires: pick(u.rng, time.Time{}, now.Add(2*time.Hour)),
 	}
-	const keep = 5 * time.Hour
+	keep := redistier.Terms{Keep: 5 * time.Hour}
 	var result string
 	switch u.rng.IntN(9) {
 	case 0:
@@ -56,11 +56,11 @@ func (u *user) changeRecord(now time.Time) string {
 	case 2:
 		result = fmt.Sprint("touch ", u.store.Touch(key, now.Add(3*time.Hour), keep))
 	case 3:
-		old, err := u.store.Delete(key)
+		old, err := u.store.Delete(key, nil)
 		result = fmt.Sprint("delete ", old, err)
 	case 4:
-		copies, err := u.store.Get(ctx, key)
-		require.NoError(u.t, err)
+		copies := u.store.Get(ctx, key)
+		require.NoError(u.t, copies[0].Err)
 		result = fmt.Sprint("swap ", u.store.Swap(key, pick(u.rng, copies[0].Stamp, ""), pick(u.rng, r, nil), keep))
 	case 5:
 		result = fmt.Sprint("fill ", u.store.Fill(key, id, r, keep))
@@ -103,7 +103,7 @@ func (u *user) runJournal(steps int) (history []string) {
 	const prefix = "ns:j1:{ns}:"
 	ctx, journals, books := u.t.Context(), [2]*journal.Journal{}, [2]*journal.List{}
 	for i := range journals {
-		journals[i] = journal.New(u.store, 5, time.Second)
+		journals[i] = journal.New(u.store, journal.Limits{Entries: 5, Bytes: 500}, time.Second)
 		defer journals[i].Close()
 		books[i] = journals[i].Open("master-0", func() uint64 { return 0xab })
 	}
@@ -120,9 +120,7 @@ func (u *user) runJournal(steps int) (history []string) {
 				b.Clear(e)
 			}
 		case action < 16:
-			summary, err := journals[process].Survey(ctx)
-			require.NoError(u.t, err)
-			require.NoError(u.t, b.Refresh(ctx, summary, true))
+			require.NoError(u.t, journals[process].Survey(ctx, func(*journal.List) journal.Interest { return journal.All }))
 		case action < 17:
 			fmt.Fprint(&state, len(b.Pull(ctx, 100, func(journal.Entry) bool { return true })))
 		case action < 19:
@@ -134,7 +132,7 @@ func (u *user) runJournal(steps int) (history []string) {
 			fmt.Fprint(&state, " ", z.Member, z.Score < 0, int64(z.Score)%2)
 		}
 		summary := u.rdb.HGetAll(ctx, prefix+"summary").Val()
-		fmt.Fprint(&state, slices.Sorted(maps.Keys(summary)), summary["count:master-0"], b.Depth(), b.Has(key))
+		fmt.Fprint(&state, slices.Sorted(maps.Keys(summary)), summary["count:master-0"], summary["bytes"], b.Depth(), b.Has(key))
 		require.NoError(u.t, u.store.Status().Err)
 		history = append(history, state.String())
 	}

@@ -4,10 +4,12 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/twinring/twinring/internal/redistier"
+	"github.com/twinring/twinring/internal/tier"
 )
 
 type action uint8
@@ -22,19 +24,43 @@ const (
 // A Request is one change to, or question about, a list's entries in Redis.
 // Concurrent requests share a script.
 type Request struct {
-	list   *List
-	action action
-	entry  Entry
-	done   chan struct{}
+	list     *List
+	action   action
+	entry    Entry
+	done     chan struct{}
+	answered bool // by Redis
+	patience tier.Patience
 	// others must leave in the same pipeline.
 	others []*Request
 }
 
-// Weight makes a batch's limit a count.
-func (*Request) Weight() int { return 1 }
+// Weight is roughly how many bytes the request moves.
+func (r *Request) Weight() int { return (64 + len(r.entry.Key)) * (1 + len(r.others)) }
+
+// GivesUp is for the queue in which the request waits. The journal then counts as out of reach.
+func (r *Request) GivesUp(stretch time.Duration) bool {
+	j := r.list.journal
+	if !r.patience.RunsOut(stretch, j.store.Timeout()) {
+		return false
+	}
+	j.block()
+	r.endUnanswered()
+	return true
+}
+
+func (r *Request) endUnanswered() {
+	for _, r := range append([]*Request{r}, r.others...) {
+		r.list.apply([]*Request{r}, "", nil)
+	}
+}
 
 // Wait returns once Redis has answered or failed to, and the list is up to date.
 func (r *Request) Wait() { <-r.done }
+
+// Unlisted waits for an [List.Ask], and reports whether Redis has said that the server has missed no write to the key.
+func (r *Request) Unlisted(ctx context.Context) bool {
+	return tier.Await(ctx, r.done) == nil && r.answered && !r.list.Has(r.entry.Key)
+}
 
 // Record notes that the server missed a write to key, or a [Flush]. The write
 // may be acknowledged once the request has been waited for.
@@ -78,61 +104,20 @@ func (l *List) Ask(key string) *Request { return l.start(ask, Entry{Key: key}) }
 
 // Clear removes e, unless its key has been recorded again since.
 func (l *List) Clear(e Entry) {
+	removed := false
 	if e.version != 0 {
-		l.start(remove, e).Wait()
+		r := l.start(remove, e)
+		r.Wait()
+		removed = r.answered
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.entries[e.Key].serial == e.serial {
-		l.drop(e.Key)
+	if l.entries[e.Key].serial != e.serial {
+		return
 	}
-}
-
-// Share writes to Redis the entries that could not be written when they were recorded.
-func (l *List) Share(ctx context.Context) {
-	for l.journal.Reachable() && ctx.Err() == nil {
-		var requests []*Request
-		for _, e := range l.takeUnshared(1 << 16) {
-			together := l.journal.unshared(l, e)
-			l.journal.send(together[0], together[1:]...)
-			requests = append(requests, together...)
-		}
-		for _, r := range requests {
-			r.Wait()
-		}
-		if len(requests) < 1<<16 {
-			return
-		}
+	if l.drop(e.Key); !removed { // Redis may have an entry for the key, which we no longer know
+		l.copied, l.pulled = cursor{}, cursor{}
 	}
-}
-
-// unshared returns requests that share l's entry, and its key's in the other lists.
-// As in RecordAll, Redis must not learn of one without the others.
-func (j *Journal) unshared(l *List, e Entry) []*Request {
-	requests := []*Request{l.request(share, e)}
-	for _, other := range j.allLists() {
-		if e, ok := other.Lookup(e.Key); ok && other != l && e.version == 0 {
-			requests = append(requests, other.request(share, e))
-		}
-	}
-	return requests
-}
-
-func (l *List) takeUnshared(limit int) (unshared []Entry) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !l.hasUnshared {
-		return nil
-	}
-	for key, e := range l.entries {
-		if e.version == 0 {
-			if unshared = append(unshared, Entry{key, e}); len(unshared) == limit {
-				return unshared
-			}
-		}
-	}
-	l.hasUnshared = false
-	return unshared
 }
 
 func (l *List) request(a action, e Entry) *Request {
@@ -147,17 +132,16 @@ func (l *List) start(a action, e Entry) *Request {
 
 // send queues requests for one pipeline, or ends them unanswered if Redis is out of reach.
 func (j *Journal) send(r *Request, others ...*Request) {
-	if r.others = others; j.Reachable() && j.queue.Add(context.Background(), r) == nil {
-		return
-	}
-	for _, r := range append([]*Request{r}, others...) {
-		r.list.apply([]*Request{r}, "", nil)
+	if r.others = others; !j.Reachable() || j.queue.Add(r) != nil {
+		r.endUnanswered()
 	}
 }
 
-func (j *Journal) run(requests []*Request) {
+// run returns how long Redis took, or zero.
+func (j *Journal) run(requests []*Request) time.Duration {
+	began := time.Now()
 	if j.answerIfUnlisted(requests) {
-		return
+		return time.Since(began)
 	}
 	byList := make(map[*List][]*Request)
 	for _, r := range requests {
@@ -172,14 +156,27 @@ func (j *Journal) run(requests []*Request) {
 		scripts[l] = l.editCommand(requests)
 		commands = append(commands, scripts[l])
 	}
-	run, err := j.do(context.Background(), true, 64*len(requests), commands...)
+	sections, askMemory := runSection(), j.shouldAskMemory()
+	if askMemory {
+		sections = append(sections, "memory")
+	}
+	began = time.Now()
+	info, err := j.do(context.Background(), sections, commands...)
+	took := time.Since(began)
 	for l, requests := range byList {
 		var reply []any
 		if err == nil {
 			reply, _ = scripts[l].Slice()
 		}
-		l.apply(requests, run, reply)
+		l.apply(requests, info.Field("run_id"), reply)
 	}
+	if err != nil {
+		return 0
+	}
+	if askMemory {
+		j.noteMemory(info)
+	}
+	return took
 }
 
 // answerIfUnlisted is for the usual batch, which only asks about keys that turn out to have no entry.
@@ -192,17 +189,18 @@ func (j *Journal) answerIfUnlisted(requests []*Request) (answered bool) {
 	for i, r := range requests {
 		scores[i] = redistier.Command("zscore", r.list.keysKey(), r.entry.Key)
 	}
-	if j.store.Do(context.Background(), 0, scores...) != nil || slices.ContainsFunc(scores, func(score *redis.Cmd) bool { return score.Err() == nil }) {
+	if _, err := j.store.DoNow(context.Background(), j.summaryKey, nil, scores...); err != nil || slices.ContainsFunc(scores, func(score *redis.Cmd) bool { return score.Err() == nil }) {
 		return false
 	}
 	for _, r := range requests {
+		r.answered = true
 		close(r.done)
 	}
 	return true
 }
 
 func (l *List) editCommand(requests []*Request) *redis.Cmd {
-	args := l.scriptArgs(editScript, l.journal.limit, l.overflowKey())
+	args := l.scriptArgs(editScript, l.journal.limits.Entries, l.journal.bytesInRedis(), l.overflowKey())
 	for _, r := range requests {
 		word := "missed"
 		switch {
@@ -222,7 +220,7 @@ func (l *List) editCommand(requests []*Request) *redis.Cmd {
 
 func (l *List) scriptArgs(script string, more ...any) []any {
 	j := l.journal
-	return slices.Concat([]any{"eval", script, 3, j.summaryKey(), l.keysKey(), l.rewrittenKey(), l.name, j.store.Now().UnixMicro()}, more)
+	return slices.Concat([]any{"eval", script, 3, j.summaryKey, l.keysKey(), l.rewrittenKey(), l.name, j.store.Now().UnixMicro()}, more)
 }
 
 func (l *List) keysKey() string { return l.journal.prefix + "keys:" + l.name }
@@ -235,6 +233,7 @@ func (l *List) apply(requests []*Request, run string, reply []any) {
 	if answered {
 		born, _ := reply[0].(string)
 		l.follow(generationOf(run, born))
+		l.journal.edited.Store(true)
 	}
 	for i, r := range requests {
 		var version int64
@@ -245,7 +244,7 @@ func (l *List) apply(requests []*Request, run string, reply []any) {
 		switch {
 		case (r.action == ask || r.action == confirm) && version != 0:
 			l.learn(r.entry.Key, version)
-		case r.action == confirm && answered && version == 0 && e.version == r.entry.version:
+		case r.action == confirm && answered && version == 0 && e.version == r.entry.version && !l.mayBeRestored(e):
 			l.drop(r.entry.Key)
 		case r.action == share && version == 0:
 			l.hasUnshared = true
@@ -253,18 +252,7 @@ func (l *List) apply(requests []*Request, run string, reply []any) {
 			e.version, e.unanswered = version, e.unanswered || version%2 == 1 // it may stand for another's write too
 			l.entries[r.entry.Key] = e
 		}
+		r.answered = answered
 		close(r.done)
 	}
-}
-
-// Unshared counts the entries that are not known to be in Redis.
-func (l *List) Unshared() (n int) {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	for _, e := range l.entries {
-		if e.version == 0 {
-			n++
-		}
-	}
-	return n
 }

@@ -2,16 +2,7 @@
 // process, and in Redis for every other process. An entry is lost only if both
 // lose it.
 //
-// Format 1 keeps these keys in Redis, under the prefix "NAMESPACE:j1:{NAMESPACE}:":
-//
-//	summary           hash: "born" and "rev" are versions, "count:SERVER" is the size of
-//	                  the next, and "seen:SERVER" an incarnation in hex
-//	keys:SERVER       sorted set of cache keys, scored by version; a pending flush's is negated
-//	                  (a SERVER that ends in ":checks" lists keys to compare, not to bypass)
-//	rewritten:SERVER  sorted set of "KEY DIGEST", a newer value that the server took, by the entry's version
-//	lock:SERVER       the id of the process that is replaying
-//	layouts           sorted set of the clients' ring descriptions, by Unix time last seen
-//
+// docs/formats.md describes format 1, which it keeps under the prefix "NAMESPACE:j1:{NAMESPACE}:".
 // A version is twice Redis's time in microseconds, plus one if the write was
 // unanswered, and always grows.
 package journal
@@ -28,34 +19,49 @@ import (
 
 	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/redistier"
+	"github.com/twinring/twinring/internal/tier"
 )
 
-// maxListed is the most entries of one server that every process copies at each
-// survey. With more, they bypass the whole server instead of just those keys.
-const maxListed = 4096
+var errBlocked = errors.New("the journal is out of reach")
 
 // A Journal holds the lists of one pool.
 type Journal struct {
-	store  *redistier.Store // nil without Redis
-	prefix string
-	id     string
-	limit  int
-	lag    time.Duration
-	queue  *batch.Queue[*Request]
-	// blocked is when a script was last refused because a Cluster was moving the journal's keys.
+	store      *redistier.Store // nil without Redis
+	prefix     string
+	summaryKey string
+	id         string
+	limits     Limits
+	lag        time.Duration
+	queue      *batch.Queue[*Request]
+
+	summary atomic.Pointer[summary]
+	memory  atomic.Pointer[redisMemory]
+	bytes   atomic.Int64 // of the entries here
+	own     atomic.Int64 // how many of them this process recorded
+	traffic atomic.Int64
+	// edited means that we have dealt with Redis about some entry since the last survey began.
+	edited atomic.Bool
+	// blocked is when the journal last could not be used though Redis was up, as while a Cluster moves its keys.
 	blocked atomic.Pointer[time.Time]
+
+	// Only surveys use these. runInDoubt means that the summary has changed since we asked which run of Redis has it.
+	runInDoubt bool
+	runAsked   time.Time
 
 	mu    sync.Mutex
 	lists []*List
 }
 
-// New returns a journal whose lists hold limit entries each. store may be nil. lag is
-// how long writers may take to share their entries once Redis is back.
-func New(store *redistier.Store, limit int, lag time.Duration) *Journal {
-	j := &Journal{store: store, id: rand.Text(), limit: limit, lag: lag}
+// New returns a journal. store may be nil. lag is how long writers may take to share
+// their entries once Redis is back.
+func New(store *redistier.Store, limits Limits, lag time.Duration) *Journal {
+	j := &Journal{store: store, id: rand.Text(), limits: limits, lag: lag}
+	j.summary.Store(&summary{})
+	j.memory.Store(&redisMemory{})
 	if store != nil {
 		j.prefix = store.Namespace() + ":j1:{" + store.Namespace() + "}:"
-		j.queue = batch.New(2, 1000, j.run)
+		j.summaryKey = j.prefix + "summary"
+		j.queue = batch.New(store.Timeout(), 64<<10, j.run)
 	}
 	return j
 }
@@ -88,28 +94,37 @@ func (j *Journal) ForgetBacklogs() {
 	if j.store == nil {
 		return
 	}
-	if status := j.store.Status(); status.Err != nil && time.Since(status.Since) > j.lag {
+	if status := j.status(); status.Err != nil && time.Since(status.Since) > j.lag {
 		for _, l := range j.allLists() {
 			l.backlog.Store(0)
+			l.tooLong.Store(false)
 		}
 	}
 }
+
+// HasOwn reports whether any entry that this process recorded is still here.
+func (j *Journal) HasOwn() bool { return j.own.Load() > 0 }
 
 // Shared reports whether there is a Redis to share entries through.
 func (j *Journal) Shared() bool { return j.store != nil }
 
 // Reachable reports whether there is a Redis, and the journal in it can be used.
 func (j *Journal) Reachable() bool {
-	return j.Shared() && j.store.Status().Err == nil && !j.blockedWithin(j.lag)
+	return j.Shared() && j.status().Err == nil && !j.blockedWithin(j.lag)
 }
 
 // Complete is false from when Redis goes down until writers have had time to tell it what was missed meanwhile.
 func (j *Journal) Complete() bool {
+	return !j.Shared() || j.status().Err == nil && !j.ReturnedWithin(j.lag) && !j.blockedWithin(2*j.lag)
+}
+
+// ReturnedWithin reports whether Redis has come back that lately.
+func (j *Journal) ReturnedWithin(d time.Duration) bool {
 	if !j.Shared() {
-		return true
+		return false
 	}
-	status := j.store.Status()
-	return status.Err == nil && (!status.Returned || time.Since(status.Since) > j.lag) && !j.blockedWithin(2*j.lag)
+	status := j.status()
+	return status.Returned && time.Since(status.Since) <= d
 }
 
 func (j *Journal) blockedWithin(d time.Duration) bool {
@@ -117,17 +132,23 @@ func (j *Journal) blockedWithin(d time.Duration) bool {
 	return at != nil && time.Since(*at) < d
 }
 
-func (j *Journal) summaryKey() string { return j.prefix + "summary" }
+// status is that of the server that holds the journal.
+func (j *Journal) status() *tier.Status { return j.store.StatusAt(j.summaryKey) }
 
-// do runs commands on the journal's keys and, if wanted, returns the run of Redis that answered.
-// A script with several keys cannot run while a Cluster moves their slot. If that lasts, the
-// journal counts as out of reach for a while, though Redis does not.
-func (j *Journal) do(ctx context.Context, wantRun bool, size int, commands ...*redis.Cmd) (run string, err error) {
-	run, err = j.store.DoAt(ctx, j.summaryKey(), wantRun, size, commands...)
-	if errors.Is(err, redistier.ErrMoving) {
-		j.blocked.Store(new(time.Now()))
+func (j *Journal) block() { j.blocked.Store(new(time.Now())) }
+
+// runSection is the part of INFO that tells which run of Redis answered.
+func runSection() []string { return []string{"server"} }
+
+// do runs commands on the journal's keys, and asks the same server for sections of INFO.
+// A script with several keys cannot run while a Cluster moves their slot. If that lasts, or Redis
+// refuses for another reason, the journal counts as out of reach for a while, though Redis does not.
+func (j *Journal) do(ctx context.Context, sections []string, commands ...*redis.Cmd) (redistier.Info, error) {
+	info, err := j.store.DoNow(ctx, j.summaryKey, sections, commands...)
+	if errors.Is(err, redistier.ErrMoving) || errors.Is(err, redistier.ErrRefused) && j.status().Err == nil {
+		j.block()
 	}
-	return run, err
+	return info, err
 }
 
 // generationOf names a generation of the shared journal. It changes whenever entries may

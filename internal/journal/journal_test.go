@@ -30,7 +30,7 @@ func poolOn(t *testing.T, server *testcluster.Server, limit int) (a, z *List, rd
 	store := redistier.New(redistier.Config{Client: rdb, Namespace: "ns", Timeout: 5 * time.Second}, nil)
 	t.Cleanup(func() { assert.NoError(t, store.Close()) })
 	open := func() *List {
-		j := New(store, limit, time.Second)
+		j := New(store, Limits{Entries: limit}, time.Second)
 		t.Cleanup(j.Close)
 		return j.Open("master-0", func() uint64 { return 0xab })
 	}
@@ -39,9 +39,7 @@ func poolOn(t *testing.T, server *testcluster.Server, limit int) (a, z *List, rd
 
 func refresh(t *testing.T, l *List) {
 	t.Helper()
-	summary, err := l.journal.Survey(t.Context())
-	require.NoError(t, err)
-	require.NoError(t, l.Refresh(t.Context(), summary, true))
+	require.NoError(t, l.journal.Survey(t.Context(), func(*List) Interest { return All }))
 }
 
 func all(Entry) bool { return true }
@@ -51,7 +49,7 @@ func TestFormat1IsWritten(t *testing.T) {
 	a.Record("missed", false).Wait()
 	a.Record("unanswered", true).Wait()
 	a.Record(Flush, false).Wait()
-	a.SetSeen(t.Context(), 0xab)
+	a.journal.SetSeen(t.Context(), map[*List]uint64{a: 0xab})
 
 	stored := rdb.ZRangeWithScores(t.Context(), keysKey, 0, -1).Val()
 	require.Len(t, stored, 3)
@@ -63,7 +61,8 @@ func TestFormat1IsWritten(t *testing.T) {
 	summary := rdb.HGetAll(t.Context(), summaryKey).Val()
 	assert.Equal(t, "3", summary["count:master-0"])
 	assert.Equal(t, "ab", summary["seen:master-0"])
-	assert.ElementsMatch(t, []string{"born", "rev", "count:master-0", "seen:master-0"}, rdb.HKeys(t.Context(), summaryKey).Val())
+	assert.Equal(t, []string{"352", "352"}, []string{summary["bytes:master-0"], summary["bytes"]})
+	assert.ElementsMatch(t, []string{"born", "rev", "bytes", "count:master-0", "bytes:master-0", "seen:master-0"}, rdb.HKeys(t.Context(), summaryKey).Val())
 }
 
 func TestFormat1IsRead(t *testing.T) {

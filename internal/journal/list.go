@@ -81,16 +81,23 @@ type List struct {
 	size      atomic.Int64
 	backlog   atomic.Int64 // entries in Redis, at the last survey
 	overflows atomic.Uint64
-	// unread means that Redis has entries which we may not know, and cannot read while their slot moves.
-	unread atomic.Bool
+	// tooLong means that Redis has entries which we have not fetched, usually because they are too many.
+	tooLong  atomic.Bool
+	surveyed time.Time // when a survey last fetched from it; only surveys use this
 
 	mu          sync.RWMutex
 	entries     map[string]entry
 	flushes     map[string]struct{}
 	serial      uint64
 	generation  string // of the journal in Redis, to which the versions refer
-	readAtRev   string // the summary's latest version, when we last read the entries
+	bytes       int64
 	hasUnshared bool
+	// copied is for surveys, and pulled for replays.
+	copied, pulled cursor
+	// lost is when Redis was last found to have lost foreign entries, perhaps. restoreDue
+	// means that we have yet to ask whether it falls to us to share those.
+	lost       time.Time
+	restoreDue bool
 }
 
 // Bypasses reports whether, as of the last survey, the server must not be believed about key.
@@ -98,12 +105,13 @@ func (l *List) Bypasses(key string) bool { return l.TooLong() || l.Has(key) }
 
 // Clean asks Redis, and reports whether the server has missed no write to key.
 func (l *List) Clean(key string) bool {
-	if e, ok := l.Lookup(key); ok && e.version != 0 && !e.ownWrite {
-		l.start(confirm, e).Wait() // it may have been cleared since the last survey
-	} else {
-		l.Ask(key).Wait()
+	action, e := ask, Entry{Key: key}
+	if known, ok := l.Lookup(key); ok && known.version != 0 && !known.ownWrite {
+		action, e = confirm, known // it may have been cleared since the last survey
 	}
-	return !l.Has(key) && (l.journal.Reachable() || !l.TooLong())
+	r := l.start(action, e)
+	r.Wait()
+	return !l.Has(key) && (r.answered || !l.TooLong())
 }
 
 // Has reports whether this process knows of an entry for key, or of a pending flush.
@@ -117,8 +125,8 @@ func (l *List) Has(key string) bool {
 	return listed || len(l.flushes) > 0
 }
 
-// TooLong reports whether Redis lists entries that we cannot keep track of here, usually because they are too many.
-func (l *List) TooLong() bool { return l.backlog.Load() > maxListed || l.unread.Load() }
+// TooLong reports whether Redis lists entries that we have not fetched, so that only Clean can tell about a key.
+func (l *List) TooLong() bool { return l.tooLong.Load() }
 
 // Lookup returns key's entry, if this process knows of one.
 func (l *List) Lookup(key string) (Entry, bool) {
@@ -172,20 +180,15 @@ func (l *List) Own(limit int, wanted func(Entry) bool) (own []Entry) {
 	return own
 }
 
-// Returned notes that this process reaches the server again. Its unanswered
-// writes can land now, so they are shared afresh, even if already replayed.
-func (l *List) Returned() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.unshare(true)
-}
-
 func (l *List) record(key string, unanswered bool) Entry {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	old, known := l.entries[key]
-	if !known && len(l.entries) >= l.journal.limit {
-		l.entries, l.flushes = nil, nil
+	if !known && l.isFull() {
+		for key := range l.entries {
+			l.uncount(key)
+		}
+		l.entries, l.flushes, l.copied, l.pulled = nil, nil, cursor{}, cursor{}
 		l.put(l.overflowKey(), entry{})
 		l.overflows.Add(1)
 		l.hasUnshared = true
@@ -206,28 +209,12 @@ func (l *List) learn(key string, version int64) Entry {
 	return l.put(key, entry{version: version, unanswered: version%2 == 1 || old.ownWrite, ownWrite: old.ownWrite, foreign: !known || old.foreign})
 }
 
-// follow notes which generation of the shared journal Redis is in. A new one may have
-// lost anything, so everything known here is shared again.
-func (l *List) follow(generation string) {
-	if generation != l.generation {
-		l.generation = generation
-		l.unshare(false)
-	}
-}
-
-func (l *List) unshare(onlyOwnWrites bool) {
-	for key, e := range l.entries {
-		if e.version != 0 && (e.ownWrite || !onlyOwnWrites) {
-			e.version, e.again = 0, onlyOwnWrites
-			l.entries[key], l.hasUnshared = e, true
-		}
-	}
-}
-
 func (l *List) put(key string, e entry) Entry {
 	if l.entries == nil {
 		l.entries, l.flushes = make(map[string]entry), make(map[string]struct{})
 	}
+	l.uncount(key)
+	l.count(key, e, 1)
 	l.serial++
 	e.serial, e.at = l.serial, time.Now().UnixNano()
 	key = strings.Clone(key) // it may be a slice of something much larger
@@ -240,6 +227,7 @@ func (l *List) put(key string, e entry) Entry {
 }
 
 func (l *List) drop(key string) {
+	l.uncount(key)
 	delete(l.entries, key)
 	delete(l.flushes, key)
 	l.size.Store(int64(len(l.entries)))

@@ -34,7 +34,7 @@ func (l *List) NoteRewrite(e Entry, digest uint64) {
 	}
 	l.mu.Unlock()
 	if e.version != 0 && l.journal.Reachable() {
-		_ = l.journal.store.Do(context.Background(), 0, // without it a repair removes the value, which is safe
+		_ = l.journal.store.Do(context.Background(), l.rewrittenKey(), 0, // without it a repair removes the value, which is safe
 			redistier.Command("zremrangebyscore", l.rewrittenKey(), "-inf", e.version-2*rewrittenFor.Microseconds()),
 			redistier.Command("zadd", l.rewrittenKey(), e.version, rewrittenMember(e.Key, digest)),
 			redistier.Command("pexpire", l.rewrittenKey(), rewrittenFor.Milliseconds()))
@@ -53,7 +53,7 @@ func (l *List) Rewritten(key string, digest uint64) bool {
 		return e.rewritten == digest
 	}
 	cmd := redistier.Command("zrangebyscore", l.rewrittenKey(), e.version, e.version)
-	if l.journal.store.Do(context.Background(), 0, cmd) != nil {
+	if l.journal.store.Do(context.Background(), l.rewrittenKey(), 0, cmd) != nil {
 		return false
 	}
 	members, _ := cmd.StringSlice()

@@ -1,7 +1,30 @@
 package journal
 
-// surveyScript returns the summary's fields and values as a list, in either version of Redis's protocol.
-const surveyScript = `return redis.call('hgetall', KEYS[1])`
+// summaryScript takes the mark that it last returned, and the fingerprints of the two texts that
+// it last returned. If the mark still holds it returns nothing. Otherwise it returns the new
+// mark, and each text that has changed: the lists' sizes, and the incarnations.
+const summaryScript = `
+local mark = redis.call('hget', KEYS[1], 'rev') or tostring(redis.call('exists', KEYS[1]))
+if mark == ARGV[1] then return {} end
+local all, out, parts = redis.call('hgetall', KEYS[1]), {mark}, {{}, {}}
+for i = 1, #all, 2 do
+  local kind = all[i]:sub(1, 5)
+  if kind ~= 'bytes' then
+    local part = parts[kind == 'seen:' and 2 or 1]
+    part[#part + 1] = all[i] .. ' ' .. all[i + 1]
+  end
+end
+for i, part in ipairs(parts) do
+  local text = table.concat(part, '\n')
+  out[i + 1] = redis.sha1hex(text):sub(1, 12) ~= ARGV[i + 1] and text or 0
+end
+return out`
+
+// seenScript takes Redis's time in microseconds, and pairs of a field and its value. It moves the mark on.
+const seenScript = `
+local rev = math.max((redis.call('hget', KEYS[1], 'rev') or 0) + 2, ARGV[1] * 2)
+for i = 2, #ARGV, 2 do redis.call('hset', KEYS[1], 'rev', rev, ARGV[i], ARGV[i + 1]) end
+return 1`
 
 // serverScript starts each script about one server. KEYS are the summary, the server's
 // keys and those of them that are rewritten. ARGV[1] is its name, and ARGV[2] Redis's time
@@ -19,58 +42,86 @@ local function begin() redis.call('zrem', keys, '') end
 if redis.call('hexists', summary, count) == 1 and redis.call('exists', keys) == 0 then
   begin()
   redis.call('hdel', summary, count)
-  redis.call('hset', summary, 'born', nextVersion())
+  redis.call('hset', summary, 'born', nextVersion(), 'rev', rev)
 end
 `
 
-// editScript takes the limit and the overflow key, then pairs of an action and a
+// boundScript keeps count of a list's entries and bytes. ARGV[3] and ARGV[4] are the limits on
+// those: for the list, and for all lists together. Its figures are those of [List.isFull].
+const boundScript = `
+local size, bytes, othersBytes, recounted
+-- Clients of the first release count entries and not bytes, so the two may have drifted apart.
+local function estimate(entries, noted) return math.min(math.max(noted, entries * 110), entries * 360) end
+local function startCounting()
+  local noted = tonumber(redis.call('hget', summary, 'bytes:' .. ARGV[1]) or 0)
+  size = redis.call('zcard', keys)
+  bytes, othersBytes = estimate(size, noted), math.max((redis.call('hget', summary, 'bytes') or 0) - noted, 0)
+end
+local function isFull()
+  if size >= tonumber(ARGV[3]) then return true end
+  if bytes <= ARGV[4] / 256 or bytes + othersBytes <= tonumber(ARGV[4]) then return false end
+  if not recounted then
+    local all, fields = redis.call('hgetall', summary), {}
+    for i = 1, #all, 2 do fields[all[i]] = all[i + 1] end
+    recounted, othersBytes = true, 0
+    for field, entries in pairs(fields) do
+      if field ~= count and field:sub(1, 6) == 'count:' then
+        othersBytes = othersBytes + estimate(entries, tonumber(fields['bytes:' .. field:sub(7)] or 0))
+      end
+    end
+  end
+  return bytes + othersBytes > tonumber(ARGV[4])
+end
+local function counted(key, change)
+  size, bytes = size + change, bytes + change * (110 + #key)
+end
+`
+
+// editScript takes the limits and the overflow key, then pairs of an action and a
 // key. It returns when the journal was born, and a version or zero for each pair.
-const editScript = serverScript + `
-local out, changed, recorded = {''}, false, false
-for i = 5, #ARGV, 2 do
+const editScript = serverScript + boundScript + `
+local out, recorded = {''}, false
+for i = 6, #ARGV, 2 do
   local action, key = ARGV[i], ARGV[i + 1]
   local version = math.abs(tonumber(redis.call('zscore', keys, key) or 0))
   if action == 'missed' or action == 'unanswered' or action == 'again' then
     if not recorded then
       begin()
       redis.call('hsetnx', summary, 'born', nextVersion())
-      recorded, changed = true, true
+      recorded = true
     end
+    if not size then startCounting() end
     local unanswered = action == 'missed' and version % 2 or 1
     local newer = action == 'again' and redis.call('zrangebyscore', rewritten, version, version) or {}
-    if version == 0 and redis.call('zcard', keys) >= tonumber(ARGV[3]) then
+    if version == 0 and isFull() then
       redis.call('unlink', keys)
-      redis.call('zadd', keys, -nextVersion(), ARGV[4])
+      size, bytes = 0, 0
+      counted(ARGV[5], redis.call('zadd', keys, -nextVersion(), ARGV[5]))
     end
     rev = rev + 2
     version = rev + unanswered
-    redis.call('zadd', keys, key:byte(1) == 32 and -version or version, key)
+    counted(key, redis.call('zadd', keys, key:byte(1) == 32 and -version or version, key))
     for _, member in ipairs(newer) do redis.call('zadd', rewritten, version, member) end
   elseif action ~= 'ask' and tonumber(action) == version then
-    redis.call('zrem', keys, key)
-    changed = true
+    if not size then startCounting() end
+    counted(key, -redis.call('zrem', keys, key))
   end
   out[#out + 1] = version
 end
-if changed then
-  local size = redis.call('zcard', keys)
-  redis.call('hset', summary, 'rev', rev, count, size)
-  if size == 0 then redis.call('hdel', summary, count) end
+if size then
+  bytes = estimate(size, bytes)
+  redis.call('hset', summary, 'rev', rev + 2, count, size, 'bytes:' .. ARGV[1], bytes, 'bytes', othersBytes + bytes)
+  if size == 0 then redis.call('hdel', summary, count, 'bytes:' .. ARGV[1]) end
 end
 out[1] = born()
 return out`
 
-// pageScript takes an offset, a page size, and the size above which only pending
-// flushes are wanted. It returns when the journal was born, the size, a version above all so far,
-// and pairs of a key and its score.
+// pageScript takes a version and a count. It returns when the journal was born, the list's size, a version above
+// all so far, and two lists of pairs of a key and its score: the pending flushes, and other entries from that version on.
 const pageScript = serverScript + `
-local size, page = redis.call('zcard', keys), nil
-if size > tonumber(ARGV[5]) then
-  page = redis.call('zrangebyscore', keys, '-inf', 0, 'withscores', 'limit', 0, 100)
-else
-  page = redis.call('zrange', keys, ARGV[3], ARGV[3] + ARGV[4] - 1, 'withscores')
-end
-return {born(), size, rev + 2, page}`
+return {born(), redis.call('zcard', keys), rev + 2,
+  redis.call('zrangebyscore', keys, '-inf', 0, 'withscores', 'limit', 0, 100),
+  ARGV[4] == '0' and {} or redis.call('zrangebyscore', keys, ARGV[3], '+inf', 'withscores', 'limit', 0, ARGV[4])}`
 
 // lockScript takes or renews the lock for the id in ARGV[1], or with a life of
 // zero gives it up. It returns 1 if the id held or got the lock.

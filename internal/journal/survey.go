@@ -2,10 +2,7 @@ package journal
 
 import (
 	"context"
-	"errors"
-	"math"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -14,179 +11,205 @@ import (
 )
 
 const (
-	// pageSize keeps each script short, as Redis runs nothing else meanwhile.
-	pageSize = 2048
-	// layoutLife is how long a layout is listed after its last announcement.
-	layoutLife = 2 * time.Minute
+	// maxListed is the most entries of one server that every process keeps a copy of.
+	maxListed = 4096
+	// fewEntries is as many as any number of processes may fetch at once.
+	fewEntries = 256
+	// staleFor, in timeouts, is how long we may go on bypassing keys that have left a longer list.
+	// Only fetching all of it tells which they are, and it is usually empty by then.
+	staleFor = 15
+	// askRunEvery, in timeouts, spaces out INFO while the summary keeps changing. It is long, and is needed
+	// at once only if Redis has been away or the journal has been born again.
+	askRunEvery = 2
+	// flushListsAtOnce is how many lists one survey looks into for the interest Flushes.
+	flushListsAtOnce = 2
 )
 
-// A Summary is the pool-wide state that every process checks a few times a second.
-type Summary map[string]string
+// An Interest is how much a survey should learn of a list.
+type Interest uint8
+
+// The interests. A list whose entries are left out counts as [List.TooLong].
+const (
+	// Size is for a list that no read depends on.
+	Size Interest = iota
+	// Flushes leaves the other entries out, and takes the lists in turn.
+	Flushes
+	// Few leaves them out if many are new, for a list that a replay may be about to clear.
+	Few
+	// All leaves them out only if they are too many to keep.
+	All
+)
+
+// A cursor says how much of the list in Redis has been copied.
+type cursor struct {
+	sizes string // the fingerprint of the summary that the list was last fetched for
+	since int64  // we know every entry with a lower version
+	// stale is since when some that we know have gone from Redis, without our knowing which.
+	stale time.Time
+}
 
 // Probe finds out now whether a Redis that was down has come back. There must be a Redis.
-func (j *Journal) Probe(ctx context.Context) { j.store.ProbeNow(ctx) }
+func (j *Journal) Probe(ctx context.Context) { j.store.ProbeAt(ctx, j.summaryKey) }
 
-// Survey reads the summary, which is empty without Redis.
-func (j *Journal) Survey(ctx context.Context) (Summary, error) {
+// Survey learns what others have recorded, and forgets what they have repaired. It
+// fetches only what has changed, in one more round trip. Surveys must not overlap.
+func (j *Journal) Survey(ctx context.Context, interest func(*List) Interest) error {
 	if j.store == nil {
-		return Summary{}, nil
-	}
-	hasEntries := slices.ContainsFunc(j.allLists(), func(l *List) bool { return l.size.Load() > 0 })
-	cmd := redistier.Command("eval", surveyScript, 1, j.summaryKey())
-	run, err := j.do(ctx, hasEntries, 0, cmd)
-	if err != nil {
-		return nil, err
-	}
-	pairs, _ := cmd.StringSlice()
-	summary := make(Summary, len(pairs)/2)
-	for i := 0; i+1 < len(pairs); i += 2 {
-		summary[pairs[i]] = pairs[i+1]
-	}
-	if hasEntries {
-		summary["generation"] = generationOf(run, summary["born"])
-	}
-	return summary, nil
-}
-
-// Seen returns the incarnation that the pool knows l's server by, or zero.
-func (s Summary) Seen(l *List) uint64 {
-	incarnation, _ := strconv.ParseUint(s["seen:"+l.name], 16, 64)
-	return incarnation
-}
-
-// SetSeen tells the pool the server's incarnation. If it fails, the next survey shows that.
-func (l *List) SetSeen(ctx context.Context, incarnation uint64) {
-	if j := l.journal; j.store != nil {
-		_ = j.store.Do(ctx, 0, redistier.Command("hset", j.summaryKey(), "seen:"+l.name, strconv.FormatUint(incarnation, 16)))
-	}
-}
-
-// Refresh learns what others have recorded, and forgets what they have repaired.
-// For a server that is down here only the second matters, and only to save memory.
-func (l *List) Refresh(ctx context.Context, s Summary, serverUp bool) error {
-	count, _ := strconv.ParseInt(s["count:"+l.name], 10, 64)
-	size := l.size.Load()
-	if generation := s["generation"]; generation != "" && size > 0 {
-		l.mu.Lock()
-		l.follow(generation)
-		l.mu.Unlock()
-	}
-	nothingToLearn := count == 0 && size == 0 || l.journal.store == nil
-	nothingToForget := count > maxListed || count > 0 && size <= maxListed
-	if nothingToLearn || !serverUp && nothingToForget {
-		l.backlog.Store(count)
-		l.unread.Store(false)
 		return nil
 	}
-	p, err := page{}, redistier.ErrMoving
-	if !l.journal.blockedWithin(l.journal.lag) {
-		p, err = l.readPage(ctx, 0, maxListed, maxListed)
+	// After an edit of ours, an unchanged summary may mean that Redis has lost the edit.
+	edited, before := j.edited.Swap(false), j.summary.Load()
+	s, err := j.poll(ctx)
+	if err == nil {
+		j.runInDoubt = j.runInDoubt || edited || s.sizes.fingerprint != before.sizes.fingerprint
+		reborn := s.sizes.values["born"] != before.sizes.values["born"] || j.status().Since.After(j.runAsked)
+		askRun := j.runInDoubt && j.bytes.Load() > 0 && (reborn || time.Since(j.runAsked) > askRunEvery*j.store.Timeout())
+		var again bool
+		if again, err = j.refresh(ctx, s, interest, edited, askRun); again && err == nil {
+			_, err = j.refresh(ctx, s, interest, false, false)
+		}
 	}
+	if err != nil {
+		j.edited.Store(true) // so that the next survey does all that this one left undone
+	}
+	return err
+}
+
+// refresh says to refresh again if it finds a new generation, in which its cursors mean nothing.
+func (j *Journal) refresh(ctx context.Context, s *summary, interest func(*List) Interest, edited, wantGeneration bool) (again bool, err error) {
+	var (
+		lists    []*List
+		requests []pageRequest
+		commands []*redis.Cmd
+	)
+	forFlushes := 0
+	for _, l := range slices.SortedStableFunc(slices.Values(j.allLists()), func(a, b *List) int { return a.surveyed.Compare(b.surveyed) }) {
+		r, due := l.plan(s, interest(l), edited)
+		if due && interest(l) == Flushes && r.limit == 0 {
+			if forFlushes++; forFlushes > flushListsAtOnce {
+				l.leaveUnread(s)
+				continue
+			}
+		}
+		if due {
+			lists, requests, commands = append(lists, l), append(requests, r), append(commands, l.pageCommand(r))
+			l.surveyed = time.Now()
+		}
+	}
+	if len(lists) == 0 && !wantGeneration {
+		return false, nil
+	}
+	born, run := redistier.Command("hget", j.summaryKey, "born"), ""
+	if err = errBlocked; !j.blockedWithin(j.lag) {
+		run, err = j.read(ctx, runSection(), append(commands, born)...)
+	}
+	if err != nil {
+		for _, l := range lists {
+			if j.blockedWithin(j.lag) {
+				l.leaveUnread(s)
+			}
+		}
+		return false, err
+	}
+	j.runInDoubt, j.runAsked = false, time.Now()
+	for i, l := range lists {
+		if p, ok := parsePage(commands[i], run); ok && !l.takeIn(s, requests[i], p) {
+			again = true
+		}
+	}
+	text, _ := born.Text()
+	for _, l := range j.allLists() {
+		if l.size.Load() > 0 && !slices.Contains(lists, l) {
+			l.mu.Lock()
+			l.follow(generationOf(run, text))
+			l.mu.Unlock()
+		}
+	}
+	return again, nil
+}
+
+// plan returns the page that would bring l up to date, if it needs one.
+func (l *List) plan(s *summary, interest Interest, edited bool) (r pageRequest, due bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.unread.Store(errors.Is(err, redistier.ErrMoving) && count > 0 && s["rev"] != l.readAtRev)
-	if err != nil {
-		return err
+	count, size, c := s.sizeOf(l), l.size.Load(), l.copied
+	nothingToForget := count > maxListed || count > 0 && size <= maxListed
+	if count == 0 && size == 0 || interest == Size && nothingToForget {
+		l.backlog.Store(count)
+		l.tooLong.Store(count > maxListed)
+		l.copied.sizes = ""
+		return r, false
 	}
-	l.readAtRev = s["rev"]
+	upToDate := c.sizes == s.sizes.fingerprint && !edited
+	if count > maxListed || interest == Flushes && count > 0 || interest == Few && count-size > fewEntries {
+		return r, !upToDate
+	}
+	r = pageRequest{since: c.since, limit: maxListed + 1}
+	stale := !c.stale.IsZero()
+	refetch := stale && (count <= fewEntries || time.Since(c.stale) > staleFor*l.journal.store.Timeout())
+	if refetch || count < size && count <= fewEntries {
+		r.since = 0
+	}
+	return r, !upToDate || l.TooLong() || refetch
+}
+
+// leaveUnread bypasses the server if it has entries that we do not read for now, though Redis is up.
+func (l *List) leaveUnread(s *summary) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if count := s.sizeOf(l); count > 0 && l.copied.sizes != s.sizes.fingerprint {
+		l.backlog.Store(count)
+		l.tooLong.Store(true)
+	}
+}
+
+// takeIn reports false if the page began at a cursor that no longer holds.
+func (l *List) takeIn(s *summary, r pageRequest, p page) (valid bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	l.follow(p.generation)
 	for key, version := range p.versions {
 		l.learn(key, version)
 	}
-	if p.size <= maxListed {
-		for key, e := range l.entries {
-			if e.version != 0 && e.version < p.horizon && !e.ownWrite && p.versions[key] == 0 {
-				l.drop(key)
-			}
-		}
-	}
+	listed := p.entries < r.limit
+	whole := listed && r.since == 0
+	keptSome := l.forget(p.horizon, whole, p.versions)
 	l.backlog.Store(p.size)
-	return nil
+	c := &l.copied
+	if r.since != 0 && r.since != c.since {
+		return false
+	}
+	if l.tooLong.Store(!listed && p.size > int64(len(p.versions))); listed {
+		c.since = p.horizon
+	}
+	switch c.sizes = s.sizes.fingerprint; {
+	case whole && !keptSome:
+		c.stale = time.Time{}
+	case c.stale.IsZero() && (keptSome || l.size.Load() > p.size):
+		c.stale = time.Now()
+	}
+	return true
 }
 
-// Pull returns about limit of the oldest entries in Redis, of those that pass wanted.
-func (l *List) Pull(ctx context.Context, limit int, wanted func(Entry) bool) (pulled []Entry) {
-	for offset := 0; len(pulled) < limit; offset += pageSize {
-		p, err := l.readPage(ctx, offset, pageSize, math.MaxInt32)
-		if err != nil {
-			return nil
+// forget drops the entries from before the horizon that Redis no longer has. Unless
+// inRedis is the whole list, it tells only of pending flushes. It needs l.mu.
+func (l *List) forget(horizon int64, whole bool, inRedis map[string]int64) (keptSome bool) {
+	check := func(key string) {
+		switch e := l.entries[key]; {
+		case e.version == 0 || e.version >= horizon || e.ownWrite || inRedis[key] != 0:
+		case l.mayBeRestored(e):
+			keptSome = true
+		default:
+			l.drop(key)
 		}
-		l.mu.Lock()
-		l.follow(p.generation)
-		for key, version := range p.versions {
-			if e := l.learn(key, version); e.version != 0 && wanted(e) {
-				pulled = append(pulled, e)
-			}
-		}
-		l.mu.Unlock()
-		if len(p.versions) < pageSize {
-			break
+	}
+	for key := range l.flushes {
+		check(key)
+	}
+	if whole {
+		for key := range l.entries {
+			check(key)
 		}
 	}
-	return pulled
-}
-
-type page struct {
-	generation string
-	size       int64
-	horizon    int64 // entries recorded after the page was read have at least this version
-	versions   map[string]int64
-}
-
-func (l *List) readPage(ctx context.Context, offset, count, flushesOnlyAbove int) (p page, err error) {
-	cmd := redistier.Command(l.scriptArgs(pageScript, offset, count, flushesOnlyAbove)...)
-	run, err := l.journal.do(ctx, true, 64*count, cmd)
-	if err != nil {
-		return p, err
-	}
-	reply, err := cmd.Slice()
-	if err != nil || len(reply) != 4 {
-		return p, redis.Nil
-	}
-	born, _ := reply[0].(string)
-	p.generation = generationOf(run, born)
-	p.size, _ = reply[1].(int64)
-	p.horizon, _ = reply[2].(int64)
-	pairs, _ := reply[3].([]any)
-	p.versions = make(map[string]int64, len(pairs)/2)
-	for i := 0; i+1 < len(pairs); i += 2 {
-		key, _ := pairs[i].(string)
-		text, _ := pairs[i+1].(string)
-		score, _ := strconv.ParseFloat(text, 64)
-		p.versions[key] = int64(math.Abs(score))
-	}
-	return p, nil
-}
-
-// Lock takes or renews, for life, the right to replay what is in Redis. A life of
-// zero gives it up. It only saves work: two replays at once do no harm. It cannot be
-// cancelled, or a process that closes could take the lock and never know.
-func (l *List) Lock(life time.Duration) bool {
-	j := l.journal
-	cmd := redistier.Command("eval", lockScript, 1, j.prefix+"lock:"+l.name, j.id, life.Milliseconds())
-	return j.Reachable() && j.store.Do(context.Background(), 0, cmd) == nil && cmd.Val() == int64(1)
-}
-
-// Announce lists layout as in use, so that clients that disagree can be found.
-func (j *Journal) Announce(ctx context.Context, layout string) error {
-	if j.store == nil {
-		return nil
-	}
-	key, now := j.prefix+"layouts", time.Now()
-	return j.store.Do(ctx, len(layout),
-		redistier.Command("zremrangebyscore", key, "-inf", now.Add(-layoutLife).Unix()),
-		redistier.Command("zadd", key, now.Unix(), layout),
-		redistier.Command("pexpire", key, layoutLife.Milliseconds()))
-}
-
-// Layouts returns those announced in the last two minutes.
-func (j *Journal) Layouts(ctx context.Context) ([]string, error) {
-	if j.store == nil {
-		return nil, nil
-	}
-	cmd := redistier.Command("zrangebyscore", j.prefix+"layouts", time.Now().Add(-layoutLife).Unix(), "+inf")
-	if err := j.store.Do(ctx, 0, cmd); err != nil {
-		return nil, err
-	}
-	return cmd.StringSlice()
+	return keptSome
 }

@@ -85,6 +85,11 @@ func Redact(err error) error {
 	return err
 }
 
+// IsFull reports whether Redis refused a command, or one in a script, for want of memory.
+func IsFull(err error) bool {
+	return err != nil && (redis.IsOOMError(err) || strings.Contains(err.Error(), "OOM command not allowed"))
+}
+
 // IsMoving reports whether a Cluster refused a command because its keys' slot is moving, or has moved.
 func IsMoving(err error) bool {
 	_, moved := redis.IsMovedError(err)

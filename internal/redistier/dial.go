@@ -69,8 +69,11 @@ func (d *dialer) connect(network, addr string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(d.Lifetime, tier.DialPatience*d.Timeout)
 	defer cancel()
 	conn, err := d.Dial(ctx, network, addr)
-	if err != nil || d.fromURL == nil {
-		return conn, err
+	if err != nil {
+		return nil, err
+	}
+	if conn = newSocket(conn); d.fromURL == nil {
+		return conn, nil
 	}
 	cfg := d.fromURL.Clone()
 	cfg.ServerName = ""

@@ -36,7 +36,7 @@ return id`
 // Lease tries to give id the lease on key, and returns who holds it, or zero.
 func (s *Store) Lease(key string, id uint64, life time.Duration, grab Grab) (holder uint64, err error) {
 	cmd := Command("eval", leaseScript, 1, s.prefix+key, idBytes(id), life.Milliseconds(), string(grab), s.Now().UnixMilli())
-	if err := s.Do(context.Background(), 0, cmd); err != nil {
+	if err := s.Do(context.Background(), s.prefix+key, 0, cmd); err != nil {
 		return 0, err
 	}
 	if text, _ := cmd.Val().(string); len(text) == 8 {
@@ -52,8 +52,8 @@ return 1`
 
 // Fill is Put, provided that id still holds the lease. Otherwise it returns
 // gomemcache's ErrCASConflict.
-func (s *Store) Fill(key string, id uint64, r *Record, keep time.Duration) error {
-	return s.writeIf(key, len(r.Value), Command("eval", fillScript, 1, s.prefix+key, idBytes(id), r.encode(), r.life(keep)))
+func (s *Store) Fill(key string, id uint64, r *Record, t Terms) error {
+	return s.writeIf(key, len(r.Value), Command("eval", fillScript, 1, s.prefix+key, idBytes(id), r.encode(), r.life(t.Keep)))
 }
 
 const releaseScript = `
@@ -63,5 +63,5 @@ return redis.call('setrange', KEYS[1], 22, string.rep('\0', 16))`
 
 // Release ends id's lease, and leaves the value. If it fails, the lease runs out.
 func (s *Store) Release(key string, id uint64) error {
-	return s.Do(context.Background(), 0, Command("eval", releaseScript, 1, s.prefix+key, idBytes(id)))
+	return s.Do(context.Background(), s.prefix+key, 0, Command("eval", releaseScript, 1, s.prefix+key, idBytes(id)))
 }

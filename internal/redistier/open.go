@@ -20,6 +20,9 @@ import (
 // second after this many failures, which would delay a return.
 const poolSize = 1024
 
+// maxIdleConns gives back the connections that were needed while Redis was slow.
+const maxIdleConns = 8
+
 // maxIdle retires a connection before a server is likely to. go-redis cannot tell
 // that a TLS connection has been closed.
 const maxIdle = 30 * time.Second
@@ -77,6 +80,7 @@ func Open(rawURL string, opts Options) (redis.UniversalClient, error) {
 		o.MaxRetries, o.DialerRetries, o.ContextTimeoutEnabled, o.PoolSize = -1, 1, true, poolSize
 		o.Dialer = opts.dialer(o.TLSConfig)
 		o.DialTimeout, o.ReadTimeout, o.ConnMaxIdleTime, o.PipelinePoolSize = opts.Timeout, backstop, maxIdle, -1
+		o.MaxIdleConns, o.DisableIdentity = maxIdleConns, true
 		return redis.NewFailoverClient(o), nil
 	case "cluster":
 		o, err := redis.ParseClusterURL(u.String())
@@ -89,6 +93,7 @@ func Open(rawURL string, opts Options) (redis.UniversalClient, error) {
 		o.MaxRetries, o.DialerRetries, o.ContextTimeoutEnabled, o.PoolSize = -1, 1, true, poolSize
 		o.Dialer, o.MaintNotificationsConfig = opts.dialer(o.TLSConfig), quiet
 		o.DialTimeout, o.ReadTimeout, o.ConnMaxIdleTime, o.PipelinePoolSize = opts.Timeout, backstop, maxIdle, -1
+		o.MaxIdleConns, o.DisableIdentity = maxIdleConns, true
 		return redis.NewClusterClient(o), nil
 	}
 	o, err := redis.ParseURL(u.String())
@@ -98,6 +103,7 @@ func Open(rawURL string, opts Options) (redis.UniversalClient, error) {
 	o.MaxRetries, o.DialerRetries, o.ContextTimeoutEnabled, o.PoolSize = -1, 1, true, poolSize
 	o.Dialer, o.MaintNotificationsConfig = opts.dialer(o.TLSConfig), quiet
 	o.DialTimeout, o.ReadTimeout, o.ConnMaxIdleTime, o.PipelinePoolSize = opts.Timeout, backstop, maxIdle, -1
+	o.MaxIdleConns, o.DisableIdentity = maxIdleConns, true
 	return redis.NewClient(o), nil
 }
 

@@ -17,7 +17,7 @@ local function guard(call)
     return call(name, ...)
   end
 end
-local redis = {call = guard(real.call), pcall = guard(real.pcall)}
+local redis = {call = guard(real.call), pcall = guard(real.pcall), sha1hex = real.sha1hex}
 `
 
 // ImitateHostedRedis returns the address of a relay to s that refuses two commands inside

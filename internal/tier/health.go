@@ -2,6 +2,7 @@ package tier
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,6 +23,23 @@ type Status struct {
 // Spell is the former name of [Status].
 type Spell Status
 
+// ErrFlapping is why a server that answers is held out.
+var ErrFlapping = errors.New("it keeps timing out, and is held out until it has answered steadily")
+
+// A server that times out this often, and is never up for steadyAfter timeouts in between, is flapping.
+const (
+	flappingAfter = 3
+	steadyAfter   = 25
+)
+
+// Damping holds a flapping server out until it is steady. Each of its returns would
+// cost callers another timeout, and be too short for a repair.
+type Damping struct {
+	Timeout time.Duration
+	// Dispensable reports whether the other tiers can stand in for the server. If it is nil, they never can.
+	Dispensable func() bool
+}
+
 // Health takes a server out at its first fault, and probes it until it answers.
 // A false alarm costs little, as the first probe follows within milliseconds.
 // It has a goroutine only while the server is down.
@@ -29,6 +47,10 @@ type Health struct {
 	status  atomic.Pointer[Status]
 	probe   func(context.Context) error
 	changed func(*Status)
+
+	damping     Damping
+	flaps       atomic.Int32
+	steadySince atomic.Pointer[time.Time] // when its unbroken run of answered probes began
 
 	probing context.Context //nolint:containedctx // it ends with Close or Abandon
 	stop    context.CancelFunc
@@ -45,6 +67,12 @@ func NewHealth(probe func(context.Context) error, changed func(*Status)) *Health
 	return h
 }
 
+// Damp turns damping on, before the first use of h.
+func (h *Health) Damp(d Damping) *Health {
+	h.damping = d
+	return h
+}
+
 // Status returns the server's present status.
 func (h *Health) Status() *Status { return h.status.Load() }
 
@@ -58,6 +86,12 @@ func (h *Health) Fail(began *Status, cause error) {
 	down := &Status{Err: Unavailable(cause), Since: time.Now()}
 	if began.Err != nil || !h.status.CompareAndSwap(began, down) {
 		return
+	}
+	if down.Since.Sub(began.Since) > steadyAfter*h.damping.Timeout {
+		h.flaps.Store(0)
+	}
+	if h.steadySince.Store(nil); IsTimeout(cause) { // a refused connection costs callers nothing
+		h.flaps.Add(1)
 	}
 	h.changed(down)
 	h.mu.Lock()
@@ -94,9 +128,33 @@ func (h *Health) probeUntilUp(down *Status) {
 		backoff.WithMaxInterval(300*time.Millisecond),
 		backoff.WithMaxElapsedTime(0),
 	)
-	if Sleep(h.probing, pauses.NextBackOff()) {
-		_ = backoff.Retry(func() error { return h.probeOnce(h.probing, down) }, backoff.WithContext(pauses, h.probing))
+	probe := func() error {
+		err := h.probeOnce(h.probing, down)
+		for errors.Is(err, ErrFlapping) && Sleep(h.probing, h.damping.Timeout/2) {
+			pauses.Reset()
+			err = h.probeOnce(h.probing, down)
+		}
+		return err
 	}
+	if Sleep(h.probing, pauses.NextBackOff()) {
+		_ = backoff.Retry(probe, backoff.WithContext(pauses, h.probing))
+	}
+}
+
+// holdOut takes in a probe's outcome, and returns why the server stays out, if it does.
+func (h *Health) holdOut(probeErr error) error {
+	if probeErr != nil {
+		h.steadySince.Store(nil)
+		return probeErr
+	}
+	if h.flaps.Load() < flappingAfter || h.damping.Dispensable == nil || !h.damping.Dispensable() {
+		return nil
+	}
+	h.steadySince.CompareAndSwap(nil, new(time.Now()))
+	if since := h.steadySince.Load(); since != nil && time.Since(*since) >= steadyAfter*h.damping.Timeout {
+		return nil
+	}
+	return ErrFlapping
 }
 
 // probeOnce keeps the cause up to date: a server that was dead may now be refusing our password.
@@ -104,7 +162,7 @@ func (h *Health) probeOnce(ctx context.Context, down *Status) error {
 	if !h.replace(down, nil) {
 		return nil // someone else's probe was answered
 	}
-	err := h.probe(ctx)
+	err := h.holdOut(h.probe(ctx))
 	switch up := (&Status{Since: time.Now(), Returned: true}); {
 	case err == nil && h.replace(down, up):
 		h.changed(up)

@@ -59,6 +59,9 @@ func (v *Verdict) Check(tl *Timeline, calls []*Call) (violations []Violation) {
 
 func (k *checker) checkCall(c *Call) {
 	k.judge(ErrorIsKnown, c, c.Outcome != Broken, noLimit, c.Err)
+	if c.Op == Get || c.Op == Set || c.Op == Delete {
+		k.checkDelay(c)
+	}
 	switch c.Op {
 	case Set, Delete:
 		k.checkWriteSucceeds(c)

@@ -26,12 +26,17 @@ func (r *Recorder) Record(c Call) {
 	r.calls[[2]int{c.Client, c.ID}] = &c
 }
 
-// Note adds a fault. Timeouts that follow each other become one.
+// Note adds a fault. Timeouts or backlogs that follow each other become one, and a hold is noted again when it ends.
 func (r *Recorder) Note(f Fault) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for i := range r.timeline.Faults {
-		if p := &r.timeline.Faults[i]; f.Kind == Silence && p.Kind == Silence && p.Node == f.Node && p.Seat == f.Seat && p.When.Overlaps(f.When) {
+		switch p := &r.timeline.Faults[i]; {
+		case p.Kind != f.Kind || p.Node != f.Node || p.Seat != f.Seat:
+		case f.Kind == Held && p.When.From == f.When.From:
+			p.When = f.When
+			return
+		case (f.Kind == Silence || f.Kind == Backlog) && p.When.Overlaps(f.When):
 			p.When = Span{min(p.When.From, f.When.From), max(p.When.To, f.When.To)}
 			return
 		}
@@ -56,6 +61,11 @@ func (r *Recorder) SetLife(client int, l Life) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.timeline.Lives[client] = l
+	for i := range r.timeline.Faults {
+		if f := &r.timeline.Faults[i]; f.Kind == Held && f.Seat == l.Seat && l.Overlaps(Span{f.When.From, f.When.From}) {
+			f.When.To = min(f.When.To, l.To)
+		}
+	}
 }
 
 // Take hands over the history so far, with its calls in order of their start. It
@@ -63,7 +73,7 @@ func (r *Recorder) SetLife(client int, l Life) {
 func (r *Recorder) Take(now Moment) (*Timeline, []*Call) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	tl := &Timeline{r.timeline.RingSize, slices.Clone(r.timeline.Faults), maps.Clone(r.timeline.Lives)}
+	tl := &Timeline{RingSize: r.timeline.RingSize, Faults: slices.Clone(r.timeline.Faults), Lives: maps.Clone(r.timeline.Lives)}
 	calls := slices.SortedFunc(maps.Values(r.calls), func(a, b *Call) int {
 		return cmp.Or(cmp.Compare(a.When.From, b.When.From), cmp.Compare(a.Client, b.Client), cmp.Compare(a.ID, b.ID))
 	})

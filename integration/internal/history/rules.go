@@ -10,6 +10,7 @@ const (
 	HeldIsFound    Rule = "P1 a value that a tier holds is not a miss"
 	LastCopyStays  Rule = "P1 a repair leaves the last copy of a newer write"
 	DeadIsFree     Rule = "P1 a silent node costs later calls nothing"
+	DelayIsBounded Rule = "P1 a slow or flapping node delays no call for long"
 	NoGoingBack    Rule = "P2 a node does not serve what a write it missed replaced"
 	WritesAreSeen  Rule = "P2 an acknowledged write is not undone"
 	LockIsHeld     Rule = "P2 a held lock is not granted again"
@@ -27,7 +28,7 @@ const (
 
 func allRules() []Rule {
 	return []Rule{
-		WritesSucceed, ReadsSucceed, HeldIsFound, LastCopyStays, DeadIsFree, NoGoingBack, WritesAreSeen, LockIsHeld, CounterIsExact,
+		WritesSucceed, ReadsSucceed, HeldIsFound, LastCopyStays, DeadIsFree, DelayIsBounded, NoGoingBack, WritesAreSeen, LockIsHeld, CounterIsExact,
 		TokenOfDead, TokenOfOld, OneLoader, LoadsLose, CopiesAgree, OutageIsError, ExpiredIsStale, AnswerIsTrue, ErrorIsKnown,
 	}
 }

@@ -44,6 +44,9 @@ const (
 	Reset   Kind = "reset"   // a connection broke
 	Late    Kind = "late"    // a request or its reply was held up on one connection
 	Silence Kind = "timeout" // a socket timed out, planned or not
+	Flap    Kind = "flap"    // a cut that comes and goes
+	Backlog Kind = "backlog" // calls gave up waiting for a node that could not keep up
+	Held    Kind = "held"    // a client held a flapping node out
 	Stall   Kind = "stall"   // a busy machine held a process up
 	Pause   Kind = "pause"   // a client process was stopped
 	Absent  Kind = "absent"  // the pool has no such node
@@ -88,6 +91,8 @@ type Timeline struct {
 	RingSize int
 	Faults   []Fault
 	Lives    map[int]Life
+	// VirtualTime means that nothing but the faults takes any time.
+	VirtualTime bool
 }
 
 const everyClient = -1

@@ -22,8 +22,8 @@ func liveStore(t *testing.T) (*Store, *redis.Client) {
 
 func copyIn(t *testing.T, s *Store, key string) Copy {
 	t.Helper()
-	copies, err := s.Get(t.Context(), key)
-	require.NoError(t, err)
+	copies := s.Get(t.Context(), key)
+	require.NoError(t, copies[0].Err)
 	return copies[0]
 }
 
@@ -42,28 +42,28 @@ func TestALeaseLivesInTheHeaderAndLosesToAnyWrite(t *testing.T) {
 	assert.EqualValues(t, 7, lease(8, IfFree))
 	assert.Zero(t, lease(8, IfOurs))
 
-	require.NoError(t, s.Put("k", record("new"), time.Hour))
-	require.ErrorIs(t, s.Fill("k", 7, record("old"), time.Hour), memcache.ErrCASConflict)
+	require.NoError(t, s.Put("k", record("new"), Terms{Keep: time.Hour}))
+	require.ErrorIs(t, s.Fill("k", 7, record("old"), Terms{Keep: time.Hour}), memcache.ErrCASConflict)
 
 	assert.EqualValues(t, 8, lease(8, IfFree))
 	assert.EqualValues(t, 9, lease(9, Always))
 	require.NoError(t, s.Release("k", 9))
 	assert.Equal(t, "new", string(copyIn(t, s, "k").Record.Value))
 	assert.EqualValues(t, 8, lease(8, IfFree))
-	require.NoError(t, s.Fill("k", 8, record("loaded"), time.Hour))
+	require.NoError(t, s.Fill("k", 8, record("loaded"), Terms{Keep: time.Hour}))
 	assert.Equal(t, "loaded", string(copyIn(t, s, "k").Record.Value))
 }
 
 func TestSwapLosesToALaterWrite(t *testing.T) {
 	s, _ := liveStore(t)
-	require.NoError(t, s.Swap("k", "", record("a"), time.Hour))
-	require.ErrorIs(t, s.Swap("k", "", record("b"), time.Hour), memcache.ErrCASConflict)
+	require.NoError(t, s.Swap("k", "", record("a"), Terms{Keep: time.Hour}))
+	require.ErrorIs(t, s.Swap("k", "", record("b"), Terms{Keep: time.Hour}), memcache.ErrCASConflict)
 	before := copyIn(t, s, "k")
-	require.NoError(t, s.Put("k", record("a"), time.Hour))
-	require.ErrorIs(t, s.Swap("k", before.Stamp, nil, time.Hour), memcache.ErrCASConflict)
+	require.NoError(t, s.Put("k", record("a"), Terms{Keep: time.Hour}))
+	require.ErrorIs(t, s.Swap("k", before.Stamp, nil, Terms{Keep: time.Hour}), memcache.ErrCASConflict)
 	before = copyIn(t, s, "k")
-	require.NoError(t, s.Touch("k", time.Now().Add(time.Minute), time.Hour))
-	require.NoError(t, s.Swap("k", before.Stamp, nil, time.Hour), "a touch must not shield an old value from its repair")
+	require.NoError(t, s.Touch("k", time.Now().Add(time.Minute), Terms{Keep: time.Hour}))
+	require.NoError(t, s.Swap("k", before.Stamp, nil, Terms{Keep: time.Hour}), "a touch must not shield an old value from its repair")
 	assert.Zero(t, copyIn(t, s, "k"))
 }
 
@@ -71,13 +71,13 @@ func TestARenewedLockStaysStrict(t *testing.T) {
 	s, rdb := liveStore(t)
 	lock := record("owner")
 	lock.Strict, lock.Expires = true, time.Now().Add(time.Second)
-	require.NoError(t, s.Put("k", lock, time.Hour))
+	require.NoError(t, s.Put("k", lock, Terms{Keep: time.Hour}))
 
 	renewed := record("owner again")
 	renewed.Expires = time.Now().Add(time.Minute)
-	require.NoError(t, s.Amend("k", renewed, time.Hour))
+	require.NoError(t, s.Amend("k", renewed, Terms{Keep: time.Hour}))
 	later := time.Now().Add(2 * time.Minute)
-	require.NoError(t, s.Touch("k", later, time.Hour))
+	require.NoError(t, s.Touch("k", later, Terms{Keep: time.Hour}))
 
 	got := copyIn(t, s, "k").Record
 	assert.True(t, got.Strict)
@@ -85,6 +85,6 @@ func TestARenewedLockStaysStrict(t *testing.T) {
 	assert.Equal(t, later.UnixMilli(), got.Expires.UnixMilli())
 	assert.InDelta(t, 120, rdb.PTTL(t.Context(), "ns:v:k").Val().Seconds(), 20)
 
-	require.NoError(t, s.Touch("absent", later, time.Hour))
+	require.NoError(t, s.Touch("absent", later, Terms{Keep: time.Hour}))
 	assert.Zero(t, copyIn(t, s, "absent"))
 }

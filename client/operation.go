@@ -1,0 +1,19 @@
+package client
+
+type operation uint8
+
+const (
+	opGet operation = iota
+	opGetMulti
+	opSet
+	opDelete
+	opConditional
+	opFetch
+	opFetchMulti
+	opUpdate
+	operations
+)
+
+func (op operation) String() string {
+	return [...]string{"get", "get_multi", "set", "delete", "conditional", "fetch", "fetch_multi", "update"}[op]
+}

@@ -1,0 +1,131 @@
+package journal
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+const (
+	// shareChunk is how many entries one pass over the list picks.
+	shareChunk = 1 << 16
+	// shareAtOnce is few enough that a caller's own request does not wait long behind them.
+	shareAtOnce = 2048
+)
+
+// Share writes to Redis the entries that could not be written when they were recorded, or that it may have lost.
+func (l *List) Share(ctx context.Context) {
+	l.restoreForeign()
+	for more := true; more && l.journal.Reachable() && ctx.Err() == nil; {
+		unshared := l.takeUnshared(shareChunk)
+		for some := range slices.Chunk(unshared, shareAtOnce) {
+			var requests []*Request
+			for _, e := range some {
+				together := l.journal.unshared(l, e)
+				l.journal.send(together[0], together[1:]...)
+				requests = append(requests, together...)
+			}
+			for _, r := range requests {
+				r.Wait()
+			}
+		}
+		more = len(unshared) == shareChunk
+	}
+}
+
+// follow notes which generation of the shared journal Redis is in. A new one may have lost
+// anything, so our own entries are shared again. It needs l.mu.
+func (l *List) follow(generation string) {
+	if generation == l.generation {
+		return
+	}
+	l.generation, l.copied, l.pulled = generation, cursor{}, cursor{}
+	l.unshare(false, func(e Entry) bool {
+		if e.foreign && !e.NeedsFlush() {
+			l.restoreDue, l.lost = true, time.Now()
+			return false
+		}
+		return true
+	})
+}
+
+// restoreForeign is for the entries that we had only learnt from a Redis that may have lost
+// them. Their writers may be gone. But every process knows the same ones, so only the first shares them.
+func (l *List) restoreForeign() {
+	l.mu.RLock()
+	due := l.restoreDue
+	l.mu.RUnlock()
+	if !due {
+		return
+	}
+	first, err := l.lock("restore:", 2*l.journal.lag)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.restoreDue = err != nil; first {
+		l.unshare(false, func(e Entry) bool { return e.foreign && !e.At().After(l.lost) })
+	}
+}
+
+// mayBeRestored reports whether e's absence from Redis does not yet mean that it has been repaired. It needs l.mu.
+func (l *List) mayBeRestored(e entry) bool {
+	return e.foreign && e.at <= l.lost.UnixNano() && (l.restoreDue || time.Since(l.lost) < l.journal.lag)
+}
+
+// Returned notes that this process reaches the server again. Its unanswered
+// writes can land now, so they are shared afresh, even if already replayed.
+func (l *List) Returned() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.unshare(true, func(e Entry) bool { return e.ownWrite })
+}
+
+// unshare needs l.mu.
+func (l *List) unshare(again bool, wanted func(Entry) bool) {
+	for key, e := range l.entries {
+		if e.version != 0 && wanted(Entry{key, e}) {
+			e.version, e.again = 0, again
+			l.entries[key], l.hasUnshared = e, true
+		}
+	}
+}
+
+// unshared returns requests that share l's entry, and its key's in the other lists.
+// As in RecordAll, Redis must not learn of one without the others.
+func (j *Journal) unshared(l *List, e Entry) []*Request {
+	requests := []*Request{l.request(share, e)}
+	for _, other := range j.allLists() {
+		if e, ok := other.Lookup(e.Key); ok && other != l && e.version == 0 {
+			requests = append(requests, other.request(share, e))
+		}
+	}
+	return requests
+}
+
+func (l *List) takeUnshared(limit int) (unshared []Entry) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.hasUnshared {
+		return nil
+	}
+	for key, e := range l.entries {
+		if e.version == 0 {
+			if unshared = append(unshared, Entry{key, e}); len(unshared) == limit {
+				return unshared
+			}
+		}
+	}
+	l.hasUnshared = false
+	return unshared
+}
+
+// Unshared counts the entries that are not known to be in Redis.
+func (l *List) Unshared() (n int) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for _, e := range l.entries {
+		if e.version == 0 {
+			n++
+		}
+	}
+	return n
+}

@@ -1,0 +1,72 @@
+// Package redisscript sends Lua scripts to Redis by their hashes. go-redis's own Script
+// cannot do that in a pipeline, nor for a user who may only run EVAL.
+package redisscript
+
+import (
+	"crypto/sha1"
+	"encoding/hex"
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/twinring/twinring/internal/redisinfo"
+)
+
+// A Sender is for one Redis. The zero value is ready, and it is safe for concurrent use.
+type Sender struct {
+	hashes  sync.Map // by the script's text
+	refused atomic.Bool
+}
+
+// Forget tries EVALSHA again, since Redis may be another server by now.
+func (s *Sender) Forget() { s.refused.Store(false) }
+
+// Send passes commands to send, with each EVAL made an EVALSHA. Those that Redis turns down,
+// in any words, are passed once more with their text. So every script must be safe to repeat.
+func (s *Sender) Send(commands []redis.Cmder, send func([]redis.Cmder) error) error {
+	type hashed struct {
+		cmd  redis.Cmder
+		text string
+	}
+	var scripts []hashed
+	for _, cmd := range commands {
+		if args := cmd.Args(); args[0] == "eval" && !s.refused.Load() {
+			text, _ := args[1].(string)
+			scripts = append(scripts, hashed{cmd, text})
+			args[0], args[1] = "evalsha", s.hashOf(text)
+		}
+	}
+	lost := send(commands)
+
+	var again []redis.Cmder
+	unknown := false
+	for _, script := range scripts {
+		args, err := script.cmd.Args(), script.cmd.Err()
+		if args[0], args[1] = "eval", script.text; isRefusal(err) {
+			again, unknown = append(again, script.cmd), unknown || redis.HasErrorPrefix(err, "NOSCRIPT")
+		}
+	}
+	if lost != nil || len(again) == 0 {
+		return lost
+	}
+	if lost = send(again); lost == nil && !unknown && !isRefusal(again[0].Err()) {
+		s.refused.Store(true)
+	}
+	return lost
+}
+
+func isRefusal(err error) bool {
+	return err != nil && redisinfo.IsReply(err) && !errors.Is(err, redis.Nil) && !redisinfo.IsFull(err) && !redisinfo.IsMoving(err)
+}
+
+func (s *Sender) hashOf(text string) string {
+	stored, known := s.hashes.Load(text)
+	if !known {
+		sum := sha1.Sum([]byte(text))
+		stored, _ = s.hashes.LoadOrStore(text, hex.EncodeToString(sum[:]))
+	}
+	hash, _ := stored.(string)
+	return hash
+}

@@ -1,0 +1,59 @@
+package redistier
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/twinring/twinring/internal/batch"
+	"github.com/twinring/twinring/internal/tier"
+)
+
+// commandWeight stands for a command's reply, whose size is not known. It also caps a batch's count.
+const commandWeight = 1 << 10
+
+// A call is one caller's commands, sent in order.
+type call struct {
+	commands []*redis.Cmd
+	weight   int
+	patience tier.Patience
+	store    *Store // set once the call is made
+	err      error
+	done     chan struct{}
+
+	// questions are for the server that holds key, and may be refused. Such a call travels alone.
+	questions []redis.Cmder
+	key       string
+}
+
+func newCall(size int, cover *tier.Cover, commands ...*redis.Cmd) *call {
+	return &call{commands: commands, weight: size + len(commands)*commandWeight, patience: tier.Patience{Cover: cover}, done: make(chan struct{})}
+}
+
+// Weight is roughly how many bytes the call moves.
+func (c *call) Weight() int { return c.weight }
+
+// GivesUp is for the queue in which the call waits.
+func (c *call) GivesUp(stretch time.Duration) bool {
+	givesUp := c.patience.RunsOut(stretch, c.store.cfg.Timeout)
+	if givesUp {
+		c.store.skipped.Add(1)
+		c.finish(tier.Unavailable(fmt.Errorf("redis: %w", batch.ErrBacklog)))
+	}
+	return givesUp
+}
+
+func (c *call) finish(err error) {
+	if c.err = err; err == nil {
+		c.patience.Cover.GiveByRedis()
+	}
+	close(c.done)
+}
+
+// sentOnce keeps a Cluster client, or one that the user configured, from sending a
+// command again after a broken connection. That would hide that its first copy can
+// still land, after a later write.
+type sentOnce struct{ *redis.Cmd }
+
+func (sentOnce) NoRetry() bool { return true }

@@ -1,0 +1,110 @@
+package redistier
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/twinring/twinring/internal/tier"
+)
+
+// Terms say how a record is written.
+type Terms struct {
+	// Keep is how long Redis keeps it, unless it expires later.
+	Keep time.Duration
+	// Cover, if not nil, lets the write give up soon if Redis has a backlog, and is given once Redis has taken it.
+	Cover *tier.Cover
+}
+
+// Put stores r. It ends any lease.
+func (s *Store) Put(key string, r *Record, t Terms) error {
+	return s.write(key, len(r.Value), t.Cover, Command("set", s.prefix+key, r.encode(), "px", r.life(t.Keep)))
+}
+
+const amendScript = `
+local record, life = ARGV[1], ARGV[2]
+if redis.call('getrange', KEYS[1], 1, 1) == '\3' then record, life = '\1\3' .. record:sub(3), ARGV[3] end
+return redis.call('set', KEYS[1], record, 'px', life)`
+
+// Amend is Put that keeps a strict record strict, as when a lock is renewed.
+func (s *Store) Amend(key string, r *Record, t Terms) error {
+	strict := Record{Written: r.Written, Expires: r.Expires, Strict: true}
+	return s.write(key, len(r.Value), t.Cover, Command("eval", amendScript, 1, s.prefix+key, r.encode(), r.life(t.Keep), strict.life(t.Keep)))
+}
+
+const touchScript = `
+local head = redis.call('getrange', KEYS[1], 0, 1)
+if head ~= '\1\1' and head ~= '\1\3' then return 0 end
+redis.call('setrange', KEYS[1], 14, ARGV[1])
+return redis.call('pexpire', KEYS[1], head == '\1\3' and ARGV[3] or ARGV[2])`
+
+// Touch changes the expiry of key's record, if it has one.
+func (s *Store) Touch(key string, expires time.Time, t Terms) error {
+	r := Record{Written: time.Now(), Expires: expires}
+	strict := Record{Written: r.Written, Expires: expires, Strict: true}
+	return s.write(key, 0, t.Cover, Command("eval", touchScript, 1, s.prefix+key, r.encode()[14:22], r.life(t.Keep), strict.life(t.Keep)))
+}
+
+// Delete removes key's record, and returns it with no more of its value than
+// tells a marker.
+func (s *Store) Delete(key string, cover *tier.Cover) (*Record, error) {
+	head, del := Command("getrange", s.prefix+key, 0, headerSize+63), Command("del", s.prefix+key)
+	if err := s.shardOf(key).do(context.Background(), newCall(0, cover, head, del)); err != nil || del.Val() != int64(1) {
+		return nil, err
+	}
+	return copyOf(head).Record, nil
+}
+
+const swapScript = `
+if redis.call('getrange', KEYS[1], 0, 13) ~= ARGV[1] then return 0 end
+if ARGV[2] == '' then redis.call('del', KEYS[1]) else redis.call('set', KEYS[1], ARGV[2], 'px', ARGV[3]) end
+return 1`
+
+// Swap stores r, or deletes if r is nil, provided that key still has the stamp.
+// Otherwise it returns [memcache.ErrCASConflict].
+func (s *Store) Swap(key, stamp string, r *Record, t Terms) error {
+	encoded, life := []byte{}, int64(0)
+	if r != nil {
+		encoded, life = r.encode(), r.life(t.Keep)
+	}
+	return s.writeIf(key, len(encoded), Command("eval", swapScript, 1, s.prefix+key, stamp, encoded, life))
+}
+
+const restampScript = `
+if redis.call('getrange', KEYS[1], 0, 13) ~= ARGV[1] then return 0 end
+redis.call('setrange', KEYS[1], 6, ARGV[2])
+return 1`
+
+// Restamp makes every Swap with this stamp fail, by moving the record's write time
+// on by a nanosecond. If key has another stamp already, it returns [memcache.ErrCASConflict].
+func (s *Store) Restamp(key, stamp string) error {
+	written := binary.BigEndian.Uint64([]byte(stamp[6:]))
+	return s.writeIf(key, 0, Command("eval", restampScript, 1, s.prefix+key, stamp, binary.BigEndian.AppendUint64(nil, written+1)))
+}
+
+// write runs cmd. A full Redis refuses it and keeps the old record, which is
+// then deleted, so that [tier.ErrNoRoom] means that Redis has no copy. What is
+// not a string is deleted too, or no repair could ever replace it.
+func (s *Store) write(key string, size int, cover *tier.Cover, cmd *redis.Cmd) error {
+	err := s.shardOf(key).do(context.Background(), newCall(size, cover, cmd))
+	if errors.Is(err, tier.ErrNoRoom) || isWrongType(err) {
+		if _, err := s.Delete(key, nil); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+func (s *Store) writeIf(key string, size int, cmd *redis.Cmd) error {
+	err := s.write(key, size, nil, cmd)
+	if err == nil && cmd.Val() != int64(1) {
+		return memcache.ErrCASConflict
+	}
+	return err
+}
+
+func idBytes(id uint64) []byte { return binary.BigEndian.AppendUint64(nil, id) }
