@@ -203,8 +203,14 @@ func noteAll(m *replica, readings []*reading, answer answers) {
 }
 
 // refill copies to warming masters what the backups answered with. The master decides
-// a CompareAndSwap from then on, so each reading gets the master's token.
+// a CompareAndSwap from then on, so each reading gets the master's token. That takes several
+// round trips, so a caller that may have no use for the token waits only a timeout.
 func (rd *reader) refill(ctx context.Context, readings []*reading) {
+	if !readings[0].forWrite {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, rd.cfg.Timeout)
+		defer cancel()
+	}
 	transfers, digests := make([]transfer, len(readings)), make([]uint64, len(readings))
 	for i, r := range readings {
 		transfers[i], digests[i] = transfer{r.key, r.master(), rd.reconciler.refill}, r.valueDigest()

@@ -20,6 +20,7 @@ type dialer struct {
 	name     string
 	address  Address
 	cfg      Config
+	served   *tier.Served
 	noteSize func(key string, size int)
 }
 
@@ -52,7 +53,7 @@ func (d dialer) dial(ctx context.Context) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := newSocket(raw, d.cfg.Timeout)
+	s := newSocket(raw, d.cfg.Timeout, d.served)
 	if d.cfg.TLS == nil {
 		return newConn(s, s, d.noteSize), nil
 	}

@@ -45,7 +45,7 @@ type Node struct {
 
 func newNode(name string, address Address, cfg Config, changes chan<- struct{}) *Node {
 	n := &Node{seed: maphash.MakeSeed()}
-	n.pool = newPool(dialer{name: name, address: address, cfg: cfg, noteSize: n.noteSize})
+	n.pool = newPool(dialer{name: name, address: address, cfg: cfg, served: new(tier.Served), noteSize: n.noteSize})
 	n.health = tier.NewHealth(func(ctx context.Context) error { return n.named(n.pool.probe(ctx)) }, func(*tier.Status) { tier.Signal(changes) }).
 		Damp(tier.Damping{Timeout: cfg.Timeout, Dispensable: cfg.Dispensable})
 	n.reads = batch.New(cfg.Timeout, maxBatch, n.runAndMeasure)

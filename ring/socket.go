@@ -18,9 +18,9 @@ type socket struct {
 	deadline *tier.Deadline
 }
 
-func newSocket(dialled net.Conn, timeout time.Duration) *socket {
+func newSocket(dialled net.Conn, timeout time.Duration, served *tier.Served) *socket {
 	conn := rawconn.Wrap(dialled)
-	return &socket{Conn: conn, dialled: dialled, timeout: timeout, deadline: tier.NewDeadline(conn.SetDeadline)}
+	return &socket{Conn: conn, dialled: dialled, timeout: timeout, deadline: tier.NewDeadline(conn.SetDeadline, &tier.Flow{Served: served})}
 }
 
 // startRoundTrip gives the server a whole timeout, and returns the time.
@@ -30,9 +30,9 @@ func (s *socket) startRoundTrip() time.Time {
 	return now
 }
 
-func (s *socket) Read(p []byte) (int, error) { return s.deadline.Move(s.Conn.Read, p) }
+func (s *socket) Read(p []byte) (int, error) { return s.deadline.Read(s.Conn.Read, p) }
 
-func (s *socket) Write(p []byte) (int, error) { return s.deadline.MoveAll(s.Conn.Write, p) }
+func (s *socket) Write(p []byte) (int, error) { return s.deadline.Write(s.Conn.Write, p) }
 
 // maxRecord is half of memcached's read buffer. It stalls if part of a command and the next
 // TLS record do not fit there together.

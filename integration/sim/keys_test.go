@@ -18,7 +18,10 @@ type keys struct {
 }
 
 // name has a fixed width, so that no key is part of another in a trace.
-func name(prefix string, n int) string { return prefix + strconv.Itoa(1000 + n)[1:] }
+func name(prefix string, n int) string {
+	digits := strconv.Itoa(n)
+	return prefix + "000"[min(len(digits), 3):] + digits
+}
 
 func (k keys) groups(by history.Moment) int { return int(min(by, trafficFor)/k.busyFor) + 1 }
 

@@ -19,7 +19,7 @@ import (
 	"github.com/twinring/twinring/internal/simnet"
 )
 
-// Scripted tests force one order of events on one key, with one node in each tier.
+// Scripted tests force one order of events on one key, with one node in each tier unless they ask for more.
 const (
 	key = "the-key"
 
@@ -39,7 +39,7 @@ const (
 func scripted(t *testing.T, s shape, test func(t *testing.T, p *pool)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		s.ringSize = 1
+		s.ringSize = max(s.ringSize, 1)
 		p := newPool(t, 1, s, nil)
 		t.Cleanup(func() {
 			for _, s := range p.seats {

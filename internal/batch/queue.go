@@ -147,7 +147,7 @@ func (q *Queue[T]) send() {
 		if batch, weight = q.take(batch[:0]); len(batch) == 0 {
 			return // they have all given up
 		}
-		load := q.window.depart(weight)
+		departure := q.window.depart(weight)
 		q.dispatch()
 
 		q.mu.Unlock()
@@ -155,7 +155,7 @@ func (q *Queue[T]) send() {
 		clear(batch)
 		q.mu.Lock()
 
-		q.window.arrive(weight, load, took)
+		q.window.arrive(departure, took)
 		q.finish(len(batch))
 	}
 }

@@ -28,7 +28,9 @@ type window struct {
 	minBytes int
 
 	inFlight, limit load
+	delivered       int           // bytes, in all
 	gap             time.Duration // between departures, which spreads them evenly over a round trip
+	took            time.Duration // the last round trip
 	departed        time.Time
 }
 
@@ -55,23 +57,35 @@ func (w *window) pause() time.Duration {
 	return w.gap - time.Since(w.departed)
 }
 
-// depart returns the load that the batch travels in.
-func (w *window) depart(bytes int) load {
+// A departure is the state of the window when a batch left.
+type departure struct {
+	bytes     int  // its own
+	among     load // it and the others that were in flight
+	delivered int
+}
+
+func (w *window) depart(bytes int) departure {
 	w.inFlight.batches++
 	if w.inFlight.bytes += bytes; w.limit.batches > minBatches {
 		w.departed = time.Now()
 	}
-	return w.inFlight
+	return departure{bytes, w.inFlight, w.delivered}
 }
 
-// arrive ends a batch. If the server answered, the time that took under that load sets the limit.
-func (w *window) arrive(bytes int, under load, took time.Duration) {
+// arrive ends a batch. If the server answered, what it got through in that time sets the limit.
+func (w *window) arrive(d departure, took time.Duration) {
 	w.inFlight.batches--
-	if w.inFlight.bytes -= bytes; took <= 0 {
+	if w.inFlight.bytes -= d.bytes; took <= 0 {
 		return
 	}
+	w.delivered += d.bytes
+	under := load{d.among.batches, min(d.among.bytes, w.delivered-d.delivered)} // a small batch can overtake large ones
 	growth := min(float64(w.budget)/float64(took), MaxBatches)
 	useful, safe := minBatches+int(took/delayPerBatch), int(math.Ceil(growth*float64(under.batches)))
-	w.limit = load{max(min(useful, safe, MaxBatches), minBatches), max(int(growth*float64(under.bytes)), w.minBytes)}
+	proven := load{safe, int(growth * float64(under.bytes))}
+	if took < w.budget && took <= w.took*5/4 { // a lull says nothing against what the link has carried
+		proven = load{max(proven.batches, w.limit.batches), max(proven.bytes, w.limit.bytes)}
+	}
+	w.limit, w.took = load{max(min(useful, proven.batches, MaxBatches), minBatches), max(proven.bytes, w.minBytes)}, took
 	w.gap = took / time.Duration(min(useful, MaxBatches))
 }

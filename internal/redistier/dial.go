@@ -20,6 +20,7 @@ type dialer struct {
 	Options
 	fromURL  *tls.Config // nil unless the URL asks for TLS
 	arrivals sync.Map    // by address, a channel of new connections
+	served   sync.Map    // by address
 	// lateErrors has, by address, why the last dial failed. If that was slow, its own caller never heard.
 	lateErrors sync.Map
 }
@@ -72,7 +73,9 @@ func (d *dialer) connect(network, addr string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if conn = newSocket(conn); d.fromURL == nil {
+	stored, _ := d.served.LoadOrStore(addr, new(tier.Served))
+	served, _ := stored.(*tier.Served)
+	if conn = newSocket(conn, served); d.fromURL == nil {
 		return conn, nil
 	}
 	cfg := d.fromURL.Clone()

@@ -17,7 +17,9 @@ import (
 const (
 	firstBytes   = 32 << 10
 	shortPerCall = maxBatch / commandWeight
-	longPerCall  = 8
+	// shortWeight makes a read of a few keys a large call, since their replies could hold up small ones.
+	shortWeight = firstBytes / 8
+	longPerCall = 8
 )
 
 // A Copy is what Redis held under a key at one moment.
@@ -69,8 +71,11 @@ func (sh *shard) read(ctx context.Context, keys []wanted, whole bool) (long []wa
 		if whole {
 			commands[i], size = Command("get", w.key), size+maxBatch
 		} else {
-			commands[i] = Command("getrange", w.key, 0, firstBytes-1)
+			commands[i], size = Command("getrange", w.key, 0, firstBytes-1), size+shortWeight
 		}
+	}
+	if len(keys) == 1 && !whole {
+		size = 0 // so that many callers' reads share a round trip
 	}
 	err := sh.do(ctx, newCall(size, nil, commands...))
 	for i, w := range keys {

@@ -23,17 +23,18 @@ type peekableSocket struct {
 
 func (s peekableSocket) SyscallConn() (syscall.RawConn, error) { return s.raw.SyscallConn() }
 
-func newSocket(conn net.Conn) net.Conn {
-	s := &socket{conn, tier.NewDeadline(conn.SetReadDeadline), tier.NewDeadline(conn.SetWriteDeadline)}
+func newSocket(conn net.Conn, served *tier.Served) net.Conn {
+	flow := &tier.Flow{Served: served}
+	s := &socket{conn, tier.NewDeadline(conn.SetReadDeadline, flow), tier.NewDeadline(conn.SetWriteDeadline, flow)}
 	if raw, ok := conn.(syscall.Conn); ok {
 		return peekableSocket{s, raw}
 	}
 	return s
 }
 
-func (s *socket) Read(p []byte) (int, error) { return s.reading.Move(s.Conn.Read, p) }
+func (s *socket) Read(p []byte) (int, error) { return s.reading.Read(s.Conn.Read, p) }
 
-func (s *socket) Write(p []byte) (int, error) { return s.writing.MoveAll(s.Conn.Write, p) }
+func (s *socket) Write(p []byte) (int, error) { return s.writing.Write(s.Conn.Write, p) }
 
 func (s *socket) SetReadDeadline(t time.Time) error { return start(s.reading, t) }
 

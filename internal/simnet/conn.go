@@ -20,6 +20,7 @@ type conn struct {
 	id      int
 	lost    [2]bool          // by direction: a packet was dropped, so no later one arrives
 	lastDue [2]time.Duration // by direction
+	unsent  [2][]segment     // by direction
 
 	// The server's end.
 	session   fake.Session // nil once the server has gone
@@ -53,7 +54,7 @@ func (c *conn) Write(p []byte) (int, error) {
 		return 0, &net.OpError{Op: "write", Net: network, Err: os.ErrDeadlineExceeded}
 	}
 	packet, sent := bytes.Clone(p), n.Now()
-	l.send(c, toServer, len(packet), trap.Late, func() {
+	l.send(c, toServer, packet, trap.Late, func(packet []byte) {
 		c.requests, c.sent, c.lateReply = join(c.requests, packet), sent, trap.LateReply
 		l.host.serve(c)
 	})
@@ -64,7 +65,7 @@ func (c *conn) Write(p []byte) (int, error) {
 }
 
 func (c *conn) sendReplies(packet []byte) {
-	c.link.send(c, toClient, len(packet), c.lateReply, func() {
+	c.link.send(c, toClient, packet, c.lateReply, func(packet []byte) {
 		if c.err == nil {
 			c.replies = join(c.replies, packet)
 			signal(c.readable)

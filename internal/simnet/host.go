@@ -95,6 +95,6 @@ func (h *Host) serve(c *conn) {
 	}
 	if hangUp {
 		c.session = nil
-		c.link.send(c, toClient, 0, 0, c.reset)
+		c.link.send(c, toClient, nil, 0, func([]byte) { c.reset() })
 	}
 }

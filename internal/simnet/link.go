@@ -53,7 +53,7 @@ func (l *Link) Disarm() (unsprung []Trap) {
 // SetDelay holds back traffic by d in each direction.
 func (l *Link) SetDelay(d time.Duration) { l.host.net.locked(func() { l.delay = d }) }
 
-// SetBandwidth makes the link's connections queue behind each other. Zero is no limit.
+// SetBandwidth makes the link's connections share that many bytes in each direction. Zero is no limit.
 func (l *Link) SetBandwidth(bytesPerSecond int) {
 	l.host.net.locked(func() { l.bytesPerSecond = bytesPerSecond })
 }
@@ -98,18 +98,46 @@ func (l *Link) spring(request []byte) (sprung Trap) {
 	return sprung
 }
 
-// send calls arrive once a packet has crossed, after the earlier ones of its connection.
-func (l *Link) send(c *conn, dir direction, size int, late time.Duration, arrive func()) {
+// segmentSize is how much of one connection's traffic crosses a narrow link before another's turn.
+const segmentSize = 8 << 10
+
+// A segment is a part of a packet that has yet to leave.
+type segment struct {
+	bytes  []byte
+	late   time.Duration
+	arrive func([]byte)
+}
+
+// send calls arrive with each part of a packet that has crossed, after the earlier ones of its connection.
+func (l *Link) send(c *conn, dir direction, packet []byte, late time.Duration, arrive func([]byte)) {
 	if c.lost[dir] = c.lost[dir] || l.dropping[dir]; c.lost[dir] {
 		return
 	}
-	n := l.host.net
-	leaves := max(n.Now(), l.busyUntil[dir])
-	if l.bytesPerSecond > 0 {
-		leaves += time.Duration(size) * time.Second / time.Duration(l.bytesPerSecond)
-		l.busyUntil[dir] = leaves
+	if c.unsent[dir] = append(c.unsent[dir], segment{packet, late, arrive}); len(c.unsent[dir]) == 1 {
+		l.sendNext(c, dir)
 	}
-	jitter := minDelay + time.Duration(n.random.Int64N(int64(maxDelay-minDelay)))
-	c.lastDue[dir] = max(c.lastDue[dir], leaves+l.delay+jitter+late)
-	n.schedule(c.lastDue[dir], arrive)
+}
+
+func (l *Link) sendNext(c *conn, dir direction) {
+	n, next := l.host.net, c.unsent[dir][0]
+	leave := func() {
+		jitter := minDelay + time.Duration(n.random.Int64N(int64(maxDelay-minDelay)))
+		c.lastDue[dir] = max(c.lastDue[dir], n.Now()+l.delay+jitter+next.late)
+		n.schedule(c.lastDue[dir], func() { next.arrive(next.bytes) })
+		if rest := &c.unsent[dir][0].bytes; len(*rest) > len(next.bytes) {
+			*rest = (*rest)[len(next.bytes):]
+		} else {
+			c.unsent[dir] = slices.Delete(c.unsent[dir], 0, 1)
+		}
+		if len(c.unsent[dir]) > 0 {
+			l.sendNext(c, dir)
+		}
+	}
+	if l.bytesPerSecond == 0 {
+		leave()
+		return
+	}
+	next.bytes = next.bytes[:min(len(next.bytes), segmentSize)]
+	l.busyUntil[dir] = max(n.Now(), l.busyUntil[dir]) + time.Duration(len(next.bytes))*time.Second/time.Duration(l.bytesPerSecond)
+	n.schedule(l.busyUntil[dir], leave)
 }

@@ -14,17 +14,32 @@ const minProgress = 256 << 10
 type Deadline struct {
 	set  func(time.Time) error
 	made time.Time
+	flow *Flow
 	// TLS sets a deadline when it is closed, which may be from any goroutine.
-	timeout, due, moved atomic.Int64
+	timeout, due atomic.Int64
+	// moved counts this socket's bytes since the timeout began, and servedThen is all the server's until then.
+	moved, servedThen atomic.Int64
+}
+
+// Served counts the bytes that one server has sent or is known to have received, on all its sockets.
+type Served struct{ bytes atomic.Int64 }
+
+// A Flow is one socket's share of what its server has served.
+type Flow struct {
+	Served     *Served
+	unanswered atomic.Int64 // bytes written, which may be lying in a buffer
 }
 
 // NewDeadline takes one of a socket's methods that set a deadline.
-func NewDeadline(set func(time.Time) error) *Deadline { return &Deadline{set: set, made: time.Now()} }
+func NewDeadline(set func(time.Time) error, flow *Flow) *Deadline {
+	return &Deadline{set: set, made: time.Now(), flow: flow}
+}
 
 // Start begins a round trip that has the timeout from now.
 func (d *Deadline) Start(now time.Time, timeout time.Duration) {
 	d.timeout.Store(int64(timeout))
 	d.moved.Store(0)
+	d.servedThen.Store(d.flow.Served.bytes.Load())
 	d.moveTo(now.Add(timeout))
 }
 
@@ -48,10 +63,31 @@ func (d *Deadline) moveTo(t time.Time) {
 	_ = d.set(t) // it fails only on a closed socket, as will the next use
 }
 
-// Move does one read or write. Go reports a passed deadline without looking at
+// Read does one read.
+func (d *Deadline) Read(read func([]byte) (int, error), p []byte) (int, error) {
+	n, err := d.move(read, p)
+	if n > 0 {
+		d.flow.Served.bytes.Add(int64(n) + d.flow.unanswered.Swap(0))
+	}
+	return n, err
+}
+
+// Write writes all of p.
+func (d *Deadline) Write(write func([]byte) (int, error), p []byte) (int, error) {
+	d.flow.unanswered.Add(int64(len(p)))
+	for written := 0; written < len(p); {
+		n, err := d.move(write, p[written:min(written+minProgress, len(p))])
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return len(p), nil
+}
+
+// move does one read or write. Go reports a passed deadline without looking at
 // the socket, so a timeout gets a second look: the reply may be lying there
 // while this process was short of CPU.
-func (d *Deadline) Move(io func([]byte) (int, error), p []byte) (int, error) {
+func (d *Deadline) move(io func([]byte) (int, error), p []byte) (int, error) {
 	for looks := 1; ; looks++ {
 		n, err := io(p)
 		timeout := time.Duration(d.timeout.Load())
@@ -63,7 +99,11 @@ func (d *Deadline) Move(io func([]byte) (int, error), p []byte) (int, error) {
 			return n, err
 		case n > 0:
 			return n, nil
-		case Overslept(d.at(), timeout) && looks < 5:
+		case looks < 5 && Overslept(d.at(), timeout):
+			d.Start(time.Now(), timeout)
+		case looks < 3 && d.flow.Served.bytes.Load()-d.servedThen.Load() >= minProgress: // our other calls have filled the link
+			d.Start(time.Now(), timeout)
+		case looks == 1 && d.flow.unanswered.Load() >= minProgress/2: // we cannot see a large request drain from the buffers
 			d.Start(time.Now(), timeout)
 		case looks == 1:
 			d.Allow(timeout / 40)
@@ -71,15 +111,4 @@ func (d *Deadline) Move(io func([]byte) (int, error), p []byte) (int, error) {
 			return 0, err
 		}
 	}
-}
-
-// MoveAll is Move for a write of any size.
-func (d *Deadline) MoveAll(write func([]byte) (int, error), p []byte) (int, error) {
-	for written := 0; written < len(p); {
-		n, err := d.Move(write, p[written:min(written+minProgress, len(p))])
-		if written += n; err != nil {
-			return written, err
-		}
-	}
-	return len(p), nil
 }

@@ -78,3 +78,34 @@ tests:
         exp_alerts:
           - exp_labels: {job: bad, policy: p, severity: warning}
             exp_annotations: {summary: "50% of the values of policy p are stale. Check the rings and the origin."}
+
+  - name: a node is slow if most clients find it so, or one has a standing queue for it
+    interval: 1m
+    input_series:
+      - {series: 'twinring_node_slow{job="a",instance="1",node="backup-0"}', values: 1x15}
+      - {series: 'twinring_node_slow{job="a",instance="2",node="backup-0"}', values: 1x15}
+      - {series: 'twinring_node_slow{job="a",instance="1",node="master-0"}', values: 1x15}
+      - {series: 'twinring_node_slow{job="a",instance="2",node="master-0"}', values: 0x15}
+      - {series: 'twinring_node_queued_calls{job="a",instance="1",node="redis"}', values: 500x15}
+      - {series: 'twinring_node_queued_calls{job="a",instance="1",node="master-1"}', values: 0x5 900 0x9}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: TwinringNodeSlow}
+      - eval_time: 10m
+        alertname: TwinringNodeSlow
+        exp_alerts:
+          - exp_labels: {job: a, node: backup-0, severity: warning}
+            exp_annotations: {summary: "backup-0 answers slowly, and delays the calls that need it. Run: twinring stats"}
+          - exp_labels: {job: a, node: redis, severity: warning}
+            exp_annotations: {summary: "redis answers slowly, and delays the calls that need it. Run: twinring stats"}
+
+  - name: a shard that stays down alerts
+    interval: 1m
+    input_series:
+      - {series: 'twinring_node_degraded{job="a",node="redis"}', values: 0 1x5}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: TwinringNodeDegraded}
+      - eval_time: 3m
+        alertname: TwinringNodeDegraded
+        exp_alerts:
+          - exp_labels: {job: a, node: redis, severity: warning}
+            exp_annotations: {summary: "redis fails for some keys. Run: twinring doctor"}

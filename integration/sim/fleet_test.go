@@ -1,0 +1,151 @@
+package sim
+
+import (
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/twinring/twinring/client"
+	"github.com/twinring/twinring/integration/internal/history"
+)
+
+// idleAfter is how long a client goes without calls before it saves on surveys.
+const idleAfter = 26 * timeout
+
+func (c *process) putMany(n int, value string) {
+	together(n, func(i int) { assert.NoError(c.pool.t, c.put(name("k", i), []byte(value))) })
+}
+
+func TestARepairCostsRedisLittleMoreWithManyClients(t *testing.T) {
+	for name, fault := range map[string]func(p *pool) (end func()){
+		"a master returns": func(p *pool) func() { p.hosts[master].Freeze(); return p.hosts[master].Thaw },
+		"Redis returns":    func(p *pool) func() { p.hosts[redis].Freeze(); return p.hosts[redis].Thaw },
+	} {
+		t.Run(name, func(t *testing.T) {
+			bytes := make(map[int]int64)
+			for _, size := range []int{2, 40} {
+				scripted(t, shape{}, func(t *testing.T, p *pool) {
+					var traffic atomic.Int64
+					clients := make([]*process, size)
+					for i := range clients {
+						clients[i] = p.addSeat().start(countingRedis(&traffic))
+					}
+					end := fault(p)
+					together(size, func(i int) { clients[i].lose() })
+					clients[0].putMany(2000, "new")
+					time.Sleep(bound)
+					traffic.Store(0)
+					began := time.Now()
+					end()
+					require.True(t, awaitCalm(clients...))
+					assert.Less(t, time.Since(began), 3*bound)
+					bytes[size] = traffic.Load()
+				})
+			}
+			assert.Less(t, bytes[40], bytes[2]*3/2)
+		})
+	}
+}
+
+func TestAClientFetchesOnlyWhatHasChanged(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		var traffic atomic.Int64
+		a, z := p.client(leaveRepairsToOthers), p.client(leaveRepairsToOthers, countingRedis(&traffic))
+		z.set("clean")
+		a.lose(master)
+		a.putMany(2000, "v")
+		time.Sleep(surveyEvery)
+		traffic.Store(0)
+		for i := range 10 {
+			require.NoError(t, a.put(name("more", i), nil))
+			time.Sleep(surveyEvery)
+			r, err := z.Cache.Get(t.Context(), name("more", i))
+			require.NoError(t, err)
+			assert.Equal(t, client.Backup, r.Source)
+			assert.Equal(t, "clean from master", z.read())
+		}
+		assert.Less(t, traffic.Load(), int64(15_000), "the list alone has 70 KB")
+	})
+}
+
+func TestAnIdleClientCostsRedisLittleAndCatchesUpBeforeItAnswers(t *testing.T) {
+	for _, down := range []bool{false, true} {
+		scripted(t, shape{ringSize: 2}, func(t *testing.T, p *pool) {
+			var traffic atomic.Int64
+			a, z := p.client(leaveRepairsToOthers), p.client(countingRedis(&traffic))
+			a.set("old")
+			if p.keepFromReplaying(); down {
+				z.lose(history.Master0, history.Master1)
+			}
+			a.lose(history.Master0, history.Master1)
+			time.Sleep(idleAfter)
+			traffic.Store(0)
+			paced(t, 100, 20*time.Second, func(i int) error { return a.put(name("k", i), nil) })
+			assert.Less(t, traffic.Load(), int64(20_000))
+
+			a.set("new")
+			time.Sleep(bound)
+			require.Equal(t, "old", p.held(key)[0])
+			assert.Equal(t, "new from backup", z.read())
+		})
+	}
+}
+
+func TestAServerWhoseListIsNotFetchedStillAnswersWhenNoOtherRingCan(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(leaveRepairsToOthers), p.client(leaveRepairsToOthers)
+		a.set("clean")
+		a.putMany(300, "old")
+		time.Sleep(bound)
+		a.lose(master)
+		z.lose(master)
+		a.putMany(300, "new")
+		z.link(master).Heal()
+		time.Sleep(bound)
+		require.Equal(t, "clean from backup", z.read(), "z has fetched the list")
+
+		p.memcached[backup].Evict(key)
+		p.memcached[backup].Evict(name("k", 0))
+		assert.Equal(t, "clean from master", z.read())
+		found, err := z.Cache.GetMulti(t.Context(), []string{key, name("k", 0)})
+		require.NoError(t, err)
+		assert.Equal(t, []string{"clean", "new"}, []string{string(found[key].Value), string(found[name("k", 0)].Value)})
+		assert.Equal(t, client.Master, found[key].Source)
+
+		time.Sleep(3 * bound) // nobody has repaired it, so the list is worth fetching after all
+		a.link(master).Heal()
+		z.set("again")
+		assert.Equal(t, "again from master", z.read())
+	})
+}
+
+func TestOneClientRestoresWhatRedisLostOfAWriterThatHasGone(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		var traffic atomic.Int64
+		a, z := p.client(leaveRepairsToOthers), p.client(leaveRepairsToOthers)
+		p.keepFromReplaying()
+		others := make([]*process, 20)
+		for i := range others {
+			others[i] = p.addSeat().start(countingRedis(&traffic))
+		}
+		a.set("old")
+		a.lose(master)
+		a.putMany(1000, "v")
+		a.set("new")
+		a.crash()
+		time.Sleep(surveyEvery)
+		together(len(others), func(i int) { others[i].lose(master) })
+
+		traffic.Store(0)
+		p.hosts[redis].Restart()
+		for range 50 {
+			time.Sleep(timeout / 2)
+			require.Equal(t, "new from backup", z.read())
+		}
+		assert.Equal(t, "new from backup", p.client(leaveRepairsToOthers).read())
+		assert.Less(t, traffic.Load(), int64(300_000), "the entries take 40 KB, so several clients have sent them")
+	})
+}
