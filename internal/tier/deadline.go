@@ -27,7 +27,8 @@ type Served struct{ bytes atomic.Int64 }
 // A Flow is one socket's share of what its server has served.
 type Flow struct {
 	Served     *Served
-	unanswered atomic.Int64 // bytes written, which may be lying in a buffer
+	unanswered atomic.Int64 // bytes written since the last reply
+	request    atomic.Int64 // the size of the last request, whose start may be answered while its end lies in a buffer
 }
 
 // NewDeadline takes one of a socket's methods that set a deadline.
@@ -74,7 +75,7 @@ func (d *Deadline) Read(read func([]byte) (int, error), p []byte) (int, error) {
 
 // Write writes all of p.
 func (d *Deadline) Write(write func([]byte) (int, error), p []byte) (int, error) {
-	d.flow.unanswered.Add(int64(len(p)))
+	d.flow.request.Store(d.flow.unanswered.Add(int64(len(p))))
 	for written := 0; written < len(p); {
 		n, err := d.move(write, p[written:min(written+minProgress, len(p))])
 		if written += n; err != nil {
@@ -103,7 +104,7 @@ func (d *Deadline) move(io func([]byte) (int, error), p []byte) (int, error) {
 			d.Start(time.Now(), timeout)
 		case looks < 3 && d.flow.Served.bytes.Load()-d.servedThen.Load() >= minProgress: // our other calls have filled the link
 			d.Start(time.Now(), timeout)
-		case looks == 1 && d.flow.unanswered.Load() >= minProgress/2: // we cannot see a large request drain from the buffers
+		case looks == 1 && d.flow.request.Load() >= minProgress/2: // we cannot see a large request drain from the buffers
 			d.Start(time.Now(), timeout)
 		case looks == 1:
 			d.Allow(timeout / 40)
