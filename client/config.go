@@ -91,7 +91,7 @@ type Config struct {
 	// Dial replaces the usual dialer, for memcached and for RedisURL. It must give up
 	// when its context ends.
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
-	// Logger is told of each change in a server's state. The default is [slog.Default].
+	// Logger is told of each change in a server's state, and of one that cannot keep up. The default is [slog.Default].
 	Logger *slog.Logger
 	// Observer makes a client for diagnosis: it does not repair servers, or tell the
 	// pool about itself.

@@ -338,7 +338,7 @@ func TestRepairWorkDoesNotMultiplyWithClients(t *testing.T) {
 	assert.Equal(t, map[string]int{"new from master": len(keys)}, clients[0].tally(keys, (*caller).read))
 }
 
-func TestABacklogTooLongToListKeepsTheWholeNodeOutUntilItIsRepaired(t *testing.T) {
+func TestABacklogTooLongToListServesNoOldValue(t *testing.T) {
 	p := single(t).busy()
 	a, keys := p.linked(), names(5000)
 	a.setAll(keys, "old")

@@ -68,7 +68,7 @@ func TestASlowServerAddsOnlyItsOwnDelayToSets(t *testing.T) {
 		assert.Equal(t, missed, a.status(n).MissedWrites)
 		assert.True(t, a.status(n).Slow)
 		assert.InDelta(t, roundTrip, a.status(n).Latency, float64(timeout/100))
-		assert.Equal(t, 1, len(slices.DeleteFunc(a.Cache.Stats().Nodes, func(s client.NodeStatus) bool { return !s.Slow })), "no other server is blamed")
+		assert.Len(t, slices.DeleteFunc(a.Cache.Stats().Nodes, func(s client.NodeStatus) bool { return !s.Slow }), 1, "no other server is blamed")
 	})
 }
 
@@ -86,7 +86,7 @@ func TestAServerThatCannotKeepUpMissesWritesAndIsRepaired(t *testing.T) {
 		assert.GreaterOrEqual(t, status.MissedWrites, uint64(400))
 
 		p.awaitCalm()
-		for i := range len(took) {
+		for i := range took {
 			require.Equal(t, [3]string{value, value, value}, p.held(name("k", i)), i)
 		}
 		assert.Zero(t, outages.Load(), "our own load took it out")

@@ -16,7 +16,9 @@ func (r *run) inflict(e event) {
 	r.sleepUntil(e.When.From)
 	d, host, f := newDice(e.seed, 0), r.hosts[e.Node], e.Fault
 	lasting := func(start, end func()) {
-		start()
+		if start(); d.oneIn(12) && f.Node != history.Redis {
+			r.workers.Go(func() { r.lengthenList(d, f) })
+		}
 		r.sleepUntil(f.When.To)
 		end()
 		f.Sure = history.Span{From: f.When.From + 1, To: f.When.To}
@@ -60,6 +62,13 @@ func (r *run) sync(d dice, f history.Fault) {
 	_, _ = r.seats[f.Seat].client().Cache.Admin().Sync(ctx, opts) // faults may stop it
 	f.Node, f.When.To = history.EveryNode, r.net.Now()
 	r.history.Note(f)
+}
+
+// lengthenList has a node miss more keys than other clients fetch just after its return.
+func (r *run) lengthenList(d dice, f history.Fault) {
+	c := r.seats[max(f.Seat, 0)].client()
+	time.Sleep(d.between(0, timeout))
+	together(300*r.ringSize, func(i int) { _ = c.Cache.Set(context.Background(), &memcache.Item{Key: name("to-backup:long", i)}) })
 }
 
 // flap cuts a link again and again. Each cut is a fault of its own, so the promises hold in between.

@@ -162,9 +162,9 @@ func (l *link) offer(t *testing.T) time.Duration {
 }
 
 func TestAFarServerGetsEnoughBatchesToAddOnlyItsOwnDelay(t *testing.T) {
-	for _, delay := range []time.Duration{10, 50, 100, 140} {
+	for _, millis := range []int{10, 50, 100, 140} {
 		synctest.Test(t, func(t *testing.T) {
-			l := &link{delay: delay * time.Millisecond, bytesPerSecond: 1 << 30}
+			l := &link{delay: time.Duration(millis) * time.Millisecond, bytesPerSecond: 1 << 30}
 			assert.Less(t, l.offer(t), l.delay*12/10)
 			assert.LessOrEqual(t, l.busiest, MaxBatches)
 		})

@@ -176,3 +176,68 @@ func TestEntriesAreSharedAgainWithARedisThatWentBackInTime(t *testing.T) {
 	a.Share(t.Context())
 	assert.False(t, z.Clean("after"))
 }
+
+func TestTheListsTogetherKeepToABoundInBytes(t *testing.T) {
+	a, z, rdb := pool(t, 1000)
+	a.journal.limits.Bytes, z.journal.limits.Bytes = 50_000, 50_000
+	short, other := a.journal.Open("backup-0", a.incarnation), z.journal.Open("master-1", a.incarnation)
+	for i := range 300 { // each process has under 50,000 bytes, and Redis would have more
+		a.Record(strconv.Itoa(i), false).Wait()
+	}
+	for i := range 150 {
+		other.Record(strconv.Itoa(i), false).Wait()
+	}
+	short.Record("k", false).Wait()
+	refresh(t, a)
+	refresh(t, z)
+	assert.Len(t, other.PendingFlushes(), 1)
+	assert.Empty(t, append(a.PendingFlushes(), short.PendingFlushes()...))
+	bytes, _ := rdb.HGet(t.Context(), summaryKey, "bytes").Int()
+	assert.InDelta(t, 35_000, bytes, 3000)
+
+	alone := New(nil, Limits{Entries: 1000, Bytes: 50_000}, time.Second).Open("master-0", a.incarnation)
+	for i := range 500 {
+		alone.Record(strconv.Itoa(i), false).Wait()
+	}
+	assert.EqualValues(t, 1, alone.Overflows())
+}
+
+// They clear entries without moving the mark, or counting bytes.
+func TestARepairByTheFirstReleaseIsNoticed(t *testing.T) {
+	a, z, rdb := pool(t, 1000)
+	a.journal.limits.Bytes = 50_000
+	for i := range 400 {
+		a.Record(strconv.Itoa(i), false).Wait()
+	}
+	refresh(t, z)
+	rdb.Del(t.Context(), keysKey)
+	rdb.HDel(t.Context(), summaryKey, "count:master-0")
+	z.journal.summary.Load().compared = time.Time{}
+	refresh(t, z)
+	assert.Zero(t, z.Depth())
+
+	refresh(t, a)
+	other := a.journal.Open("master-1", a.incarnation)
+	for i := range 400 {
+		other.Record(strconv.Itoa(i), false).Wait()
+	}
+	assert.Zero(t, rdb.ZCount(t.Context(), "ns:j1:{ns}:keys:master-1", "-inf", "0").Val(), "bytes that are gone made it overflow")
+}
+
+func TestAPullFetchesNoEntryAgainWhileNoneIsWanted(t *testing.T) {
+	a, z, _ := pool(t, 1000)
+	for i := range 500 {
+		a.Record(strconv.Itoa(i), false).Wait()
+	}
+	ready := func(e Entry) bool { return e.Key == "ready" }
+	refresh(t, z)
+	require.Empty(t, z.Pull(t.Context(), 10, ready))
+	assert.False(t, z.MayPull(ready))
+
+	a.Record("ready", false).Wait()
+	require.NoError(t, z.journal.Survey(t.Context(), func(*List) Interest { return Size }))
+	before := z.journal.Traffic()
+	assert.True(t, z.MayPull(ready))
+	assert.Len(t, z.Pull(t.Context(), 10, ready), 1)
+	assert.Less(t, z.journal.Traffic()-before, int64(2000))
+}

@@ -9,6 +9,9 @@ import (
 // not taken for a fault, while a trickle is.
 const minProgress = 256 << 10
 
+// fillsLink is enough bytes in one timeout to explain a late reply on a narrow link.
+const fillsLink = minProgress / 2
+
 // A Deadline times a socket out only when the server is to blame. It lies beneath TLS,
 // which could not go on after a timeout.
 type Deadline struct {
@@ -102,9 +105,9 @@ func (d *Deadline) move(io func([]byte) (int, error), p []byte) (int, error) {
 			return n, nil
 		case looks < 5 && Overslept(d.at(), timeout):
 			d.Start(time.Now(), timeout)
-		case looks < 3 && d.flow.Served.bytes.Load()-d.servedThen.Load() >= minProgress: // our other calls have filled the link
+		case looks < 3 && d.flow.Served.bytes.Load()-d.servedThen.Load() >= fillsLink: // our other calls have filled the link
 			d.Start(time.Now(), timeout)
-		case looks == 1 && d.flow.request.Load() >= minProgress/2: // we cannot see a large request drain from the buffers
+		case looks == 1 && d.flow.request.Load() >= fillsLink: // we cannot see a large request drain from the buffers
 			d.Start(time.Now(), timeout)
 		case looks == 1:
 			d.Allow(timeout / 40)
