@@ -53,6 +53,7 @@ func (c *Client) assemble(lifetime context.Context) (failover.Config, error) {
 		chain.LocalBytes = cfg.LocalBytes
 	}
 	for _, p := range c.policies {
+		chain.NoBackupRule = chain.NoBackupRule || !p.rule.Backup
 		if p.rule.Hedge > 0 && chain.Backup == nil {
 			cfg.warn("policy %q: hedge has no effect without %sBACKUP.", p.name, envPrefix)
 		}

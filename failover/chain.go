@@ -20,7 +20,9 @@ type Config struct {
 	Master ring.Config
 	Backup *ring.Config
 	Redis  *redistier.Config
-	Rule   func(key string) *Rule
+	// NoBackupRule means that some rule keeps its keys out of the backup.
+	NoBackupRule bool
+	Rule         func(key string) *Rule
 
 	Timeout         time.Duration
 	WarmFor         time.Duration
@@ -42,7 +44,7 @@ type Rule struct {
 	MaxStale time.Duration
 	// LocalTTL is how long the local tier serves a value. Zero keeps it out.
 	LocalTTL time.Duration
-	// Hedge is how long a read waits for the master before it asks the backup too. Zero is for good.
+	// Hedge is how long a read waits for the master before it asks the backup too. Zero turns that off.
 	Hedge time.Duration
 	// Shared keeps markers out of the rings.
 	Shared bool

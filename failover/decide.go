@@ -45,7 +45,7 @@ func (dc *decider) try(rt *route, group []*op) (again bool, err error) {
 	}
 	node, ok := r.decider.store.(commandRunner)
 	switch {
-	case !ok || r.decider.missed.Has(rt.key) || r.decider.missed.TooLong() && !r.cleared[r.decider.tier-Master]:
+	case !ok || r.decider.missed.Has(rt.key) || r.decider.missed.TooLong() && !r.foundClean[r.decider.tier-Master]:
 		return true, tier.Unavailable(behindError(r.decider.name))
 	case answerFromRead(r, group):
 		return false, nil

@@ -9,8 +9,8 @@ import (
 	"github.com/twinring/twinring/internal/batch"
 )
 
-// maxHedges bounds the hedges in flight, so that a slow master cannot bury the backups.
-const maxHedges = 256
+// maxHedged bounds the keys of the hedges in flight, so that a slow master cannot bury the backups.
+const maxHedged = 512
 
 var errHedgeWon = errors.New("the backups have answered first")
 
@@ -24,7 +24,7 @@ type hedge struct {
 // hedgeFor returns nil unless all the readings may be hedged. One that cannot has to wait for the master anyway.
 func hedgeFor(readings []*reading) (h *hedge, after time.Duration) {
 	for _, r := range readings {
-		if r.rule.Hedge <= 0 || r.nRings < 2 || r.forWrite {
+		if r.rule.Hedge <= 0 || r.nRings < 2 || r.forWrite || len(readings) > maxHedged {
 			return nil, 0
 		}
 	}
@@ -47,7 +47,7 @@ func (rd *reader) askMaster(ctx context.Context, master *replica, readings []*re
 	defer stopWaiting(nil)
 	answer := master.getAll(waiting, h.keys, areCovered(readings, 0))
 	timer := time.AfterFunc(after, func() {
-		if rd.runHedge(master, h) {
+		if rd.runHedge(waiting, master, h) {
 			stopWaiting(errHedgeWon)
 		}
 	})
@@ -61,8 +61,8 @@ func (rd *reader) askMaster(ctx context.Context, master *replica, readings []*re
 	}
 }
 
-// runHedge reports whether a clean backup has a value for every key.
-func (rd *reader) runHedge(master *replica, h *hedge) (won bool) {
+// runHedge reports whether a clean backup has a value for every key, while the caller is still waiting.
+func (rd *reader) runHedge(waiting context.Context, master *replica, h *hedge) (won bool) {
 	positions := make(map[*replica][]int)
 	for i, m := range h.backups {
 		if m.readable(h.keys[i]) != nil {
@@ -70,8 +70,8 @@ func (rd *reader) runHedge(master *replica, h *hedge) (won bool) {
 		}
 		positions[m] = append(positions[m], i)
 	}
-	defer rd.hedges.Add(-1)
-	if rd.hedges.Add(1) > maxHedges || !rd.writes.Begin() {
+	defer rd.hedged.Add(-int64(len(h.keys)))
+	if rd.hedged.Add(int64(len(h.keys))) > maxHedged || !rd.writes.Begin() {
 		return false
 	}
 	defer rd.writes.End()
@@ -93,7 +93,7 @@ func (rd *reader) runHedge(master *replica, h *hedge) (won bool) {
 			h.hits[i], won = held, won && err == nil && held.isValue()
 		}
 	}
-	return won && !h.mayShowCopy(time.Now().Add(-rd.lateWrite))
+	return won && waiting.Err() == nil && !h.mayShowCopy(time.Now().Add(-rd.lateWrite))
 }
 
 // mayShowCopy reports whether a hit may be a copy that its maker has yet to look at again. Such

@@ -74,10 +74,11 @@ func (p *pool) openRedis(redis *redistier.Store) *tierServers {
 	return &tierServers{source: Redis, replicas: []*replica{only}, home: func(string) int { return 0 }, abandon: redis.Abandon, close: redis.Close}
 }
 
-// canDoWithout reports whether every call can be served without one tier.
+// canDoWithout reports whether every call can be served without one tier: the other rings must have every key, and be whole.
 func (p *pool) canDoWithout(source Source) bool {
-	others := slices.DeleteFunc(p.replicas(), func(m *replica) bool { return m.tier == source })
-	return slices.ContainsFunc(others, func(m *replica) bool { return m.can.decide }) && !slices.ContainsFunc(others, (*replica).isDown)
+	others := slices.DeleteFunc(p.replicas(), func(m *replica) bool { return m.tier == source || !m.can.decide })
+	return len(others) > 0 && (source != Master || !p.cfg.NoBackupRule) &&
+		!slices.ContainsFunc(others, func(m *replica) bool { return m.isDown() || m.needsFlush() })
 }
 
 func (p *pool) close() (err error) {

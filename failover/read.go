@@ -68,7 +68,7 @@ type reader struct {
 	*pool
 	surveyor   *surveyor
 	reconciler *reconciler
-	hedges     atomic.Int32 // in flight
+	hedged     atomic.Int64 // keys in flight
 }
 
 func (rd *reader) read(ctx context.Context, r *reading) error {
@@ -95,27 +95,27 @@ func fallThrough(ctx context.Context, r *reading, from int) {
 			}
 		}
 	}
-	if ask(from); r.needsUnlisted() && r.restartIfCleared(ctx, r.askAboutUnlisted()) {
+	if ask(from); r.needsUnfetched() && r.restartIfClean(ctx, r.askAboutUnfetched()) {
 		ask(0)
 	}
 }
 
-// askAboutUnlisted starts to ask Redis whether the replicas that were passed over have missed a write to the key.
-func (r *reading) askAboutUnlisted() (asked [maxTiers]*journal.Request) {
+// askAboutUnfetched starts to ask Redis whether the replicas that were passed over have missed a write to the key.
+func (r *reading) askAboutUnfetched() (asked [maxTiers]*journal.Request) {
 	for position, m := range r.replicas() {
-		if r.unlisted[position] {
+		if r.unfetched[position] {
 			asked[position] = m.missed.Ask(r.key)
 		}
 	}
 	return asked
 }
 
-// restartIfCleared reports whether the reading is to be made again, with more replicas.
-func (r *reading) restartIfCleared(ctx context.Context, asked [maxTiers]*journal.Request) bool {
+// restartIfClean reports whether the reading is to be made again, with more replicas.
+func (r *reading) restartIfClean(ctx context.Context, asked [maxTiers]*journal.Request) bool {
 	for position, request := range asked {
-		r.cleared[position] = request != nil && request.Unlisted(ctx)
+		r.foundClean[position] = request != nil && request.FindsClean(ctx, r.decider == nil)
 	}
-	if r.cleared == [maxTiers]bool{} {
+	if r.foundClean == [maxTiers]bool{} {
 		return false
 	}
 	r.restart()
@@ -132,12 +132,12 @@ func (rd *reader) readAll(ctx context.Context, readings []reading) error {
 		all[i] = &readings[i]
 	}
 	rd.askInTurn(ctx, all)
-	for some := range slices.Chunk(those(all, (*reading).needsUnlisted), askAtOnce) {
+	for some := range slices.Chunk(those(all, (*reading).needsUnfetched), askAtOnce) {
 		asked := make(map[*reading][maxTiers]*journal.Request)
 		for _, r := range some {
-			asked[r] = r.askAboutUnlisted()
+			asked[r] = r.askAboutUnfetched()
 		}
-		rd.askInTurn(ctx, those(some, func(r *reading) bool { return r.restartIfCleared(ctx, asked[r]) }))
+		rd.askInTurn(ctx, those(some, func(r *reading) bool { return r.restartIfClean(ctx, asked[r]) }))
 	}
 	if refills := those(all, (*reading).needsRefill); len(refills) > 0 {
 		rd.refill(ctx, refills)
@@ -258,7 +258,7 @@ func (c *Chain) NoRow(ctx context.Context, key string) bool {
 // readRedis returns an empty snapshot if Redis cannot answer for the key.
 func (rd *reader) readRedis(ctx context.Context, rt *route) (held snapshot) {
 	rd.surveyor.catchUp(ctx)
-	if redis, ok := rt.in(Redis); ok && redis.readable(rt.key) == nil {
+	if redis, ok := rt.in(Redis); ok && redis.readableOnAsking(ctx, rt.key, false) == nil {
 		held, _ = redis.get(ctx, rt.key, false)
 	}
 	return held

@@ -85,9 +85,9 @@ type reading struct {
 	Finding
 	// forWrite means that the caller needs the deciding node's token, and will wait for that node however slow.
 	forWrite bool
-	// unlisted are the replicas that were passed over only because we have not fetched their lists,
-	// and cleared are those of which Redis has since said that they missed no write to the key.
-	unlisted, cleared [maxTiers]bool // by position in the route
+	// unfetched are the replicas that were passed over only because we have not fetched their lists,
+	// and foundClean are those of which Redis has since said that they missed no write to the key.
+	unfetched, foundClean [maxTiers]bool // by position in the route
 
 	done         bool
 	decider      *replica  // the first ring node that answered
@@ -103,7 +103,7 @@ func (r *reading) shouldAsk(position int) bool {
 	}
 	err := r.mayBelieve(position)
 	if err != nil {
-		r.unlisted[position] = r.homes[position].isUnlisted(r.key)
+		r.unfetched[position] = r.homes[position].isUnfetched(r.key)
 		r.noteFailure(err)
 	}
 	return err == nil
@@ -111,7 +111,7 @@ func (r *reading) shouldAsk(position int) bool {
 
 // mayBelieve returns nil if the replica at a position may answer, and otherwise the reason.
 func (r *reading) mayBelieve(position int) error {
-	if r.cleared[position] && r.homes[position].isUnlisted(r.key) {
+	if r.foundClean[position] && r.homes[position].isUnfetched(r.key) {
 		return nil
 	}
 	return r.homes[position].readable(r.key)
@@ -122,14 +122,19 @@ func (r *reading) isCovered(position int) bool {
 	return !r.forWrite && slices.ContainsFunc(r.homes[position+1:r.n], func(m *replica) bool { return m.readable(r.key) == nil })
 }
 
-// needsUnlisted reports whether no ring has given a value, and a replica that was passed over might.
-func (r *reading) needsUnlisted() bool {
-	return r.unlisted != [maxTiers]bool{} && r.Source != Master && r.Source != Backup && !r.NoRow
+// needsUnfetched reports whether a replica that was passed over should be asked after all. That is so if no ring
+// has given a value. A write also needs a master that processes which have fetched its list are using, or this could happen:
+//
+//  1. The master returns. Z knows its list, and increments a key there that it has not missed.
+//  2. We increment the same key on the backup, and one of the two is lost.
+func (r *reading) needsUnfetched() bool {
+	return r.unfetched != [maxTiers]bool{} &&
+		(r.Source != Master && r.Source != Backup && !r.NoRow || r.forWrite && r.unfetched[0] && r.master().missed.Deferred())
 }
 
 // restart forgets the answers so far.
 func (r *reading) restart() {
-	*r = reading{route: r.route, forWrite: r.forWrite, cleared: r.cleared, generation: r.generation}
+	*r = reading{route: r.route, forWrite: r.forWrite, foundClean: r.foundClean, generation: r.generation}
 }
 
 func (r *reading) noteFailure(cause error) {

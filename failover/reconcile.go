@@ -108,7 +108,7 @@ func (c *reconciler) copy(rt *route, source, target snapshot) error {
 		if next.item != nil && (err == nil || unanswered) && (added || !target.waited || lookErr != nil) {
 			w := newUnsettled(next, from, source.incarnation)
 			w.copiedTo, w.added, w.awaitsTarget = to, added, unanswered
-			if w.token, w.notice = source.CasID, notice.CasID; added && err == nil {
+			if w.token, w.notice = source.CasID, notice.CasID; err == nil && to.can.decide {
 				made, _ := to.inspect(rt.key)
 				w.copyToken = made.CasID
 			}

@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"context"
 	"errors"
 	"sync/atomic"
 	"time"
@@ -55,10 +56,19 @@ func (m *replica) readable(key string) error {
 	return status.Err
 }
 
-// isUnlisted reports whether m is bypassed for key only because we have not fetched its list.
-func (m *replica) isUnlisted(key string) bool {
+// isUnfetched reports whether m is bypassed for key only because we have not fetched its list.
+func (m *replica) isUnfetched(key string) bool {
 	status := m.Status()
 	return m.missed.TooLong() && status.Err == nil && m.surveyed.Load() == status && !m.missed.Has(key)
+}
+
+// readableOnAsking is readable that asks Redis about key, if m's list has not been fetched.
+func (m *replica) readableOnAsking(ctx context.Context, key string, lastResort bool) error {
+	err := m.readable(key)
+	if err != nil && m.isUnfetched(key) && m.missed.Ask(key).FindsClean(ctx, lastResort) {
+		return nil
+	}
+	return err
 }
 
 // isBacklogged reports whether m cannot keep up with this process's callers.

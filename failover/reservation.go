@@ -93,7 +93,8 @@ func (r *Reservation) contend() (holder uint64, err error) {
 		if noMarkers && !m.can.leaseBesideItem {
 			continue
 		}
-		if err = m.readable(key); err != nil && (!m.isUnlisted(key) || !m.missed.Clean(key)) {
+		lastResort := !slices.ContainsFunc(r.route.rings(), func(other *replica) bool { return other != m && !other.isDown() })
+		if err = m.readableOnAsking(context.Background(), key, lastResort); err != nil {
 			continue
 		}
 		var held snapshot

@@ -218,8 +218,8 @@ func (s *settler) mustWaitFor(m *replica, w *unsettled) bool {
 	return !s.journal.Shared() && !m.missed.Has(w.key) && time.Since(w.began) < settlePatience*s.cfg.Timeout
 }
 
-// suspects is targets, less those that are seen not to hold a Set that overlapped others. A hot key
-// leaves many such, and looking at each under the key's lock would hold its callers up.
+// suspects lists the targets that may still hold w. A hot key leaves a write in each lane, and looking at each
+// under the key's lock would hold its callers up. So for every lane but the first, the targets are read here, without it.
 func (s *settler) suspects(w *unsettled) []*replica {
 	if w.lane == 0 {
 		return s.targets(w)

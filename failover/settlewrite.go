@@ -50,8 +50,23 @@ func (c *reconciler) settle(w *unsettled) strategy {
 		case w.digest == absent && !c.journal.Complete():
 			return tier.ErrUnavailable
 		}
-		return c.copy(rt, winner, target)
+		return c.follow(rt, w, winner, target)
 	}
+}
+
+// follow replaces w with the source's item. If w is a copy that has been written again since, it looks again later instead:
+//
+//  1. We copy a counter's 7 to the master. Z decrements it.
+//  2. Z increments it. That reaches the master, and is on its way to the backup.
+//  3. We take the master's 7 for our copy, and replace it with the backup's 6.
+func (c *reconciler) follow(rt *route, w *unsettled, source, target snapshot) error {
+	if w.copyToken == 0 || w.copyToken == target.CasID {
+		return c.copy(rt, source, target)
+	}
+	again := *w
+	again.copyToken = target.CasID
+	c.settleLater(again)
+	return nil
 }
 
 // readWinner reads the ring that w must agree with: the first that has missed no write to
@@ -118,7 +133,7 @@ func (c *reconciler) recheck(rt *route, w *unsettled, target snapshot) error {
 	case err != nil: // the source has missed a write
 		c.withdraw(to, rt.key, w.digest)
 	case source.digest() != w.digest:
-		return c.copy(rt, source, target)
+		return c.follow(rt, w, source, target)
 	case source.CasID != w.token && (w.copyToken == 0 || w.copyToken == target.CasID): // if both tokens changed, a caller wrote the value again
 		if notice, err := source.notice(); err == nil && (!notice.found || notice.CasID == w.notice) {
 			return nil

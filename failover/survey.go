@@ -30,11 +30,12 @@ const idleBytes = 120
 // A surveyor polls the shared journal, to learn which writes the replicas have missed.
 type surveyor struct {
 	*pool
-	wake      chan struct{}
-	stopped   atomic.Bool
-	latest    atomic.Pointer[time.Time] // when the last complete survey began, and so how old our knowledge is
-	called    atomic.Bool               // this process has had work to do since the last tick
-	requested atomic.Bool
+	wake       chan struct{}
+	stopped    atomic.Bool
+	latest     atomic.Pointer[time.Time] // when the last complete survey began, and so how old our knowledge is
+	called     atomic.Bool               // this process has had work to do since the last tick
+	requested  atomic.Bool
+	wantsLists atomic.Bool // the next survey is to put off none
 
 	// Surveys never overlap, so these need no lock.
 	began       time.Time // when the last one did
@@ -122,10 +123,11 @@ func (s *surveyor) survey(ctx context.Context) {
 		s.journal.Probe(ctx) // Redis may have come back while we were paused
 	}
 	statuses, interests := make([]*tier.Status, len(replicas)), make(map[*journal.List]journal.Interest)
+	mayDefer := !s.wantsLists.Swap(false)
 	for i, m := range replicas {
 		// No read depends on the checks, nor on a server that is down.
 		if statuses[i] = m.Status(); statuses[i].Err == nil {
-			interests[m.missed] = s.interestIn(statuses[i], idle)
+			interests[m.missed] = s.interestIn(statuses[i], idle, mayDefer)
 		}
 		if statuses[i].Err == nil && m.surveyed.Load() != statuses[i] {
 			m.missed.Returned()
@@ -156,12 +158,12 @@ func (s *surveyor) survey(ctx context.Context) {
 }
 
 // interestIn is for the list of a server that is up.
-func (s *surveyor) interestIn(status *tier.Status, idle bool) journal.Interest {
+func (s *surveyor) interestIn(status *tier.Status, idle, mayDefer bool) journal.Interest {
 	recently := repairedWithin * s.cfg.Timeout
 	switch {
 	case idle:
 		return journal.Flushes
-	case status.Returned && time.Since(status.Since) < recently, s.journal.ReturnedWithin(recently):
+	case mayDefer && (status.Returned && time.Since(status.Since) < recently || s.journal.ReturnedWithin(recently)):
 		return journal.Few
 	}
 	return journal.All

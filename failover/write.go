@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -71,6 +72,11 @@ func (c *Chain) serve(rt *route, group []*op) {
 		c.writer.removeAll(rt, group)
 	} else {
 		c.decider.decide(rt, group)
+	}
+	// Until we have the master's list, a Get gives the backup's token, with which no retry could win.
+	if rt.master().missed.Deferred() && slices.ContainsFunc(group, func(o *op) bool { return errors.Is(o.Err, memcache.ErrCASConflict) }) {
+		c.surveyor.wantsLists.Store(true)
+		c.surveyor.request()
 	}
 }
 

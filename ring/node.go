@@ -83,10 +83,11 @@ func (n *Node) Queued() int {
 	return n.reads.Len() + n.multiReads.Len() + n.writes.Len() + n.large.Len()
 }
 
-// Start sends one or more commands without waiting for the replies.
-func (n *Node) Start(_ context.Context, commands ...Command) *Call {
+// Start sends one or more commands without waiting for the replies. ctx bounds
+// only the wait for room in a full queue.
+func (n *Node) Start(ctx context.Context, commands ...Command) *Call {
 	call := newCall(commands)
-	n.enqueue(n.queueFor(call), call)
+	n.enqueue(ctx, n.queueFor(call), call)
 	return call
 }
 
@@ -101,7 +102,7 @@ func (n *Node) GetCovered(ctx context.Context, key string, cover *tier.Cover) (*
 	queue := n.queueFor(call)
 	if call.owner = ctx; !queue.RunAlone(call) {
 		call.owner = nil
-		n.enqueue(queue, call)
+		n.enqueue(ctx, queue, call)
 	}
 	if _, err := call.Wait(ctx); err != nil {
 		return nil, err
@@ -119,7 +120,7 @@ func (n *Node) DoAll(meanwhile func(), commands ...Command) []Command {
 	queue := n.queueFor(call)
 	if call.meanwhile = meanwhile; queue == n.large || !queue.RunAlone(call) { // a large write could block
 		call.meanwhile = nil
-		n.enqueue(queue, call)
+		n.enqueue(context.Background(), queue, call)
 	} else {
 		meanwhile = call.meanwhile // nil if it has been called
 	}
@@ -129,11 +130,11 @@ func (n *Node) DoAll(meanwhile func(), commands ...Command) []Command {
 	return call.Replies()
 }
 
-func (n *Node) enqueue(queue *batch.Queue[*Call], call *Call) {
+func (n *Node) enqueue(ctx context.Context, queue *batch.Queue[*Call], call *Call) {
 	err := n.Status().Err
 	if err == nil {
 		call.node, call.done = n, make(chan struct{})
-		err = queue.Add(call)
+		err = queue.Add(ctx, call)
 	}
 	if err != nil {
 		call.fail(err)

@@ -288,3 +288,22 @@ func TestAMasterIsNotRefilledBehindAWriteThatItsFlushRemoved(t *testing.T) {
 		assert.Equal(t, "new from backup", z.read())
 	})
 }
+
+func TestASecondLookDoesNotTakeACounterThatIsBackAtItsValueForTheCopy(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client()
+		a.set("7")
+		p.awaitCalm()
+		p.hosts[master].Restart()
+		require.NoError(t, a.Cache.Ping(t.Context()))
+		require.Equal(t, "7 from backup", z.read())
+		_, err := a.Cache.Decrement(t.Context(), key, 1)
+		require.NoError(t, err)
+
+		time.Sleep(timeout * 14 / 10)
+		a.link(backup).Trap(lateBy(timeout*8/10, "set "+key))
+		_, err = a.Cache.Increment(t.Context(), key, 1)
+		require.NoError(t, err)
+		assert.Equal(t, "7 from master", a.read())
+	})
+}

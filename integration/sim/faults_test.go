@@ -118,12 +118,6 @@ func fillerFor(n history.Node, i int) string {
 	return name([history.NodeCount]string{"to-master:", "to-master:", "to-backup:", "to-backup:", "to-redis:"}[n], i)
 }
 
-func fillerPolicies() []client.Policy {
-	return []client.Policy{
-		{Prefix: "to-master:", NoBackup: true, NoRedis: true}, {Prefix: "to-backup:", NoRedis: true}, {Prefix: "to-redis:", NoBackup: true},
-	}
-}
-
 // warmUp opens the connections that a busy client has. Opening one takes several
 // round trips, which a slow link would not have time for.
 func (c *process) warmUp() {

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -59,7 +60,7 @@ func TestAServerThatFlapsSlowlyIsRepairedAsItGoes(t *testing.T) {
 	})
 }
 
-func TestAServerIsNotHeldOutWhileAnotherTierIsDown(t *testing.T) {
+func TestAServerIsNotHeldOutWhileTheOtherRingIsDown(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
 		a := p.client()
 		a.set("v")
@@ -71,5 +72,22 @@ func TestAServerIsNotHeldOutWhileAnotherTierIsDown(t *testing.T) {
 		a.lose(backup)
 		time.Sleep(timeout)
 		assert.Equal(t, "v from master", a.read())
+	})
+}
+
+func TestAMasterThatSomeKeysNeedIsNotHeldOutAndIsRepairedAsItGoes(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a := p.client(func(cfg *client.Config) { cfg.Policies = []client.Policy{{Prefix: key, NoBackup: true, NoRedis: true}} })
+		a.set("v")
+		flapping, answered := a.flapFor(master, time.Second, 20*time.Second), atomic.Int64{}
+		paced(t, 100, 20*time.Second, func(i int) error {
+			if a.read() == "v from master" {
+				answered.Add(1)
+			}
+			return a.put(name("k", i), nil)
+		})
+		assert.Greater(t, answered.Load(), int64(1000))
+		assert.Less(t, uint64(a.status(master).Pending), a.status(master).MissedWrites/3)
+		p.await(flapping)
 	})
 }

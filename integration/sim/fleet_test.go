@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/bradfitz/gomemcache/memcache"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -147,5 +148,88 @@ func TestOneClientRestoresWhatRedisLostOfAWriterThatHasGone(t *testing.T) {
 		}
 		assert.Equal(t, "new from backup", p.client(leaveRepairsToOthers).read())
 		assert.Less(t, traffic.Load(), int64(300_000), "the entries take 40 KB, so several clients have sent them")
+	})
+}
+
+// returnedWithLongList returns two clients just after the master's return. Only the first knows its list.
+func returnedWithLongList(p *pool) (a, z *process) {
+	a, z = p.client(), p.client()
+	p.keepFromReplaying()
+	a.set("0")
+	time.Sleep(bound)
+	together(2, func(i int) { []*process{a, z}[i].lose(master) })
+	a.putMany(300, "new")
+	a.link(master).Heal()
+	z.link(master).Heal()
+	time.Sleep(bound)
+	require.Equal(p.t, []string{"0 from master", "0 from backup"}, []string{a.read(), z.read()})
+	return a, z
+}
+
+// The race at needsUnfetched.
+func TestClientsAgreeOnTheDeciderWhetherOrNotTheyHaveFetchedItsList(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := returnedWithLongList(p)
+		together(2, func(i int) {
+			_, err := []*process{a, z}[i].Cache.Increment(t.Context(), key, 1)
+			assert.NoError(t, err)
+		})
+		time.Sleep(3 * timeout)
+		p.assertEverywhere("2")
+
+		swap := func() error {
+			r, err := z.Cache.Get(t.Context(), key)
+			require.NoError(t, err)
+			return z.Cache.CompareAndSwap(t.Context(), &memcache.Item{Key: key, Value: []byte("swapped"), CasID: r.CasID})
+		}
+		require.ErrorIs(t, swap(), memcache.ErrCASConflict)
+		time.Sleep(timeout / 20)
+		assert.NoError(t, swap())
+	})
+}
+
+func TestAServerWhoseListWasPutOffIsTheLastResortWithoutRedis(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		_, z := returnedWithLongList(p)
+		z.lose(backup, redis)
+		assert.Equal(t, "0 from master", z.read())
+	})
+}
+
+func TestAClientThatKnowsMoreRestoresAfterOneThatKnewLess(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, y, z := p.client(leaveRepairsToOthers), p.client(), p.client()
+		p.keepFromReplaying()
+		a.set("old")
+		a.lose(master)
+		require.NoError(t, a.put("first", nil))
+		time.Sleep(surveyEvery)
+		y.lose(master)
+		a.set("new")
+		time.Sleep(surveyEvery)
+		a.crash()
+		z.lose(redis)
+		p.hosts[redis].Restart()
+		time.Sleep(surveyEvery)
+		z.link(redis).Heal()
+		time.Sleep(4 * bound)
+		assert.Equal(t, "new from master", z.read())
+	})
+}
+
+func TestALongOutageOverflowsItsOwnServerAndNotOneThatIsBrieflyAway(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a := p.client(func(cfg *client.Config) { cfg.JournalBytes = 100_000 })
+		a.lose(backup)
+		a.putMany(800, "v")
+		time.Sleep(bound)
+		a.lose(master)
+		a.putMany(100, "v")
+		a.link(master).Heal()
+		time.Sleep(3 * bound)
+		assert.Equal(t, client.Up, a.status(master).State)
+		a.link(backup).Heal()
+		time.Sleep(3 * bound)
+		assert.Equal(t, client.Overflowed, a.status(backup).State)
 	})
 }

@@ -82,7 +82,7 @@ func TestHedgesInFlightAreBounded(t *testing.T) {
 		a := hedging(p)
 		a.link(backup).SetDelay(timeout / 4)
 		together(1000, func(int) { assert.Contains(t, a.read(), "v from ") })
-		assert.EqualValues(t, 256, a.status(master).Hedges)
+		assert.EqualValues(t, 512, a.status(master).Hedges)
 	})
 }
 

@@ -147,7 +147,7 @@ func (s *seat) start(options ...func(*client.Config)) *process {
 	}
 	cfg := client.Config{
 		Master: p.addrs(p.ring(history.Master0)), Backup: p.addrs(p.ring(history.Backup0)),
-		Timeout: timeout, Policies: fillerPolicies(), Dial: c.Dial, Logger: workload.NewLogger(seat, p.net.Now, c.noteIfAlive),
+		Timeout: timeout, Dial: c.Dial, Logger: workload.NewLogger(seat, p.net.Now, c.noteIfAlive),
 	}
 	if !p.noRedis {
 		cfg.RedisURL = p.hosts[history.Redis].Addr()

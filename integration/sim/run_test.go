@@ -83,7 +83,10 @@ func simulate(t *testing.T, seed uint64, scripts *fake.Scripts) outcome {
 }
 
 func (r *run) configure(cfg *client.Config) {
-	cfg.Policies = append(cfg.Policies, client.Policy{Hedge: r.plan.hedge})
+	cfg.Policies = []client.Policy{{Hedge: r.plan.hedge}, {Prefix: "to-backup:", NoRedis: true}}
+	if slices.ContainsFunc(r.plan.events, func(e event) bool { return e.queued }) { // these keep masters from being held out
+		cfg.Policies = append(cfg.Policies, client.Policy{Prefix: "to-master:", NoBackup: true, NoRedis: true}, client.Policy{Prefix: "to-redis:", NoBackup: true})
+	}
 }
 
 func (r *run) sleepUntil(m history.Moment) { time.Sleep(m - r.net.Now()) }

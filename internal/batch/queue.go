@@ -3,11 +3,14 @@
 package batch
 
 import (
+	"context"
 	"errors"
 	"runtime"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/twinring/twinring/internal/tier"
 )
 
 // Past either of these, callers wait outside the queue.
@@ -67,12 +70,15 @@ func New[T Item](timeout time.Duration, maxWeight int, run func([]T) time.Durati
 	return &Queue[T]{run: run, maxWeight: maxWeight, tick: timeout / ticksPerTimeout, window: newWindow(timeout, maxWeight)}
 }
 
-// Add queues item, unless that gives up while it waits for room. After an error it will not run.
-func (q *Queue[T]) Add(item T) error {
+// Add queues item, unless that gives up or ctx ends while it waits for room. After an error it will not run.
+func (q *Queue[T]) Add(ctx context.Context, item T) error {
 	q.mu.Lock()
 	for !q.closed && (len(q.waiting) >= maxItems || q.weight >= maxBytes) {
 		q.mu.Unlock()
-		if time.Sleep(q.tick); item.GivesUp(q.tick) {
+		if !tier.Sleep(ctx, q.tick) {
+			return ctx.Err()
+		}
+		if item.GivesUp(q.tick) {
 			return nil
 		}
 		q.mu.Lock()

@@ -50,7 +50,7 @@ func held(t *testing.T, maxWeight int) (q *Queue[*item], release func() [][]int)
 		return 0
 	})
 	for i := range minBatches {
-		require.NoError(t, q.Add(&item{weight: -1 - i}))
+		require.NoError(t, q.Add(t.Context(), &item{weight: -1 - i}))
 		synctest.Wait()
 	}
 	return q, func() [][]int {
@@ -66,7 +66,7 @@ func TestWaitingItemsLeaveTogetherUpToTheWeight(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q, release := held(t, 10)
 		for _, w := range []int{1, 2, 3, 4, 20, 5} {
-			require.NoError(t, q.Add(&item{weight: w}))
+			require.NoError(t, q.Add(t.Context(), &item{weight: w}))
 		}
 		assert.Equal(t, 6, q.Len())
 		assert.Equal(t, [][]int{{1, 2, 3, 4}, {20}, {5}}, release())
@@ -76,8 +76,8 @@ func TestWaitingItemsLeaveTogetherUpToTheWeight(t *testing.T) {
 func TestAnItemCanGiveUpBehindOneThatDoesNot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q, release := held(t, 10)
-		require.NoError(t, q.Add(&item{weight: 1}))
-		require.NoError(t, q.Add(&item{weight: 2, patience: timeout}))
+		require.NoError(t, q.Add(t.Context(), &item{weight: 1}))
+		require.NoError(t, q.Add(t.Context(), &item{weight: 2, patience: timeout}))
 		time.Sleep(timeout - time.Millisecond)
 		assert.Equal(t, 2, q.Len())
 		time.Sleep(2 * time.Millisecond)
@@ -90,11 +90,14 @@ func TestAFullQueuePushesBack(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			q, release := held(t, 1<<20)
 			for range fit {
-				require.NoError(t, q.Add(&item{weight: weight}))
+				require.NoError(t, q.Add(t.Context(), &item{weight: weight}))
 			}
 			began := time.Now()
-			require.NoError(t, q.Add(&item{weight: 1, patience: timeout}))
+			require.NoError(t, q.Add(t.Context(), &item{weight: 1, patience: timeout}))
 			assert.Equal(t, timeout, time.Since(began))
+			ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+			defer cancel()
+			require.ErrorIs(t, q.Add(ctx, &item{weight: 1}), context.DeadlineExceeded)
 			assert.Len(t, slices.Concat(release()...), fit)
 		})
 	}
@@ -104,12 +107,12 @@ func TestOnlyALoneCallerRunsItsOwnBatch(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := New(timeout, 1, func([]*item) time.Duration { time.Sleep(time.Millisecond); return 0 })
 		assert.True(t, q.RunAlone(&item{}))
-		require.NoError(t, q.Add(&item{}))
+		require.NoError(t, q.Add(t.Context(), &item{}))
 		assert.False(t, q.RunAlone(&item{}))
 
 		q.Close()
 		assert.False(t, q.RunAlone(&item{}))
-		require.ErrorIs(t, q.Add(&item{}), ErrClosed)
+		require.ErrorIs(t, q.Add(t.Context(), &item{}), ErrClosed)
 	})
 }
 
@@ -153,7 +156,7 @@ func (l *link) offer(t *testing.T) time.Duration {
 	t.Helper()
 	q := New(timeout, 64<<10, l.carry)
 	for range 8000 {
-		require.NoError(t, q.Add(&item{weight: 2 << 10, patience: timeout / 2, added: time.Now()}))
+		require.NoError(t, q.Add(t.Context(), &item{weight: 2 << 10, patience: timeout / 2, added: time.Now()}))
 		time.Sleep(time.Second / 2000)
 	}
 	q.Close()

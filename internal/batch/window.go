@@ -79,13 +79,14 @@ func (w *window) arrive(d departure, took time.Duration) {
 		return
 	}
 	w.delivered += d.bytes
-	under := load{d.among.batches, min(d.among.bytes, w.delivered-d.delivered)} // a small batch can overtake large ones
+	// On a narrow link time grows with load, so the load may grow as much as the time may.
 	growth := min(float64(w.budget)/float64(took), MaxBatches)
-	useful, safe := minBatches+int(took/delayPerBatch), int(math.Ceil(growth*float64(under.batches)))
-	proven := load{safe, int(growth * float64(under.bytes))}
-	if took < w.budget && took <= w.took*5/4 { // a lull says nothing against what the link has carried
-		proven = load{max(proven.batches, w.limit.batches), max(proven.bytes, w.limit.bytes)}
+	carried := min(d.among.bytes, w.delivered-d.delivered) // a small batch can overtake large ones
+	safe := load{int(math.Ceil(growth * float64(d.among.batches))), int(growth * float64(carried))}
+	if took < w.budget && took <= w.took*5/4 { // the link is no worse, and a lull says nothing against what it has carried
+		safe = load{max(safe.batches, w.limit.batches), max(safe.bytes, w.limit.bytes)}
 	}
-	w.limit, w.took = load{max(min(useful, proven.batches, MaxBatches), minBatches), max(proven.bytes, w.minBytes)}, took
+	useful := minBatches + int(took/delayPerBatch) // more would save callers little, and cost connections
+	w.limit, w.took = load{max(min(useful, safe.batches, MaxBatches), minBatches), max(safe.bytes, w.minBytes)}, took
 	w.gap = took / time.Duration(min(useful, MaxBatches))
 }

@@ -2,6 +2,8 @@ package journal
 
 import (
 	"cmp"
+	"context"
+	"slices"
 	"strconv"
 	"time"
 
@@ -19,7 +21,7 @@ const (
 	askMemoryEvery = 10 * time.Second
 )
 
-// Limits bound a journal. A list that would pass either overflows.
+// Limits bound a journal. Past the first a list overflows, and past the second the largest does.
 type Limits struct {
 	// Entries is for each list.
 	Entries int
@@ -54,17 +56,45 @@ func (j *Journal) noteMemory(info redistier.Info) {
 	j.memory.Store(&redisMemory{bytes, time.Now()})
 }
 
-// isFull spares a short list, which is not to blame for the others' bytes. It needs l.mu.
-func (l *List) isFull() bool {
+// keepBoundHere has the largest list overflow if all of them together are past the bound. The
+// one that happened to grow last may be that of a server which has only been away for a moment.
+func (j *Journal) keepBoundHere() {
+	if j.bytes.Load() <= j.limits.bytesHere() {
+		return
+	}
+	l := slices.MaxFunc(j.allLists(), func(a, b *List) int { return cmp.Compare(a.bytes.Load(), b.bytes.Load()) })
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if j.bytes.Load() > j.limits.bytesHere() {
+		l.overflow()
+	}
+}
+
+// keepBoundInRedis is the same for the list that an edit of l has named. If a client with other
+// rings has made that one, l has to do. If this fails, the next edit names it again.
+func (l *List) keepBoundInRedis(largest string) {
 	j := l.journal
-	bound := j.limits.bytesHere()
-	return len(l.entries) >= j.limits.Entries || l.bytes > bound/256 && j.bytes.Load() > bound
+	if i := slices.IndexFunc(j.allLists(), func(other *List) bool { return other.name == largest }); i >= 0 {
+		l = j.allLists()[i]
+	}
+	_, _ = j.do(context.Background(), nil, redistier.Command(l.scriptArgs(overflowScript, j.bytesInRedis(), l.overflowKey())...))
+}
+
+// overflow needs l.mu.
+func (l *List) overflow() {
+	for key := range l.entries {
+		l.uncount(key)
+	}
+	l.entries, l.flushes, l.copied, l.pulled = nil, nil, cursor{}, cursor{}
+	l.put(l.overflowKey(), entry{})
+	l.overflows.Add(1)
+	l.hasUnshared = true
 }
 
 // count adds an entry to the totals, or with a sign of -1 takes it off. It needs l.mu, as does uncount.
 func (l *List) count(key string, e entry, sign int64) {
 	bytes := sign * (entryBytes + int64(len(key)))
-	l.bytes += bytes
+	l.bytes.Add(bytes)
 	if l.journal.bytes.Add(bytes); !e.foreign {
 		l.journal.own.Add(sign)
 	}

@@ -28,7 +28,8 @@ type Request struct {
 	action   action
 	entry    Entry
 	done     chan struct{}
-	answered bool // by Redis
+	answered bool  // by Redis
+	version  int64 // that Redis had for the key
 	patience tier.Patience
 	// others must leave in the same pipeline.
 	others []*Request
@@ -57,9 +58,14 @@ func (r *Request) endUnanswered() {
 // Wait returns once Redis has answered or failed to, and the list is up to date.
 func (r *Request) Wait() { <-r.done }
 
-// Unlisted waits for an [List.Ask], and reports whether Redis has said that the server has missed no write to the key.
-func (r *Request) Unlisted(ctx context.Context) bool {
-	return tier.Await(ctx, r.done) == nil && r.answered && !r.list.Has(r.entry.Key)
+// FindsClean waits for an [List.Ask], and reports whether Redis has said that the server has missed no write
+// to the key. If Redis is down, a last resort whose list was only deferred is believed, as if Redis had gone down first.
+func (r *Request) FindsClean(ctx context.Context, lastResort bool) bool {
+	l := r.list
+	if tier.Await(ctx, r.done) != nil || l.Has(r.entry.Key) {
+		return false
+	}
+	return r.answered || lastResort && (l.Deferred() || !l.TooLong()) && l.journal.status().Err != nil
 }
 
 // Record notes that the server missed a write to key, or a [Flush]. The write
@@ -108,7 +114,7 @@ func (l *List) Clear(e Entry) {
 	if e.version != 0 {
 		r := l.start(remove, e)
 		r.Wait()
-		removed = r.answered
+		removed = r.answered && (r.version == 0 || r.version == e.version)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -132,7 +138,7 @@ func (l *List) start(a action, e Entry) *Request {
 
 // send queues requests for one pipeline, or ends them unanswered if Redis is out of reach.
 func (j *Journal) send(r *Request, others ...*Request) {
-	if r.others = others; !j.Reachable() || j.queue.Add(r) != nil {
+	if r.others = others; !j.Reachable() || j.queue.Add(context.Background(), r) != nil {
 		r.endUnanswered()
 	}
 }
@@ -168,6 +174,10 @@ func (j *Journal) run(requests []*Request) time.Duration {
 		if err == nil {
 			reply, _ = scripts[l].Slice()
 		}
+		if len(reply) > 1 && reply[1] != "" {
+			largest, _ := reply[1].(string)
+			l.keepBoundInRedis(largest)
+		}
 		l.apply(requests, info.Field("run_id"), reply)
 	}
 	if err != nil {
@@ -200,7 +210,7 @@ func (j *Journal) answerIfUnlisted(requests []*Request) (answered bool) {
 }
 
 func (l *List) editCommand(requests []*Request) *redis.Cmd {
-	args := l.scriptArgs(editScript, l.journal.limits.Entries, l.journal.bytesInRedis(), l.overflowKey())
+	args := l.scriptArgs(editScript, l.journal.bytesInRedis(), l.overflowKey(), l.journal.limits.Entries)
 	for _, r := range requests {
 		word := "missed"
 		switch {
@@ -229,7 +239,7 @@ func (l *List) keysKey() string { return l.journal.prefix + "keys:" + l.name }
 func (l *List) apply(requests []*Request, run string, reply []any) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	answered := len(reply) == len(requests)+1
+	answered := len(reply) == len(requests)+2
 	if answered {
 		born, _ := reply[0].(string)
 		l.follow(generationOf(run, born))
@@ -238,7 +248,7 @@ func (l *List) apply(requests []*Request, run string, reply []any) {
 	for i, r := range requests {
 		var version int64
 		if answered {
-			version, _ = reply[i+1].(int64)
+			version, _ = reply[i+2].(int64)
 		}
 		e, known := l.entries[r.entry.Key]
 		switch {
@@ -252,7 +262,7 @@ func (l *List) apply(requests []*Request, run string, reply []any) {
 			e.version, e.unanswered = version, e.unanswered || version%2 == 1 // it may stand for another's write too
 			l.entries[r.entry.Key] = e
 		}
-		r.answered = answered
+		r.answered, r.version = answered, version
 		close(r.done)
 	}
 }

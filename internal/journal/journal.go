@@ -44,7 +44,7 @@ type Journal struct {
 	// blocked is when the journal last could not be used though Redis was up, as while a Cluster moves its keys.
 	blocked atomic.Pointer[time.Time]
 
-	// Only surveys use these. runInDoubt means that the summary has changed since we asked which run of Redis has it.
+	// Only surveys use these. runInDoubt means that the summary has changed since we last asked for Redis's run_id.
 	runInDoubt bool
 	runAsked   time.Time
 

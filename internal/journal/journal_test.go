@@ -190,10 +190,10 @@ func TestTheListsTogetherKeepToABoundInBytes(t *testing.T) {
 	short.Record("k", false).Wait()
 	refresh(t, a)
 	refresh(t, z)
-	assert.Len(t, other.PendingFlushes(), 1)
-	assert.Empty(t, append(a.PendingFlushes(), short.PendingFlushes()...))
+	assert.Len(t, a.PendingFlushes(), 1, "it is the largest")
+	assert.Empty(t, append(other.PendingFlushes(), short.PendingFlushes()...))
 	bytes, _ := rdb.HGet(t.Context(), summaryKey, "bytes").Int()
-	assert.InDelta(t, 35_000, bytes, 3000)
+	assert.InDelta(t, 17_000, bytes, 1000)
 
 	alone := New(nil, Limits{Entries: 1000, Bytes: 50_000}, time.Second).Open("master-0", a.incarnation)
 	for i := range 500 {
@@ -202,7 +202,7 @@ func TestTheListsTogetherKeepToABoundInBytes(t *testing.T) {
 	assert.EqualValues(t, 1, alone.Overflows())
 }
 
-// They clear entries without moving the mark, or counting bytes.
+// They clear entries without raising rev, or counting bytes.
 func TestARepairByTheFirstReleaseIsNoticed(t *testing.T) {
 	a, z, rdb := pool(t, 1000)
 	a.journal.limits.Bytes = 50_000
@@ -240,4 +240,17 @@ func TestAPullFetchesNoEntryAgainWhileNoneIsWanted(t *testing.T) {
 	assert.True(t, z.MayPull(ready))
 	assert.Len(t, z.Pull(t.Context(), 10, ready), 1)
 	assert.Less(t, z.journal.Traffic()-before, int64(2000))
+}
+
+func TestAnEntryThatAClearLeftInRedisIsLearntAgain(t *testing.T) {
+	a, z, _ := pool(t, 10)
+	a.Record("k", true).Wait()
+	before, _ := a.Lookup("k")
+	z.Record("k", false).Wait()
+	a.Returned()
+	a.Share(t.Context())
+	refresh(t, a)
+	a.Clear(before)
+	refresh(t, a)
+	assert.True(t, a.Bypasses("k"))
 }

@@ -78,6 +78,7 @@ type List struct {
 	name        string
 	incarnation func() uint64
 
+	bytes     atomic.Int64
 	size      atomic.Int64
 	backlog   atomic.Int64 // entries in Redis, at the last survey
 	overflows atomic.Uint64
@@ -90,7 +91,6 @@ type List struct {
 	flushes     map[string]struct{}
 	serial      uint64
 	generation  string // of the journal in Redis, to which the versions refer
-	bytes       int64
 	hasUnshared bool
 	// copied is for surveys, and pulled for replays.
 	copied, pulled cursor
@@ -127,6 +127,9 @@ func (l *List) Has(key string) bool {
 
 // TooLong reports whether Redis lists entries that we have not fetched, so that only Clean can tell about a key.
 func (l *List) TooLong() bool { return l.tooLong.Load() }
+
+// Deferred reports whether the list is [List.TooLong] only for now: other processes may have fetched it.
+func (l *List) Deferred() bool { return l.TooLong() && l.backlog.Load() <= maxListed }
 
 // Lookup returns key's entry, if this process knows of one.
 func (l *List) Lookup(key string) (Entry, bool) {
@@ -181,17 +184,12 @@ func (l *List) Own(limit int, wanted func(Entry) bool) (own []Entry) {
 }
 
 func (l *List) record(key string, unanswered bool) Entry {
+	l.journal.keepBoundHere()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	old, known := l.entries[key]
-	if !known && l.isFull() {
-		for key := range l.entries {
-			l.uncount(key)
-		}
-		l.entries, l.flushes, l.copied, l.pulled = nil, nil, cursor{}, cursor{}
-		l.put(l.overflowKey(), entry{})
-		l.overflows.Add(1)
-		l.hasUnshared = true
+	if !known && len(l.entries) >= l.journal.limits.Entries {
+		l.overflow()
 	}
 	return l.put(key, entry{unanswered: unanswered || old.unanswered, ownWrite: unanswered || old.ownWrite})
 }

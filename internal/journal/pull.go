@@ -78,16 +78,11 @@ func (l *List) Pull(ctx context.Context, limit int, wanted func(Entry) bool) (pu
 // zero gives it up. It only saves work: two replays at once do no harm. It cannot be
 // cancelled, or a process that closes could take the lock and never know.
 func (l *List) Lock(life time.Duration) bool {
-	held, _ := l.lock("lock:", life)
-	return held
-}
-
-func (l *List) lock(kind string, life time.Duration) (held bool, err error) {
 	j := l.journal
 	if !j.Reachable() {
-		return false, errBlocked
+		return false
 	}
-	cmd := redistier.Command("eval", lockScript, 1, j.prefix+kind+l.name, j.id, life.Milliseconds())
-	_, err = j.read(context.Background(), nil, cmd)
-	return err == nil && cmd.Val() == int64(1), err
+	cmd := redistier.Command("eval", lockScript, 1, j.prefix+"lock:"+l.name, j.id, life.Milliseconds())
+	_, err := j.read(context.Background(), nil, cmd)
+	return err == nil && cmd.Val() == int64(1)
 }

@@ -1,8 +1,8 @@
 package journal
 
-// summaryScript takes the mark that it last returned, and the fingerprints of the two texts that
-// it last returned. If the mark still holds it returns nothing. Otherwise it returns the new
-// mark, and each text that has changed: the lists' sizes, and the incarnations.
+// summaryScript takes the mark that it last returned, which is the field rev if there is one, and the
+// fingerprints of the two texts that it last returned. If the mark still holds it returns nothing. Otherwise
+// it returns the new mark, and each text that has changed: the lists' sizes, and the incarnations.
 const summaryScript = `
 local mark = redis.call('hget', KEYS[1], 'rev') or tostring(redis.call('exists', KEYS[1]))
 if mark == ARGV[1] then return {} end
@@ -20,7 +20,7 @@ for i, part in ipairs(parts) do
 end
 return out`
 
-// seenScript takes Redis's time in microseconds, and pairs of a field and its value. It moves the mark on.
+// seenScript takes Redis's time in microseconds, and pairs of a field and its value. It raises rev.
 const seenScript = `
 local rev = math.max((redis.call('hget', KEYS[1], 'rev') or 0) + 2, ARGV[1] * 2)
 for i = 2, #ARGV, 2 do redis.call('hset', KEYS[1], 'rev', rev, ARGV[i], ARGV[i + 1]) end
@@ -46,10 +46,10 @@ if redis.call('hexists', summary, count) == 1 and redis.call('exists', keys) == 
 end
 `
 
-// boundScript keeps count of a list's entries and bytes. ARGV[3] and ARGV[4] are the limits on
-// those: for the list, and for all lists together. Its figures are those of [List.isFull].
+// boundScript keeps count of a list's entries and bytes. ARGV[3] is the bound on the bytes of all
+// lists together, and ARGV[4] the key that stands for this list's overflow.
 const boundScript = `
-local size, bytes, othersBytes, recounted
+local size, bytes, othersBytes
 -- Clients of the first release count entries and not bytes, so the two may have drifted apart.
 local function estimate(entries, noted) return math.min(math.max(noted, entries * 110), entries * 360) end
 local function startCounting()
@@ -57,30 +57,40 @@ local function startCounting()
   size = redis.call('zcard', keys)
   bytes, othersBytes = estimate(size, noted), math.max((redis.call('hget', summary, 'bytes') or 0) - noted, 0)
 end
-local function isFull()
-  if size >= tonumber(ARGV[3]) then return true end
-  if bytes <= ARGV[4] / 256 or bytes + othersBytes <= tonumber(ARGV[4]) then return false end
-  if not recounted then
-    local all, fields = redis.call('hgetall', summary), {}
-    for i = 1, #all, 2 do fields[all[i]] = all[i + 1] end
-    recounted, othersBytes = true, 0
-    for field, entries in pairs(fields) do
-      if field ~= count and field:sub(1, 6) == 'count:' then
-        othersBytes = othersBytes + estimate(entries, tonumber(fields['bytes:' .. field:sub(7)] or 0))
-      end
-    end
-  end
-  return bytes + othersBytes > tonumber(ARGV[4])
-end
 local function counted(key, change)
   size, bytes = size + change, bytes + change * (110 + #key)
 end
+local function overflow()
+  redis.call('unlink', keys)
+  size, bytes = 0, 0
+  counted(ARGV[4], redis.call('zadd', keys, -nextVersion(), ARGV[4]))
+end
+-- tooLarge returns the name of the largest list if all together are past the bound, or else ''.
+local function tooLarge()
+  if bytes + othersBytes <= tonumber(ARGV[3]) then return '' end
+  local all, fields, largest, most = redis.call('hgetall', summary), {}, ARGV[1], bytes
+  for i = 1, #all, 2 do fields[all[i]] = all[i + 1] end
+  othersBytes = 0
+  for field, entries in pairs(fields) do
+    if field ~= count and field:sub(1, 6) == 'count:' then
+      local theirs = estimate(entries, tonumber(fields['bytes:' .. field:sub(7)] or 0))
+      if theirs > most then largest, most = field:sub(7), theirs end
+      othersBytes = othersBytes + theirs
+    end
+  end
+  return bytes + othersBytes > tonumber(ARGV[3]) and largest or ''
+end
+local function save()
+  bytes = estimate(size, bytes)
+  redis.call('hset', summary, 'rev', rev + 2, count, size, 'bytes:' .. ARGV[1], bytes, 'bytes', othersBytes + bytes)
+  if size == 0 then redis.call('hdel', summary, count, 'bytes:' .. ARGV[1]) end
+end
 `
 
-// editScript takes the limits and the overflow key, then pairs of an action and a
-// key. It returns when the journal was born, and a version or zero for each pair.
+// editScript also takes the limit on the list's entries, and then pairs of an action and a key. It returns when
+// the journal was born, the name of a list that should overflow or ”, and a version or zero for each pair.
 const editScript = serverScript + boundScript + `
-local out, recorded = {''}, false
+local out, recorded = {'', ''}, false
 for i = 6, #ARGV, 2 do
   local action, key = ARGV[i], ARGV[i + 1]
   local version = math.abs(tonumber(redis.call('zscore', keys, key) or 0))
@@ -93,11 +103,7 @@ for i = 6, #ARGV, 2 do
     if not size then startCounting() end
     local unanswered = action == 'missed' and version % 2 or 1
     local newer = action == 'again' and redis.call('zrangebyscore', rewritten, version, version) or {}
-    if version == 0 and isFull() then
-      redis.call('unlink', keys)
-      size, bytes = 0, 0
-      counted(ARGV[5], redis.call('zadd', keys, -nextVersion(), ARGV[5]))
-    end
+    if version == 0 and size >= tonumber(ARGV[5]) then overflow() end
     rev = rev + 2
     version = rev + unanswered
     counted(key, redis.call('zadd', keys, key:byte(1) == 32 and -version or version, key))
@@ -108,13 +114,30 @@ for i = 6, #ARGV, 2 do
   end
   out[#out + 1] = version
 end
-if size then
-  bytes = estimate(size, bytes)
-  redis.call('hset', summary, 'rev', rev + 2, count, size, 'bytes:' .. ARGV[1], bytes, 'bytes', othersBytes + bytes)
-  if size == 0 then redis.call('hdel', summary, count, 'bytes:' .. ARGV[1]) end
-end
+if recorded then out[2] = tooLarge() end
+if size then save() end
 out[1] = born()
 return out`
+
+// overflowScript drops the list, unless another process has made room meanwhile.
+const overflowScript = serverScript + boundScript + `
+begin()
+startCounting()
+if size > 1 and tooLarge() ~= '' then
+  overflow()
+  save()
+end
+return 1`
+
+// restoreScript takes how many entries a process could restore, the highest of their versions, and a life.
+// It returns 1 if no process has restored as many, or none as new.
+const restoreScript = `
+local most, newest = (redis.call('get', KEYS[1]) or '0 0'):match('(%d+) (%d+)')
+local more, newer = tonumber(ARGV[1]) > tonumber(most), tonumber(ARGV[2]) > tonumber(newest)
+if not more and not newer then return 0 end
+redis.call('del', KEYS[1]) -- a full Redis allows this, and then lets the script go on writing
+redis.call('set', KEYS[1], (more and ARGV[1] or most) .. ' ' .. (newer and ARGV[2] or newest), 'px', ARGV[3])
+return 1`
 
 // pageScript takes a version and a count. It returns when the journal was born, the list's size, a version above
 // all so far, and two lists of pairs of a key and its score: the pending flushes, and other entries from that version on.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/twinring/twinring/internal/redistier"
 )
 
 const (
@@ -49,20 +51,30 @@ func (l *List) follow(generation string) {
 	})
 }
 
-// restoreForeign is for the entries that we had only learnt from a Redis that may have lost
-// them. Their writers may be gone. But every process knows the same ones, so only the first shares them.
+// restoreForeign is for the entries that we had only learnt from a Redis that may have lost them. Their
+// writers may be gone. But most processes know the same ones, so we share them only if we know more than those before us.
 func (l *List) restoreForeign() {
 	l.mu.RLock()
-	due := l.restoreDue
+	j, due := l.journal, l.restoreDue
 	l.mu.RUnlock()
-	if !due {
+	if !due || !j.Reachable() {
 		return
 	}
-	first, err := l.lock("restore:", 2*l.journal.lag)
+	mayBeLost := func(e Entry) bool { return e.foreign && e.version != 0 && !e.At().After(l.lost) }
+	count, newest := 0, int64(0)
+	l.mu.RLock()
+	for key, e := range l.entries {
+		if mayBeLost(Entry{key, e}) {
+			count, newest = count+1, max(newest, e.version)
+		}
+	}
+	l.mu.RUnlock()
+	cmd := redistier.Command("eval", restoreScript, 1, j.prefix+"restore:"+l.name, count, newest, (2 * j.lag).Milliseconds())
+	_, err := j.read(context.Background(), nil, cmd)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.restoreDue = err != nil; first {
-		l.unshare(false, func(e Entry) bool { return e.foreign && !e.At().After(l.lost) })
+	if l.restoreDue = err != nil; err == nil && cmd.Val() == int64(1) {
+		l.unshare(false, mayBeLost)
 	}
 }
 

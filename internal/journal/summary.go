@@ -12,12 +12,12 @@ import (
 )
 
 // compareEvery, in timeouts, is how often the whole summary is compared. Clients of the first
-// release do not move the mark when they clear an entry or note an incarnation.
+// release do not raise rev when they clear an entry or note an incarnation.
 const compareEvery = 25
 
 // A summary is this process's copy of the pool-wide state. It is replaced, never changed.
 type summary struct {
-	mark        string
+	mark        string // see summaryScript
 	sizes, seen fields
 	compared    time.Time
 }

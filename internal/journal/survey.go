@@ -18,8 +18,8 @@ const (
 	// staleFor, in timeouts, is how long we may go on bypassing keys that have left a longer list.
 	// Only fetching all of it tells which they are, and it is usually empty by then.
 	staleFor = 15
-	// askRunEvery, in timeouts, spaces out INFO while the summary keeps changing. It is long, and is needed
-	// at once only if Redis has been away or the journal has been born again.
+	// askRunEvery, in timeouts, spaces out INFO, whose reply is long, while the summary keeps changing. Its
+	// run_id is needed at once only if Redis has been away, or has lost the summary.
 	askRunEvery = 2
 	// flushListsAtOnce is how many lists one survey looks into for the interest Flushes.
 	flushListsAtOnce = 2
@@ -30,13 +30,13 @@ type Interest uint8
 
 // The interests. A list whose entries are left out counts as [List.TooLong].
 const (
-	// Size is for a list that no read depends on.
+	// Size is only the number of entries, for a list that no read depends on.
 	Size Interest = iota
-	// Flushes leaves the other entries out, and takes the lists in turn.
+	// Flushes is also the pending flushes, of a few lists in turn, but no keys.
 	Flushes
-	// Few leaves them out if many are new, for a list that a replay may be about to clear.
+	// Few is also the keys, unless many are new. It is for a list that a replay may be about to clear.
 	Few
-	// All leaves them out only if they are too many to keep.
+	// All is also the keys, unless they are too many to keep.
 	All
 )
 

@@ -6,7 +6,7 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// These stand for what is not worth measuring, in bytes.
+// These are estimates, in bytes.
 const (
 	framing    = 7
 	scriptHash = 47

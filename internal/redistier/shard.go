@@ -59,7 +59,7 @@ func (sh *shard) do(ctx context.Context, c *call) error {
 	}
 	// go-redis cannot be interrupted, so a caller that can be cancelled must not run it.
 	if ctx.Done() != nil || !queue.RunAlone(c) {
-		if err := queue.Add(c); err != nil {
+		if err := queue.Add(ctx, c); err != nil {
 			return tier.Unavailable(err)
 		}
 	}
@@ -175,7 +175,7 @@ func (s *Store) isMoving(err error) bool {
 }
 
 func (sh *shard) probe(ctx context.Context) error {
-	if sh.scripts.Forget(); sh.cluster != nil {
+	if sh.cluster != nil {
 		if inUse, err := sh.cluster.follow(ctx, sh); !inUse {
 			return err
 		}

@@ -12,7 +12,7 @@ const longestWait = 50
 // its write or can answer its read. A nil Cover never does.
 type Cover struct {
 	// TwoRings means that the write is for two rings that are up. If both missed it, a repair would have
-	// no source. So they get four times as long while only Redis has taken it.
+	// no source. So while only Redis has taken it they get two timeouts, and not half of one.
 	TwoRings       bool
 	given, byRedis atomic.Bool
 }

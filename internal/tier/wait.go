@@ -35,6 +35,11 @@ func Await(ctx context.Context, done <-chan struct{}) error {
 		return nil
 	}
 	select {
+	case <-done: // which a select with both ready might pass over
+		return nil
+	default:
+	}
+	select {
 	case <-done:
 		return nil
 	case <-ctx.Done():

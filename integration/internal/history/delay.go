@@ -9,6 +9,8 @@ import (
 const (
 	readsWithin  = 3 * Timeout
 	writesWithin = 8 * Timeout
+	// repairsWithin is how long a write may also wait for its process's repair of the same key.
+	repairsWithin = 8 * Timeout
 )
 
 // checkDelay is P1's bound on delay. It needs virtual time, since a busy machine can slow any call.
@@ -22,6 +24,9 @@ func (k *checker) checkDelay(c *Call) {
 	within := readsWithin
 	if c.IsWrite() {
 		within = writesWithin
+		if len(k.homesWhere(func(n Node) bool { return k.behind(n, c.When.From) })) > 0 {
+			within += repairsWithin
+		}
 	}
 	// A process's writes to one key take turns.
 	inLine := c.IsWrite() && slices.ContainsFunc(k.calls, func(other *Call) bool {
