@@ -102,7 +102,11 @@ func (c *reconciler) copy(rt *route, source, target snapshot) error {
 		if added && next.item != nil {
 			notice, _ = source.notice() // for recheck, which takes a failure here for a new notice
 		}
+		onlyExpiry := next.item != nil && changesOnlyExpiry(next, target)
 		err := c.put(next, target)
+		if onlyExpiry { // the value is not ours to take back, and may be the last copy of a write
+			return err
+		}
 		unanswered := added && to.tier != Master && errors.Is(err, tier.ErrOutcomeUnknown)
 		now, lookErr := from.inspect(rt.key)
 		if next.item != nil && (err == nil || unanswered) && (added || !target.waited || lookErr != nil) {
@@ -137,7 +141,7 @@ func (c *reconciler) copy(rt *route, source, target snapshot) error {
 // late is looked at again. It returns a conflict only if the target now holds something else.
 func (c *reconciler) put(next change, target snapshot) error {
 	to := target.replica
-	next.notice = digestOf(next.item) != target.digest() || to.missed.Has(next.key) // a new expiry alone undoes no write
+	next.notice = !changesOnlyExpiry(next, target)
 	err := to.replace(next, target)
 	switch {
 	case next.item != nil && errors.Is(err, tier.ErrOutcomeUnknown):
@@ -151,6 +155,11 @@ func (c *reconciler) put(next change, target snapshot) error {
 		}
 	}
 	return err
+}
+
+// changesOnlyExpiry reports whether a swap can undo no write.
+func changesOnlyExpiry(next change, target snapshot) bool {
+	return digestOf(next.item) == target.digest() && !target.replica.missed.Has(next.key)
 }
 
 // withdraw removes an item that we gave m, if it is still there.

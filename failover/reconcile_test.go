@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"sync"
 	"testing"
 	"time"
 
@@ -204,5 +205,38 @@ func TestACopyOfAWriteStaysWhenARepairEmptiesItsSource(t *testing.T) {
 
 		(&settler{pool: p, reconciler: c, queue: c.unsettled, busy: make(map[task]int)}).drain(t.Context())
 		assert.Equal(t, []string{"", "", "won"}, valuesOf(t, rt))
+	})
+}
+
+func TestACopyThatOnlyChangesTheExpiryDoesNotFollowItsSourceToNothing(t *testing.T) {
+	onServers(t, func(t *testing.T, s *servers) {
+		p := s.pool()
+		c, rt := newReconciler(p), routeOf(t, p)
+		give(t, rt, "v", "", "v")
+		source, target := inspect(t, rt.master()), inspect(t, rt.homes[2])
+		source.Expiration = 100
+		c.withdraw(rt.master(), "k", source.digest())
+
+		require.NoError(t, c.copy(rt, source, target))
+		assert.Equal(t, []string{"", "", "v"}, valuesOf(t, rt))
+		assert.EqualValues(t, 100, inspect(t, rt.homes[2]).Expiration)
+	})
+}
+
+func TestACopyThatWasWrittenAgainIsNotTakenBackWhenItsSourceIsGivenTheSame(t *testing.T) {
+	onServers(t, func(t *testing.T, s *servers) {
+		p := s.pool()
+		c, rt := newReconciler(p), routeOf(t, p)
+		give(t, rt, "", "v")
+		require.NoError(t, c.refill(rt, inspect(t, rt.master())))
+		give(t, rt, "v", "lost")
+		settler := &settler{pool: p, reconciler: c, queue: c.unsettled, busy: make(map[task]int)}
+		var running sync.WaitGroup
+		settler.settleAll(&running, func(*unsettled) bool { return true })
+		running.Wait()
+
+		require.NoError(t, c.put(rt.changeTo(itemOf("k", "v"), time.Now()), inspect(t, rt.homes[1])))
+		settler.drain(t.Context())
+		assert.Equal(t, []string{"v", "v", ""}, valuesOf(t, rt))
 	})
 }

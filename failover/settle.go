@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"math"
 	"slices"
 	"sync"
 	"time"
@@ -39,35 +38,6 @@ type settler struct {
 
 	mu   sync.Mutex
 	busy map[task]int
-}
-
-// A task is the work that waits for one server: the read-back of the writes that a source took,
-// or the settling of those with one backup. Tasks run side by side, so a slow server delays no other's keys.
-type task struct {
-	server    *replica
-	readsBack bool
-}
-
-// maxTasks is how many may settle the writes with one backup at a time.
-const maxTasks = 8
-
-// start runs work in the background, unless limit such tasks are running.
-func (s *settler) start(running *sync.WaitGroup, t task, limit int, work func()) (started bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.busy[t] >= limit {
-		return false
-	}
-	s.busy[t]++
-	running.Go(func() {
-		work()
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.busy[t]--; s.busy[t] == 0 {
-			delete(s.busy, t)
-		}
-	})
-	return true
 }
 
 func (s *settler) run(ctx context.Context) {
@@ -146,43 +116,6 @@ func (s *settler) retryLater(w *unsettled) {
 	if now := time.Now(); !s.waitedTooLong(w, now) {
 		w.due = now.Add(s.cfg.Timeout)
 		s.queue.putBack(w)
-	}
-}
-
-// settleAll starts to settle the writes that are ready.
-func (s *settler) settleAll(running *sync.WaitGroup, ready func(*unsettled) bool) {
-	for source, writes := range s.queue.take(ready) {
-		s.start(running, task{source, true}, math.MaxInt, func() {
-			for len(writes) > 0 {
-				n := 0
-				for size := 0; n < min(len(writes), readBackKeys) && size < readBackBytes; n++ {
-					size += writes[n].size
-				}
-				overtaken := s.readBack(writes[:n])
-				s.queue.done(n - len(overtaken))
-				s.settleByBackup(running, overtaken)
-				writes = writes[n:]
-			}
-		})
-	}
-}
-
-func (s *settler) settleByBackup(running *sync.WaitGroup, overtaken []*unsettled) {
-	byBackup := make(map[*replica][]*unsettled)
-	for _, w := range overtaken {
-		backup := w.source
-		if rt, err := s.route(w.key); err == nil {
-			backup = rt.homes[rt.nRings-1]
-		}
-		byBackup[backup] = append(byBackup[backup], w)
-	}
-	for backup, writes := range byBackup {
-		if !s.start(running, task{server: backup}, maxTasks, func() { s.settle(writes); s.queue.done(len(writes)) }) {
-			for _, w := range writes {
-				s.retryLater(w)
-			}
-			s.queue.done(len(writes))
-		}
 	}
 }
 

@@ -33,6 +33,7 @@ type unsettled struct {
 	token, notice uint64 // the tokens that the source's item and its notice had before the copy
 	copyToken     uint64 // that the copy had, if that is known
 	added         bool   // copiedTo had no item before
+	rewritten     bool   // it has had another token since, which copyToken now is
 	// awaitsTarget means that copiedTo did not answer, so the copy is looked at once it
 	// is back and nothing can land there late.
 	awaitsTarget bool

@@ -64,7 +64,7 @@ func (c *reconciler) follow(rt *route, w *unsettled, source, target snapshot) er
 		return c.copy(rt, source, target)
 	}
 	again := *w
-	again.copyToken = target.CasID
+	again.copyToken, again.rewritten = target.CasID, true
 	c.settleLater(again)
 	return nil
 }
@@ -134,7 +134,7 @@ func (c *reconciler) recheck(rt *route, w *unsettled, target snapshot) error {
 		c.withdraw(to, rt.key, w.digest)
 	case source.digest() != w.digest:
 		return c.follow(rt, w, source, target)
-	case source.CasID != w.token && (w.copyToken == 0 || w.copyToken == target.CasID): // if both tokens changed, a caller wrote the value again
+	case source.CasID != w.token && !w.rewritten && (w.copyToken == 0 || w.copyToken == target.CasID): // if both tokens changed, a caller wrote the value again
 		if notice, err := source.notice(); err == nil && (!notice.found || notice.CasID == w.notice) {
 			return nil
 		}

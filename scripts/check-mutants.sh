@@ -73,11 +73,13 @@ mutant hedge-copy failover/hedge.go 'return slices.Contains(copied, true)' 'retu
 mutant unlisted failover/read.go 'request.FindsClean(ctx, r.decider == nil)' 'true'
 mutant one-decider failover/reading.go 'r.forWrite && r.unfetched[0]' 'false'
 mutant rewritten-copy failover/settlewrite.go 'if w.copyToken == 0 ||' 'if true ||'
+mutant rewritten-stays failover/settlewrite.go '&& !w.rewritten' ''
+mutant only-expiry failover/reconcile.go 'if onlyExpiry {' 'if onlyExpiry && false {'
 mutant few failover/survey.go 'return journal.Few' ''
 mutant idle failover/survey.go 'return !s.cfg.Observer && time' 'return false && time'
 mutant cursor internal/journal/survey.go 'c.since = p.horizon' 'c.since = 0'
 mutant restore internal/journal/share.go 'cmd.Val() == int64(1)' 'true'
-mutant settle-apart failover/settle.go 'task{server: backup}, maxTasks' 'task{readsBack: backup == nil}, 1'
+mutant settle-apart failover/settletasks.go 'task{server: backup}, maxTasks' 'task{readsBack: backup == nil}, 1'
 
 for name in "${wanted[@]}"; do
 	if [[ " ${known[*]} " != *" $name "* ]]; then

@@ -1,0 +1,90 @@
+package failover
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/twinring/twinring/internal/batch"
+	"github.com/twinring/twinring/internal/journal"
+)
+
+// askAtOnce is few enough questions that a writer's own does not wait long behind them.
+const askAtOnce = 1024
+
+func (rd *reader) readAll(ctx context.Context, readings []reading) error {
+	rd.surveyor.catchUp(ctx)
+	all := make([]*reading, len(readings))
+	for i := range readings {
+		all[i] = &readings[i]
+	}
+	rd.askInTurn(ctx, all)
+	for some := range slices.Chunk(those(all, (*reading).needsUnfetched), askAtOnce) {
+		asked := make(map[*reading][maxTiers]*journal.Request)
+		for _, r := range some {
+			asked[r] = r.askAboutUnfetched()
+		}
+		rd.askInTurn(ctx, those(some, func(r *reading) bool { return r.restartIfClean(ctx, asked[r]) }))
+	}
+	if refills := those(all, (*reading).needsRefill); len(refills) > 0 {
+		rd.refill(ctx, refills)
+	}
+	return ctx.Err()
+}
+
+func those(readings []*reading, wanted func(*reading) bool) (some []*reading) {
+	for _, r := range readings {
+		if wanted(r) {
+			some = append(some, r)
+		}
+	}
+	return some
+}
+
+func (rd *reader) askInTurn(ctx context.Context, readings []*reading) {
+	for position := 0; position < maxTiers && ctx.Err() == nil; position++ {
+		rd.askAll(ctx, readings, position)
+	}
+}
+
+// askAll asks the replica at one position of each unfinished reading's route. All the
+// requests are sent before any answer is waited for.
+func (rd *reader) askAll(ctx context.Context, readings []*reading, position int) {
+	asked, hedged := make(map[*replica][]*reading), false
+	for _, r := range readings {
+		if r.shouldAsk(position) {
+			asked[r.homes[position]], hedged = append(asked[r.homes[position]], r), hedged || r.rule.Hedge > 0
+		}
+	}
+	if position == 0 && hedged {
+		masters := slices.Collect(maps.Keys(asked))
+		batch.Each(len(masters), func(i int) { rd.askMaster(ctx, masters[i], asked[masters[i]]) })
+		return
+	}
+	replies := make(map[*replica]answers, len(asked))
+	for m, readings := range asked {
+		replies[m] = m.getAll(ctx, keysOf(readings), areCovered(readings, position))
+	}
+	for m, answer := range replies {
+		noteAll(m, asked[m], answer)
+	}
+}
+
+func keysOf(readings []*reading) []string {
+	keys := make([]string, len(readings))
+	for i, r := range readings {
+		keys[i] = r.key
+	}
+	return keys
+}
+
+func areCovered(readings []*reading, position int) bool {
+	return !slices.ContainsFunc(readings, func(r *reading) bool { return !r.isCovered(position) })
+}
+
+func noteAll(m *replica, readings []*reading, answer answers) {
+	for i, r := range readings {
+		held, err := answer(i)
+		r.note(m, &held, err)
+	}
+}
