@@ -99,7 +99,7 @@ func (b *bench) fleets(ctx context.Context) error {
 A server is frozen while the clients overwrite %s keys between them. They run in this process, and share
 1,000 reads a second. The time runs from the thaw until each of them sees the server up. Redis's work is what it did in that
 time, less what the same clients cost it in as long a time with nothing to repair. Commands include those inside scripts.
-`, whole(missedKeys))
+`, whole(min(missedKeys, b.keys)))
 	b.printHeader("Returning", "Clients", "Seconds", "Commands", "KB", "CPU, ms")
 	for _, returning := range []client.Source{client.Master, client.Redis} {
 		var works []redisWork
@@ -133,15 +133,15 @@ func (b *bench) fleetRepair(ctx context.Context, returning client.Source, size i
 		return work, 0, err
 	}
 	defer f.close()
-	data := newDataSet(missedKeys, small)
+	data := newDataSet(min(missedKeys, b.keys), small)
 	if err := data.store(ctx, f[0].Set); err != nil {
 		return work, 0, err
 	}
 	defer f.keepBusy(ctx, 1000, func(c *client.Client, i int) error {
-		_, err := c.Get(context.Background(), data.keys[i%missedKeys])
+		_, err := c.Get(context.Background(), data.keys[i%len(data.keys)])
 		return err
 	})()
-	polling, pollingSeconds, err := workDuring(ctx, s.redis, func() error { return sleep(ctx, 6*defaultTimeout) })
+	polling, pollingSeconds, err := workDuring(ctx, s.redis, func() error { return sleep(ctx, min(6*defaultTimeout, b.steady)) })
 	if err != nil {
 		return work, 0, err
 	}
@@ -153,19 +153,18 @@ func (b *bench) fleetRepair(ctx context.Context, returning client.Source, size i
 	if err := errors.Join(server.Freeze(), f.await(ctx, position, client.Down), f.overwrite(ctx, data)); err != nil {
 		return work, 0, err
 	}
-	repair := func() error { return f.await(ctx, position, client.Up) }
 	if err := server.Thaw(); err != nil {
 		return work, 0, err
 	}
-	work, seconds, err = workDuring(ctx, s.redis, repair)
+	work, seconds, err = workDuring(ctx, s.redis, func() error { return f.await(ctx, position, client.Up) })
 	return work.less(polling, seconds/pollingSeconds), seconds, err
 }
 
 // overwrite gives each key a new value, through the clients in turn.
 func (f fleet) overwrite(ctx context.Context, data dataSet) error {
 	value := slices.Concat(data.value, []byte("new"))
-	run := pace(ctx, missedKeys/4, 4*time.Second, func(i int) error {
-		return f[i%len(f)].Set(context.Background(), &memcache.Item{Key: data.keys[i], Value: value})
+	run := pace(ctx, 1000, time.Duration(len(data.keys))*time.Millisecond, func(i int) error {
+		return f[i%len(f)].Set(context.Background(), &memcache.Item{Key: data.keys[i%len(data.keys)], Value: value})
 	})
 	if run.failed > 0 {
 		return fmt.Errorf("%d Sets failed: %w", run.failed, run.lastErr)

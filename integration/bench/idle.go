@@ -20,23 +20,6 @@ import (
 // idleAfter is how long a client goes without calls before it counts as idle.
 const idleAfter = 26 * defaultTimeout
 
-func dial(ctx context.Context, network, addr string) (net.Conn, error) {
-	return new(net.Dialer).DialContext(ctx, network, addr)
-}
-
-type countedConn struct {
-	net.Conn
-	bytes *atomic.Int64
-}
-
-func (c countedConn) Read(p []byte) (int, error)  { return c.count(c.Conn.Read(p)) }
-func (c countedConn) Write(p []byte) (int, error) { return c.count(c.Conn.Write(p)) }
-
-func (c countedConn) count(n int, err error) (int, error) {
-	c.bytes.Add(int64(n))
-	return n, err
-}
-
 func (b *bench) idleClient(ctx context.Context) error {
 	fmt.Fprintf(b.out, `
 ### An idle client of %d masters and as many backups
@@ -58,13 +41,7 @@ Nodes go by a host name. The client has used each of them, and is then measured 
 	goroutines, heap := runtime.NumGoroutine(), liveHeap()
 	c, err := s.client(func(cfg *client.Config) {
 		cfg.Logger = slog.New(slog.DiscardHandler)
-		cfg.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
-			conn, err := dial(ctx, network, addr)
-			if err == nil && addr == s.redis {
-				conn = countedConn{conn, &traffic}
-			}
-			return conn, err
-		}
+		cfg.Dial = testcluster.CountBytes(new(net.Dialer).DialContext, s.redis, &traffic)
 	})
 	if err != nil {
 		return err

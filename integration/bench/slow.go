@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
@@ -100,7 +101,7 @@ func (b *bench) slowMirror(ctx context.Context, m slowMirror) error {
 
 // roundTripTo returns the shortest of a few exchanges.
 func roundTripTo(ctx context.Context, addr string, redis bool) (shortest time.Duration, err error) {
-	conn, err := dial(ctx, "tcp", addr)
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
 	if err != nil {
 		return 0, err
 	}
