@@ -32,8 +32,11 @@ func (c *reconciler) repair(e journal.Entry) strategy {
 		if !to.missed.Has(rt.key) {
 			return errUnlisted
 		}
+		unfetched := slices.ContainsFunc(rt.rings(), func(m *replica) bool { return m != to && m.missed.TooLong() })
 		source := firstClean(rt.rings(), rt.key, to)
 		switch {
+		case unfetched && !source.wasRead() && !c.journal.Complete(): // the other ring may be clean, which only Redis could tell
+			return tier.ErrUnavailable
 		case c.mayBePartial(e): // Redis has gone down since e was chosen
 			return tier.ErrUnavailable
 		case source.isEmpty():

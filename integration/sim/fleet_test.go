@@ -233,3 +233,20 @@ func TestALongOutageOverflowsItsOwnServerAndNotOneThatIsBrieflyAway(t *testing.T
 		assert.Equal(t, client.Overflowed, a.status(backup).State)
 	})
 }
+
+func TestARepairWaitsUntilItCanTellWhetherItsSourceIsClean(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client()
+		p.keepFromReplaying()
+		together(2, func(i int) { []*process{a, z}[i].lose(backup) })
+		a.putMany(300, "v")
+		z.link(backup).Heal()
+		time.Sleep(bound)
+
+		z.lose(master, redis)
+		z.set("v")
+		z.link(master).Heal()
+		time.Sleep(3 * bound)
+		assert.Equal(t, "v from master", z.read())
+	})
+}

@@ -79,7 +79,7 @@ func TestSeeds(t *testing.T) {
 func caps() history.Caps {
 	return history.Caps{
 		history.AwaitingRepair: 400, history.NoCleanSource: 800, history.UnseenRestart: 50, history.SlowAndRaced: 50,
-		history.OneSecond: 800, history.WithoutRedis: 1200, history.ForgottenMiss: 50, history.UnknownMiss: 150,
+		history.OneSecond: 1200, history.WithoutRedis: 1200, history.ForgottenMiss: 50, history.UnknownMiss: 150,
 		history.CopyRacesDelete: 50, history.Partition: 500, history.WriterDies: 50,
 	}
 }

@@ -19,9 +19,10 @@ type usage struct {
 func (u usage) String() string { return fmt.Sprintf("%d KiB %d goroutines", u.Heap>>10, u.Goroutines) }
 
 // growth describes how the last third of the samples lies above the first, or is
-// empty. The slack is for idle connections, which come and go with their buffers.
+// empty. The slack is for idle connections, which come and go: up to eight to each of four
+// nodes, with 64 KiB of buffers each.
 func growth(samples []usage) string {
-	const heapSlack, goroutineSlack = 1 << 20, 8
+	const heapSlack, goroutineSlack = 2 << 20, 8
 	third := (len(samples) + 2) / 3
 	grew := func(slack int, of func(usage) int) bool {
 		by := func(a, b usage) int { return of(a) - of(b) }
@@ -40,7 +41,7 @@ func TestGrowthTellsALeakFromASpike(t *testing.T) {
 		}
 		return samples
 	}
-	assert.NotEmpty(t, growth(series(func(i int) usage { return usage{Heap: i << 19} })))
+	assert.NotEmpty(t, growth(series(func(i int) usage { return usage{Heap: i << 20} })))
 	assert.NotEmpty(t, growth(series(func(i int) usage { return usage{Goroutines: 3 * i} })))
 	assert.Empty(t, growth(series(func(i int) usage { return usage{Heap: i / 8 << 24, Goroutines: i % 2 * 50} })))
 }
