@@ -315,16 +315,20 @@ func TestAPausedClientTakesNoHealthyNodeOut(t *testing.T) {
 	assert.Zero(t, log.count("is down"), log.String())
 }
 
+// This runs on virtual time, since its megabytes would starve the tests beside it.
 func TestAnOverloadedClientQueuesAndTakesNoNodeOut(t *testing.T) {
-	p := single(t)
+	simulated(t, overload)
+}
+
+func overload(t *testing.T, p *pool) {
 	var log logbook
-	c := p.linked(log.install, func(cfg *client.Config) { cfg.Timeout = 2 * timeout })
+	c := p.linked(log.install)
 	// Slow links make the wait in the queues many times the timeout.
 	for _, link := range c.links {
-		link.SetDelay(timeout / 25)
+		link.SetDelay(timeout / 5)
 	}
-	value, began := string(make([]byte, 40<<10)), time.Now()
-	together(1200, func(i int) { c.set(strconv.Itoa(i), value) })
-	assert.Greater(t, time.Since(began), 4*timeout)
+	value, began := string(make([]byte, 33<<10)), time.Now()
+	together(200, func(i int) { c.set(strconv.Itoa(i), value) })
+	assert.Greater(t, time.Since(began), 2*timeout)
 	assert.Zero(t, log.count("is down"), log.String())
 }

@@ -33,8 +33,8 @@ func (p *pool) calls(command string) int {
 func TestAMirrorThatCannotKeepUpMissesWritesAndIsRepaired(t *testing.T) {
 	p := single(t).busy()
 	var log logbook
-	c, keys, value := p.linked(log.install), names(100), strings.Repeat("x", 40_000)
-	c.links[p.B].SetDelay(timeout / 8)
+	c, keys, value := p.linked(log.install), names(30), strings.Repeat("x", 33<<10)
+	c.links[p.B].SetDelay(timeout / 6)
 	together(len(keys), func(i int) { c.set(keys[i], value) })
 	assert.Positive(t, c.node("backup-0").Skipped)
 	c.links[p.B].SetDelay(0)

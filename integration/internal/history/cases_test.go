@@ -65,7 +65,7 @@ type story struct {
 
 func (h story) judged(caps Caps) (*Verdict, []Violation) {
 	always := Span{-time.Hour, Forever}
-	tl := &Timeline{RingSize: 1, Faults: h.faults, Lives: map[int]Life{1: {Seat: 1, Span: always}, 2: {Seat: 2, Span: always}}}
+	tl := &Timeline{RingSize: 1, VirtualTime: true, Faults: h.faults, Lives: map[int]Life{1: {Seat: 1, Span: always}, 2: {Seat: 2, Span: always}}}
 	if h.writerDies != 0 {
 		tl.Lives[1] = Life{Seat: 1, Span: ms(-9999, h.writerDies)}
 	}
@@ -192,6 +192,10 @@ func TestCheckerOnHandMadeHistories(t *testing.T) {
 		{name: "counter skips", calls: []Call{add, counted(10, 2)}, breaks: CounterIsExact},
 		{name: "unknown increment counts", calls: []Call{add, did(5, 1, Increment, Unknown, ""), counted(10, 2)}},
 		{name: "failover loses a counter", faults: killed, calls: []Call{add, did(2500, 1, Increment, Miss, "")}, breaks: CounterIsExact},
+		{
+			name: "delay piles up", faults: []Fault{fault(Slow, Backup0, 1, 0, 5000)},
+			calls: []Call{new(set(10, 1, "a")).with(func(c *Call) { c.When = ms(10, 4500) })}, breaks: DelayIsBounded,
+		},
 		{name: "strange error", calls: []Call{did(0, 1, Add, Broken, "a")}, breaks: ErrorIsKnown},
 	}
 	for _, h := range stories {
