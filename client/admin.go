@@ -15,6 +15,16 @@ type (
 	SyncOptions = failover.SyncOptions
 	// A SyncReport counts the keys that a sync has looked at: Copied, Present and Skipped.
 	SyncReport = failover.SyncReport
+	// VerifyOptions say how the tiers are compared: Repair, Sample, Rate and Progress. See [failover.VerifyOptions].
+	VerifyOptions = failover.VerifyOptions
+	// A VerifyReport counts the keys that were Compared and are Differing, and has their Discrepancies. See [failover.VerifyReport].
+	VerifyReport = failover.VerifyReport
+	// A Discrepancy counts the wrong copies of one policy's keys in one tier. See [failover.Discrepancy].
+	Discrepancy = failover.Discrepancy
+	// SweepProgress says What a sweep does, and how many of its Total keys are Done.
+	SweepProgress = failover.SweepProgress
+	// Waiting says what a pool that is not whole is waiting For, and which Sweeps are running.
+	Waiting = failover.Waiting
 	// Abilities are a node's optional features: Meta, Stats, Listing, Flush and CAS. See [ring.Abilities].
 	Abilities = ring.Abilities
 )
@@ -43,14 +53,35 @@ func (a Admin) Homes(key string) ([]string, error) { return a.chain.Homes(key) }
 // Explain reads key from each of its homes, trusted or not, and changes nothing.
 func (a Admin) Explain(key string) ([]Copy, error) { return a.chain.Explain(key) }
 
-// Sync gives one tier the items that it lacks and a ring holds, under live
-// traffic. It never replaces a write, nor leaves a deleted value behind. The
-// source must run memcached 1.6.9. Each node's keys are listed in a temporary file.
+// Strays returns key's copies on the nodes that are not its homes, where a client with other lists or another placement has put them.
+func (a Admin) Strays(key string) ([]Copy, error) { return a.chain.Strays(key) }
+
+// Sync gives one tier the items that it lacks and another holds, under live
+// traffic. It never replaces a write, nor leaves a deleted value behind. A ring that is
+// its source must run memcached 1.6.9. A long list of keys goes through a temporary file.
 func (a Admin) Sync(ctx context.Context, opts SyncOptions) (SyncReport, error) {
 	return a.chain.Sync(ctx, opts)
 }
 
-// Readmit empties a node, which lets every client read it again after an overflow.
+// Verify compares each key's mirrors with its master, under live traffic, and can repair them.
+// Every server must be up and believed, and able to list its keys.
+func (a Admin) Verify(ctx context.Context, opts VerifyOptions) (VerifyReport, error) {
+	return a.chain.Verify(ctx, opts)
+}
+
+// Wait returns nil once the pool is whole, so that any one server may be lost. Meanwhile this client repairs
+// and sweeps if no other does, and calls progress, if that is not nil, with what it is waiting for.
+func (a Admin) Wait(ctx context.Context, progress func(Waiting)) error {
+	return a.chain.AwaitWhole(ctx, progress)
+}
+
+// Sweeps returns those that are running in any client of the pool. Without Redis there is no telling.
+func (a Admin) Sweeps(ctx context.Context) ([]SweepProgress, error) { return a.chain.Sweeps(ctx) }
+
+// SweepObstacle says why other clients keep sweeps from starting unasked, and is nil if they do not.
+func (a Admin) SweepObstacle() error { return a.chain.SweepObstacle() }
+
+// Readmit empties a node that has overflowed or is suspect, which lets every client read it again without a sweep.
 // Other clients learn of that through Redis; without it, restart the node instead.
 func (a Admin) Readmit(ctx context.Context, node string) error { return a.chain.Readmit(ctx, node) }
 

@@ -23,8 +23,9 @@ func (c *Client) assemble(lifetime context.Context) (failover.Config, error) {
 	cfg := &c.cfg
 	chain := failover.Config{
 		Timeout: cfg.Timeout, WarmFor: cfg.WarmFor, JournalLimit: cfg.JournalLimit, JournalBytes: cfg.JournalBytes,
-		FlushOnOverflow: cfg.FlushOnOverflow, Observer: cfg.Observer, Logger: cfg.Logger,
-		Rule: func(key string) *failover.Rule { return &c.policies.of(key).rule },
+		FlushOnOverflow: cfg.FlushOnOverflow, NoAutoSweep: cfg.NoAutoSweep, Observer: cfg.Observer, Operator: cfg.Operator, Logger: cfg.Logger,
+		Rules: make(map[string]*failover.Rule),
+		Rule:  func(key string) *failover.Rule { return &c.policies.of(key).rule },
 	}
 	if (cfg.Username == "") != (cfg.Password == "") {
 		cfg.warn("only one of %[1]sUSERNAME and %[1]sPASSWORD is set, so there is no login.", envPrefix)
@@ -53,7 +54,7 @@ func (c *Client) assemble(lifetime context.Context) (failover.Config, error) {
 		chain.LocalBytes = cfg.LocalBytes
 	}
 	for _, p := range c.policies {
-		chain.NoBackupRule = chain.NoBackupRule || !p.rule.Backup
+		chain.Rules[p.prefix], chain.NoBackupRule = &p.rule, chain.NoBackupRule || !p.rule.Backup
 		if p.rule.Hedge > 0 && chain.Backup == nil {
 			cfg.warn("policy %q: hedge has no effect without %sBACKUP.", p.name, envPrefix)
 		}
@@ -100,6 +101,9 @@ func (cfg *Config) addRings(chain *failover.Config) error {
 // ring describes one ring, to the chain and in words.
 func (cfg *Config) ring(name string, list []string, selector memcache.ServerSelector) (r ring.Config, layout string, err error) {
 	r = ring.Config{Name: name, Timeout: cfg.Timeout, Dial: cfg.Dial, TLS: cfg.TLS, RenewTLS: cfg.tlsFiles.renewer(cfg.Logger, cfg.Timeout), Username: cfg.Username, Password: cfg.Password}
+	if cfg.usualDial {
+		r.Dial = ring.DialInOrder(net.DefaultResolver)
+	}
 	servers, notes, err := placement.ReadServers(strings.Join(list, ","))
 	for _, note := range notes {
 		cfg.warn("%s%s: %s", envPrefix, strings.ToUpper(name), note)

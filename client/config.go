@@ -62,18 +62,21 @@ type Config struct {
 	// over and repairs sooner, but takes a slow server for a dead one. Clients of one
 	// pool should agree on it. The default is 200 ms.
 	Timeout time.Duration
+	// NoAutoSweep stops the sweeps that start unasked, to refill a restarted server or to correct one that
+	// has overflowed or is suspect. [Admin.Wait] and `twinring wait` still run them.
+	NoAutoSweep bool
 	// WarmFor is how long the misses of a restarted node fall through and are
-	// refilled. A longer time saves colder keys, and makes true misses cost two
+	// refilled, where no sweep refills it. A longer time saves colder keys, and makes true misses cost two
 	// more round trips for that long. The default is 5 minutes.
 	WarmFor time.Duration
 	// JournalLimit is how many missed keys are remembered for each server. Past it,
-	// the server is not read until it has been emptied. The default is a million.
+	// the server is not read until it has been swept or emptied. The default is a million.
 	JournalLimit int
 	// JournalBytes bounds the journal of all the servers together, here and in Redis. Past it, a
 	// server with a long list overflows as above. The default is 256 MiB, or 256 bytes for each key of
 	// JournalLimit if that is more; in Redis it is at most a quarter of maxmemory.
 	JournalBytes int64
-	// FlushOnOverflow empties such a node without asking.
+	// FlushOnOverflow empties such a server without asking, in place of a sweep.
 	FlushOnOverflow bool
 	// LocalBytes bounds the local tier, for the policies that use it. The default is 64 MiB.
 	LocalBytes int64
@@ -89,16 +92,20 @@ type Config struct {
 	// RedisTLS replaces the system's TLS settings for a rediss URL.
 	RedisTLS *tls.Config
 	// Dial replaces the usual dialer, for memcached and for RedisURL. It must give up
-	// when its context ends.
+	// when its context ends. If a node's name has several addresses, it must pick the same in every client.
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
 	// Logger is told of each change in a server's state, and of one that cannot keep up. The default is [slog.Default].
 	Logger *slog.Logger
 	// Observer makes a client for diagnosis: it does not repair servers, or tell the
 	// pool about itself.
 	Observer bool
+	// Operator makes a client for an operator's tool, which writes no keys of its own. It does
+	// not tell the pool about itself, and sweeps only when it is asked to.
+	Operator bool
 
-	unknown  []string // TWINRING_ variables that mean nothing
-	warnings []string // about settings that work, but perhaps not as they were meant
+	usualDial bool     // Dial was not given
+	unknown   []string // TWINRING_ variables that mean nothing
+	warnings  []string // about settings that work, but perhaps not as they were meant
 	// tlsFiles and redisTLSFiles are where TLS and RedisTLS came from, if from variables.
 	tlsFiles, redisTLSFiles *tlsFiles
 }
@@ -114,7 +121,7 @@ func (cfg Config) withDefaults() Config {
 	cfg.LocalBytes = cmp.Or(cfg.LocalBytes, 64<<20)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	if cfg.Dial == nil {
-		cfg.Dial = (&net.Dialer{}).DialContext
+		cfg.Dial, cfg.usualDial = (&net.Dialer{}).DialContext, true
 	}
 	return cfg
 }

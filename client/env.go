@@ -71,6 +71,7 @@ func (cfg *Config) variables(memcached, redis *tlsSettings) map[string]setter {
 		"MAX_STALE":             into(&cfg.MaxStale, parseLimit),
 		"TIMEOUT":               into(&cfg.Timeout, parsePositiveDuration),
 		"WARM_FOR":              into(&cfg.WarmFor, parsePositiveDuration),
+		"AUTO_SWEEP":            into(&cfg.NoAutoSweep, parseOff),
 		"JOURNAL_LIMIT":         into(&cfg.JournalLimit, parseCount[int]),
 		"JOURNAL_BYTES":         into(&cfg.JournalBytes, parseBytes),
 		"FLUSH_ON_OVERFLOW":     into(&cfg.FlushOnOverflow, parseSwitch),

@@ -54,6 +54,12 @@ func parseServerName(text string) (string, error) {
 	return text, nil
 }
 
+// parseOff is for a switch whose field says the opposite, so that its zero value is on.
+func parseOff(text string) (bool, error) {
+	on, err := parseSwitch(text)
+	return !on, err
+}
+
 func parseSwitch(text string) (bool, error) {
 	switch compact(text) {
 	case "", "1", "true", "yes", "on": // an option with no value is on

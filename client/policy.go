@@ -167,7 +167,7 @@ func (p Policy) compile(cfg Config, rdb redis.UniversalClient) (*policy, error) 
 	}
 	c := &policy{name: p.Name, prefix: p.Prefix, neverExpire: p.NeverExpire, cacheable: p.Cacheable}
 	c.rule = failover.Rule{
-		Backup: !p.NoBackup, Redis: !p.NoRedis, Shared: p.Shared, LocalTTL: p.LocalTTL, Hedge: p.Hedge,
+		Name: p.Name, Backup: !p.NoBackup, Redis: !p.NoRedis, Shared: p.Shared, LocalTTL: p.LocalTTL, Hedge: p.Hedge,
 		RedisTTL: cmp.Or(p.RedisTTL, cfg.RedisTTL), MaxStale: cmp.Or(p.MaxStale, cfg.MaxStale),
 	}
 	c.Waiters, c.Fallback, c.OffInOutage = p.Waiters, p.Fallback, p.OffInOutage

@@ -80,7 +80,7 @@ func TestTheReferencesDefaultsAreTheRealOnes(t *testing.T) {
 	got, err := ConfigFromEnv()
 	require.NoError(t, err)
 	want := Config{}.withDefaults()
-	want.Dial, want.Logger = nil, nil
+	want.Dial, want.usualDial, want.Logger = nil, false, nil
 	assert.Equal(t, want, got)
 }
 

@@ -23,7 +23,8 @@ const (
 	Up         = failover.Up
 	Warming    = failover.Warming    // it was emptied, so its misses fall through
 	Repairing  = failover.Repairing  // it is bypassed for the writes that it missed
-	Overflowed = failover.Overflowed // it missed too many, and is not read until it is emptied
+	Overflowed = failover.Overflowed // it missed too many, and is not read until it is swept or emptied
+	Suspect    = failover.Suspect    // it may have gone back in time, and is not believed until it is swept or emptied
 	Down       = failover.Down
 )
 
@@ -40,6 +41,16 @@ type Stats struct {
 	Latency map[string]Histogram
 	// RoundTrips is how long each server took to answer small calls, by its name.
 	RoundTrips map[string]Histogram
+	// Verified is the last [Admin.Verify] by any client of the pool, which takes up to 30 seconds to show here.
+	Verified Verified
+}
+
+// Verified is the outcome of a comparison of the tiers.
+type Verified struct {
+	// At is zero if there has been none.
+	At time.Time
+	// Differing counts the keys, of those Compared, that it left with a wrong or missing copy.
+	Compared, Differing int
 }
 
 // PolicyStats counts the calls on one policy's keys. A call on many keys counts once for each.
@@ -78,6 +89,7 @@ func (c *Client) Stats() Stats {
 		Policies: make(map[string]PolicyStats), Latency: make(map[string]Histogram),
 		Nodes: c.chain.Nodes(), Unsettled: c.chain.Unsettled(), RoundTrips: make(map[string]Histogram),
 	}
+	stats.Verified.At, stats.Verified.Compared, stats.Verified.Differing = c.chain.Verified()
 	for _, p := range c.policies {
 		stats.Policies[p.name] = p.snapshot()
 	}

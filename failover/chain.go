@@ -23,6 +23,8 @@ type Config struct {
 	// NoBackupRule means that some rule keeps its keys out of the backup.
 	NoBackupRule bool
 	Rule         func(key string) *Rule
+	// Rules has what Rule chooses from, by prefix, for telling other clients which tiers this one writes.
+	Rules map[string]*Rule
 
 	Timeout         time.Duration
 	WarmFor         time.Duration
@@ -31,6 +33,8 @@ type Config struct {
 	FlushOnOverflow bool
 	LocalBytes      int64
 	Observer        bool
+	Operator        bool
+	NoAutoSweep     bool
 	// Layout describes the rings, for finding clients that disagree about them.
 	Layout string
 	Logger *slog.Logger
@@ -38,6 +42,8 @@ type Config struct {
 
 // A Rule says how some keys are kept.
 type Rule struct {
+	// Name labels the keys in a [VerifyReport].
+	Name          string
 	Backup, Redis bool
 	RedisTTL      time.Duration
 	// MaxStale is how long past its expiry a copy may be served. Negative is never.
@@ -59,11 +65,14 @@ type Chain struct {
 	reconciler *reconciler
 	settler    *settler
 	replayer   *replayer
+	healer     *healer
+	keeper     *keeper
 	reader     *reader
 	writer     *writer
 	decider    *decider
 
 	stop        context.CancelFunc
+	stopExtras  context.CancelFunc // ends the work that no promise to a caller needs
 	background  sync.WaitGroup
 	closing     sync.Once
 	closeBy     time.Time
@@ -80,15 +89,25 @@ func New(cfg Config) *Chain {
 	c.reconciler = newReconciler(p)
 	c.settler = &settler{pool: p, reconciler: c.reconciler, queue: c.reconciler.unsettled, busy: make(map[task]int)}
 	c.replayer = &replayer{pool: p, surveyor: c.surveyor, reconciler: c.reconciler, states: make(map[*replica]*replayState)}
-	c.reader = &reader{pool: p, surveyor: c.surveyor, reconciler: c.reconciler}
+	c.healer = &healer{pool: p, surveyor: c.surveyor, reconciler: c.reconciler}
+	c.keeper = newKeeper(p, c.reconciler)
+	c.reader = &reader{pool: p, surveyor: c.surveyor, reconciler: c.reconciler, keeper: c.keeper}
 	c.writer = &writer{pool: p, reconciler: c.reconciler}
 	c.decider = &decider{c.writer}
 
 	_ = c.Ping(ctx) // dead servers are no reason not to start
-	c.surveyor.survey(ctx)
+	c.surveyor.begin(ctx)
+	extras, stopExtras := context.WithCancel(ctx)
+	c.stopExtras = stopExtras
 	c.background.Go(func() { c.surveyor.watch(ctx) })
-	c.background.Go(func() { c.surveyor.run(ctx, c.replayer.start) })
+	c.background.Go(func() {
+		c.surveyor.run(ctx, func(lastSurvey time.Time) {
+			c.replayer.start(ctx, lastSurvey)
+			c.healer.start(extras)
+		})
+	})
 	c.background.Go(func() { c.settler.run(ctx) })
+	c.background.Go(func() { c.keeper.run(extras) })
 	return c
 }
 
@@ -103,6 +122,7 @@ const (
 // to end first. Once that has run out, every call to a server fails at once.
 func (c *Chain) BeginClose() {
 	c.closing.Do(func() {
+		c.stopExtras()
 		c.settler.queue.closing.Store(true)
 		c.closeBy = time.Now().Add(closeRedisAfter * c.pool.cfg.Timeout)
 		for _, t := range *c.pool.placement.Load() {
@@ -129,6 +149,7 @@ func (c *Chain) Close() error {
 	c.stop()
 	c.background.Wait()
 	c.replayer.running.Wait()
+	c.healer.running.Wait()
 
 	ctx, cancel := context.WithDeadline(context.Background(), c.closeBy)
 	defer cancel()
@@ -139,6 +160,7 @@ func (c *Chain) Close() error {
 	c.settler.drain(ctx) // the copies that the replay added have a second look to come
 	c.settler.handOver()
 	c.replayer.warnOfUnshared()
+	c.surveyor.vetter.pings.Wait()
 	c.local.clear()
 	return c.pool.close()
 }

@@ -47,6 +47,8 @@ func (dc *decider) try(rt *route, group []*op) (again bool, err error) {
 	switch {
 	case !ok || r.decider.missed.Has(rt.key) || r.decider.missed.TooLong() && !r.foundClean[r.decider.tier-Master]:
 		return true, tier.Unavailable(behindError(r.decider.name))
+	case r.lockInDoubt:
+		return false, tier.Unavailable(suspectError("redis"))
 	case answerFromRead(r, group):
 		return false, nil
 	}
@@ -174,8 +176,11 @@ func (dc *decider) prepare(r *reading) error {
 	}
 	redis, _ := r.in(Redis)
 	source, err := redis.inspect(r.key)
-	if err != nil || source.digest() != r.valueDigest() {
+	if err != nil || source.suspect || source.digest() != r.valueDigest() {
 		return cmp.Or(err, memcache.ErrCASConflict)
+	}
+	if backup, ok := r.in(Backup); ok && backup != r.decider { // a Touch, or a write that is refused, would not give it the item
+		defer dc.reconciler.fillLater(r.key, backup)
 	}
 	return dc.reconciler.copy(&r.route, source, target)
 }

@@ -21,6 +21,12 @@ func (c *Chain) FlushAll(ctx context.Context) error {
 			flushes = append(flushes, &flush{replica: m, pending: m.missed.PendingFlushes(), journalsMiss: true})
 		}
 		c.pool.empty(context.WithoutCancel(ctx), flushes...)
+		// A write may have reached a mirror before its flush, and the master after its own.
+		batch.Each(len(flushes), func(i int) {
+			if m := flushes[i].replica; m.tier != Master {
+				m.oweRefill()
+			}
+		})
 	})
 	if err != nil {
 		return err
@@ -117,6 +123,9 @@ func (f *flush) check(ctx context.Context) error {
 }
 
 func (m *replica) clearFlushes(pending []journal.Entry) {
+	if len(pending) > 0 {
+		m.oweRefill() // first, so that whoever finds the entries gone also finds this
+	}
 	for _, e := range pending {
 		m.flushedAt.Store(time.Now().UnixNano())
 		m.missed.Clear(e)

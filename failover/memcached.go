@@ -79,6 +79,11 @@ func (s memcachedStore) inspect(key string) (snapshot, error) {
 	return snapshotOfReply(&reply)
 }
 
+func (s memcachedStore) bump(key string) (found bool, err error) {
+	reply := s.Do(ring.Command{Verb: ring.Inspect, Item: memcache.Item{Key: key}, Bump: true})
+	return reply.Err == nil, ignoreMiss(reply.Err)
+}
+
 func (s memcachedStore) write(c change, meanwhile func()) receipt {
 	var replies []ring.Command
 	switch {

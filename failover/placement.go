@@ -40,6 +40,8 @@ func (p *pool) replicasOf(source Source) []*replica {
 	return slices.DeleteFunc(p.replicas(), func(m *replica) bool { return m.tier != source })
 }
 
+func (p *pool) hasOneTier() bool { return len(*p.placement.Load()) == 1 }
+
 // named finds a server by its name or its address.
 func (p *pool) named(name string) (*replica, error) {
 	for _, m := range p.replicas() {

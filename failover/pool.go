@@ -24,9 +24,12 @@ type pool struct {
 	lateWrite time.Duration
 
 	placement atomic.Pointer[placement]
+	redis     *redistier.Store // nil if there is none
 	journal   *journal.Journal
 	locks     *keyLocks
 	changes   chan struct{} // signalled when a server goes down or comes back
+	fleet     atomic.Pointer[fleet]
+	waiters   atomic.Int32 // callers of [Chain.AwaitWhole], for whom sweeps are not unasked
 
 	writes   batch.InFlight
 	detached batch.Workers
@@ -46,7 +49,9 @@ func newPool(cfg Config) *pool {
 		redisConfig.Dispensable = func() bool { return p.canDoWithout(Redis) }
 		redis = redistier.New(redisConfig, p.changes)
 	}
+	p.redis = redis
 	p.journal = journal.New(redis, journal.Limits{Entries: cfg.JournalLimit, Bytes: cfg.JournalBytes}, p.lateWrite)
+	p.fleet.Store(&fleet{known: redis == nil})
 	tiers := placement{p.openRing(Master, cfg.Master)}
 	if cfg.Backup != nil {
 		tiers = append(tiers, p.openRing(Backup, *cfg.Backup))
@@ -63,14 +68,15 @@ func (p *pool) openRing(source Source, cfg ring.Config) *tierServers {
 	r := ring.New(cfg, p.changes)
 	t := &tierServers{source: source, home: r.Home, abandon: r.Abandon, close: func() error { r.Close(); return nil }}
 	for _, node := range r.Nodes() {
-		t.replicas = append(t.replicas, newReplica(newMemcachedStore(node), node.Name(), source, p.journal, p.cfg.Timeout, p.cfg.WarmFor))
+		t.replicas = append(t.replicas, p.newReplica(newMemcachedStore(node), node.Name(), source))
 	}
 	return t
 }
 
-// openRedis gives Redis no time for warming, since there is no tier to fall through to.
 func (p *pool) openRedis(redis *redistier.Store) *tierServers {
-	only := newReplica(redisStore{redis}, "redis", Redis, p.journal, p.cfg.Timeout, 0)
+	store := redisStore{redis, new(redisRuns)}
+	only := p.newReplica(store, "redis", Redis)
+	store.runs.replica, only.runs = only, store.runs
 	return &tierServers{source: Redis, replicas: []*replica{only}, home: func(string) int { return 0 }, abandon: redis.Abandon, close: redis.Close}
 }
 

@@ -65,6 +65,7 @@ type reader struct {
 	*pool
 	surveyor   *surveyor
 	reconciler *reconciler
+	keeper     *keeper
 	hedged     atomic.Int64 // keys in flight
 }
 
@@ -79,6 +80,7 @@ func (rd *reader) read(ctx context.Context, r *reading) error {
 	if fallThrough(ctx, r, from); r.needsRefill() {
 		rd.refill(ctx, []*reading{r})
 	}
+	rd.keeper.noteReads(r)
 	return ctx.Err()
 }
 
@@ -153,7 +155,7 @@ func (c *Chain) OldCopy(ctx context.Context, key string) (Result, bool) {
 		return Result{}, false
 	}
 	switch held := c.reader.readRedis(ctx, &rt); {
-	case held.isEmpty() || held.expired && !rt.rule.servesStale(&held):
+	case held.isEmpty() || (held.expired || held.suspect) && !rt.rule.servesStale(&held):
 		return c.local.old(&rt)
 	case held.isValue():
 		return Result{Value: held.Value, Flags: held.Flags, Source: Redis, Stale: true, Age: held.age}, true
@@ -169,7 +171,7 @@ func (c *Chain) NoRow(ctx context.Context, key string) bool {
 		return false
 	}
 	held := c.reader.readRedis(ctx, &rt)
-	return held.kind == marker.NoRow && !held.expired
+	return held.kind == marker.NoRow && !held.expired && !held.suspect
 }
 
 // readRedis returns an empty snapshot if Redis cannot answer for the key.

@@ -11,7 +11,7 @@ import (
 func TestAReaderRefillsOnlyAWarmingMaster(t *testing.T) {
 	onServers(t, func(t *testing.T, s *servers) {
 		p := s.pool()
-		rd, rt := &reader{pool: p, surveyor: newSurveyor(p), reconciler: newReconciler(p)}, routeOf(t, p)
+		rd, rt := &reader{pool: p, surveyor: newSurveyor(p), reconciler: newReconciler(p), keeper: newKeeper(p, nil)}, routeOf(t, p)
 		read := func() Source {
 			r := reading{route: *rt}
 			require.NoError(t, rd.read(t.Context(), &r))

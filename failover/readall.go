@@ -29,6 +29,7 @@ func (rd *reader) readAll(ctx context.Context, readings []reading) error {
 	if refills := those(all, (*reading).needsRefill); len(refills) > 0 {
 		rd.refill(ctx, refills)
 	}
+	rd.keeper.noteReads(all...)
 	return ctx.Err()
 }
 

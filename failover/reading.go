@@ -43,8 +43,8 @@ type Result struct {
 	// CasID is a token for CompareAndSwap. Only the rings give one, and a local copy keeps it.
 	CasID  uint64
 	Source Source
-	// Stale means that the value stands in for a fresh one: it has expired, or is
-	// an old copy or a fallback served instead of a load.
+	// Stale means that the value stands in for a fresh one: it has expired, comes from a
+	// Redis that has gone back in time, or is an old copy or a fallback served instead of a load.
 	Stale bool
 	// Age is the time since a Redis or local copy was written, and otherwise zero.
 	Age time.Duration
@@ -90,6 +90,7 @@ type reading struct {
 	unfetched, foundClean [maxTiers]bool // by position in the route
 
 	done         bool
+	lockInDoubt  bool      // only a suspect record was found, which may be a lock or a counter
 	decider      *replica  // the first ring node that answered
 	incarnations [2]uint64 // of the master and the backup, if they answered
 	expires      time.Time // of the value, if the tier told
@@ -144,8 +145,11 @@ func (r *reading) noteFailure(cause error) {
 }
 
 // note takes in m's answer. A value ends the read, and so does the miss of a master that
-// is not warming. An expired copy counts only while no ring answers.
+// is not warming. An expired or suspect copy counts only while no ring answers.
 func (r *reading) note(m *replica, held *snapshot, err error) {
+	if err == nil && m.isSuspectNode() { // asked after the reply, which may have come from a new process
+		err = suspectError(m.name)
+	}
 	if err != nil {
 		r.noteFailure(err)
 		return
@@ -154,11 +158,13 @@ func (r *reading) note(m *replica, held *snapshot, err error) {
 		r.decider, r.Outage = cmp.Or(r.decider, m), nil
 		r.incarnations[m.tier-Master] = held.incarnation
 	}
+	stale := held.expired || held.suspect
+	r.lockInDoubt = held.suspect && held.strict && !held.expired && held.isValue()
 	switch {
-	case held.expired && (r.Outage == nil || !r.rule.servesStale(held)):
+	case stale && (r.Outage == nil || !r.rule.servesStale(held)):
 	case held.isValue():
-		r.Result = Result{Value: held.Value, Flags: held.Flags, CasID: held.CasID, Source: m.tier, Stale: held.expired, Age: held.age}
-		if r.expires = held.expires; held.expired {
+		r.Result = Result{Value: held.Value, Flags: held.Flags, CasID: held.CasID, Source: m.tier, Stale: stale, Age: held.age}
+		if r.expires = held.expires; stale {
 			r.Cause = r.Outage
 		}
 	default: // every operation treats a marker as absent
@@ -174,6 +180,10 @@ func (r *reading) valueDigest() uint64 {
 	return digestOf(&memcache.Item{Value: r.Value, Flags: r.Flags})
 }
 
-func (rule *Rule) servesStale(expired *snapshot) bool {
-	return !expired.strict && time.Since(expired.expires) <= rule.MaxStale
+// servesStale is for a copy that has expired or is suspect.
+func (rule *Rule) servesStale(held *snapshot) bool {
+	if !held.expired {
+		return rule.MaxStale > 0 && held.isValue()
+	}
+	return !held.strict && time.Since(held.expires) <= rule.MaxStale
 }

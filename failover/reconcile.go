@@ -24,8 +24,8 @@ var (
 	errVoided = errors.New("the token was voided")
 )
 
-// A reconciler moves items between replicas. Replay, refill, settling and sync each
-// choose keys, and hand them to reconcile with one of its strategies.
+// A reconciler moves items between replicas. Replay, refill, settling, sweeps and keeping warm
+// each choose keys, and hand them to reconcile with one of its strategies.
 type reconciler struct {
 	*pool
 	unsettled *settleQueue
@@ -192,6 +192,18 @@ func (c *reconciler) checkLater(key string, unanswered bool, replicas ...*replic
 	}
 }
 
+// fillLater is for a mirror that is left without the key, though the master may turn out to have it.
+// Without Redis that takes a sweep, which only adds: see the race at [reconciler.check].
+func (c *reconciler) fillLater(key string, m *replica) {
+	switch {
+	case m.tier == Master:
+	case c.journal.Shared():
+		c.checkLater(key, false, m)
+	default:
+		m.oweRefill()
+	}
+}
+
 // refill copies the backup's item to a master that lacks it. It copies nothing while
 // the journal may be incomplete, or an old value would outlast the backup's repair:
 //
@@ -210,10 +222,11 @@ func (c *reconciler) refill(rt *route, target snapshot) error {
 	return c.copy(rt, source, target)
 }
 
-// addFrom is the strategy of a sync. It replaces an expired Redis copy, but not a lease's marker.
-func (c *reconciler) addFrom(from *replica, dryRun bool) strategy {
+// addFrom is the strategy of a sync, and of keeping a mirror warm. It replaces an expired Redis copy, but not a lease's marker.
+func (c *reconciler) addFrom(tierOfSource Source, dryRun bool) strategy {
 	return func(rt *route, target snapshot) error {
-		if target.found && !target.expired {
+		from, ok := rt.in(tierOfSource)
+		if !ok || target.found && !target.expired {
 			return errPresent
 		}
 		source, err := from.inspectClean(rt.key)

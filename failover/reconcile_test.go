@@ -19,7 +19,7 @@ func TestEachStrategyMovesOnlyWhatItShould(t *testing.T) {
 	}
 	check := func(c *reconciler, _ *route) strategy { return c.check }
 	refill := func(c *reconciler, _ *route) strategy { return c.refill }
-	sync := func(c *reconciler, rt *route) strategy { return c.addFrom(rt.master(), false) }
+	sync := func(c *reconciler, rt *route) strategy { return c.addFrom(Master, false) }
 	settleA := func(c *reconciler, rt *route) strategy {
 		w := newUnsettled(rt.changeTo(itemOf(rt.key, "a"), time.Now()), rt.master(), rt.master().incarnation())
 		return c.settle(&w)
@@ -159,7 +159,7 @@ func TestCopiesOfADeletedValueDoNotConfirmEachOther(t *testing.T) {
 		c, rt, theirs := newReconciler(p), routeOf(t, p), routeOf(t, z)
 		give(t, rt, "v")
 		for _, m := range rt.mirrors() {
-			require.NoError(t, c.addFrom(rt.master(), false)(rt, snapshot{replica: m}))
+			require.NoError(t, c.addFrom(Master, false)(rt, snapshot{replica: m}))
 		}
 		require.NoError(t, theirs.master().write(change{key: "k"}, func() {}).err)
 		require.NoError(t, newReconciler(z).refill(theirs, snapshot{replica: theirs.master()}))

@@ -14,13 +14,18 @@ import (
 )
 
 // redisStore is the [store] of the long-lived copies.
-type redisStore struct{ *redistier.Store }
+type redisStore struct {
+	*redistier.Store
+	runs *redisRuns
+}
 
 // Addr is empty, since Redis's URL may hold a password.
 func (redisStore) Addr() string { return "" }
 
 // Identity is all zero, as for a node behind a proxy.
-func (redisStore) Identity() *ring.Identity { return &ring.Identity{} }
+func (s redisStore) Identity() *ring.Identity { return &s.runs.noIdentity }
+
+func (redisStore) LastHeard() time.Time { return time.Time{} }
 
 func (redisStore) abilities() abilities {
 	return abilities{leaseBesideItem: true, dropWhenFull: true, flushOwnKeys: true}
@@ -33,12 +38,18 @@ func (s redisStore) flush(ctx context.Context) error { return s.Flush(ctx) }
 // get is never covered, since no tier comes after Redis.
 func (s redisStore) get(ctx context.Context, key string, _ bool) (snapshot, error) {
 	c := s.Get(ctx, key)[0]
-	return snapshotOfCopy(key, c), c.Err
+	return s.judge(key, c)
+}
+
+func (s redisStore) judge(key string, c redistier.Copy) (snapshot, error) {
+	held := snapshotOfCopy(key, c)
+	held.suspect = s.runs.distrusts(c.Run)
+	return held, c.Err
 }
 
 func (s redisStore) getAll(ctx context.Context, keys []string, _ bool) answers {
 	copies := sync.OnceValue(func() []redistier.Copy { return s.Get(ctx, keys...) })
-	return func(i int) (snapshot, error) { return snapshotOfCopy(keys[i], copies()[i]), copies()[i].Err }
+	return func(i int) (snapshot, error) { return s.judge(keys[i], copies()[i]) }
 }
 
 func (s redisStore) inspect(key string) (snapshot, error) {

@@ -3,6 +3,7 @@ package failover
 import (
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/tier"
@@ -40,7 +41,11 @@ func (c *reconciler) repair(e journal.Entry) strategy {
 		case c.mayBePartial(e): // Redis has gone down since e was chosen
 			return tier.ErrUnavailable
 		case source.isEmpty():
-			return c.repairWithoutSource(rt, source, target)
+			err := c.repairWithoutSource(rt, source, target)
+			if err == nil && source.replica != rt.master() {
+				c.fillLater(rt.key, to)
+			}
+			return err
 		case !source.matches(&target) || source.copyable() != nil && source.mayBeCopy():
 			// If the source's item may itself be a copy, write it even though it matches. It may be
 			// the target's own old value, and the new token tells the process that copied it: see recheck.
@@ -117,9 +122,12 @@ func (c *reconciler) check(rt *route, target snapshot) error {
 			return err
 		}
 	}
-	// What a copier has added or removed is no write, and does not spread: see mirrorKeeps.
-	if source.matches(&target) || (source.isEmpty() || !target.found) && source.mayBeCopy() {
+	// What a copier has removed is no write, and does not spread: see mirrorKeeps. What it has added does, once it has had its second look.
+	switch {
+	case source.matches(&target) || source.isEmpty() && source.mayBeCopy():
 		return nil
+	case !target.found && source.mayBeCopySince(time.Now().Add(-c.lateWrite)):
+		return tier.ErrUnavailable
 	}
 	if err := c.copy(rt, source, target); err != nil && !isConflict(err) { // a write that conflicts is settled by its own writer
 		return err
@@ -141,7 +149,7 @@ func (c *reconciler) compareRedis(rt *route, counts snapshot) {
 	if !ok || counts.isEmpty() || redis.isDown() && redis.missed.Has(rt.key) {
 		return
 	}
-	if held, err := redis.inspect(rt.key); err != nil || !held.isEmpty() && held.digest() != counts.digest() {
+	if held, err := redis.inspect(rt.key); err != nil || held.digest() != counts.digest() {
 		c.checkLater(rt.key, false, redis)
 	}
 }

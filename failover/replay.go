@@ -137,7 +137,7 @@ func (r *replayer) isReady(m *replica, list *journal.List) func(journal.Entry) b
 	return func(e journal.Entry) bool {
 		switch _, overflowed := e.Overflow(); {
 		case overflowed:
-			return list == m.checks || m.can.flushOwnKeys || r.cfg.FlushOnOverflow || m.restartedSince(e)
+			return list == m.checks || r.endsByFlush(m, e)
 		case m.StatusOf(e.Key).Err != nil || r.mayLandLate(m, e, time.Now()) || r.mayBePartial(e):
 			return false
 		case list == m.checks:
@@ -146,6 +146,11 @@ func (r *replayer) isReady(m *replica, list *journal.List) func(journal.Entry) b
 		}
 		return true
 	}
+}
+
+// endsByFlush reports whether an overflow is ended by emptying m. Any other waits for a sweep, or for an operator.
+func (p *pool) endsByFlush(m *replica, overflow journal.Entry) bool {
+	return p.cfg.FlushOnOverflow || m.restartedSince(overflow) || m.can.flushOwnKeys && !p.sweepsRun()
 }
 
 // replay deals with entries from one of m's lists, and reports whether it cleared any.

@@ -16,29 +16,39 @@ import (
 // A replica is one server, with what this process knows of how far it can be trusted.
 type replica struct {
 	store
-	can     abilities
-	name    string
-	tier    Source
-	timeout time.Duration
-	warmFor time.Duration
+	can  abilities
+	name string
+	tier Source
+	pool *pool
 
 	// missed lists the keys whose writes it has missed. Reads bypass it for those.
 	missed *journal.List
 	// checks lists keys whose writes it took, but whose copies may yet differ.
 	checks *journal.List
+	// refills has an entry from when it loses its items until a sweep has put them back.
+	refills *journal.List
 
-	surveyed     atomic.Pointer[tier.Status] // its status when the last survey began
-	knownAs      atomic.Uint64               // the incarnation that Redis has on record for it
-	flushedAt    atomic.Int64                // when it last had a pending flush, Unix nanoseconds
-	backloggedAt atomic.Pointer[time.Time]   // when a write last gave up waiting for it
+	record atomic.Pointer[journal.Process] // the pool's, with its time by our clock
+	judged atomic.Pointer[ring.Identity]   // the last process that [vetter.judgeAlone] has dealt with
+	runs   *redisRuns                      // nil for a node
+
+	surveyed     atomic.Pointer[tier.Status]   // its status when the last survey began
+	knownAs      atomic.Uint64                 // the incarnation that Redis has on record for it
+	flushedAt    atomic.Int64                  // when it last had a pending flush, Unix nanoseconds
+	refilled     atomic.Pointer[ring.Identity] // the last process that was found to need no refill
+	backloggedAt atomic.Pointer[time.Time]     // when a write last gave up waiting for it
 	missedWrites atomic.Uint64
 	hedges       atomic.Uint64
+	swept        atomic.Uint64
+	warmth       warmth
 }
 
-func newReplica(s store, name string, source Source, j *journal.Journal, timeout, warmFor time.Duration) *replica {
-	m := &replica{store: s, can: s.abilities(), name: name, tier: source, timeout: timeout, warmFor: warmFor}
-	m.missed = j.Open(name, m.incarnation)
-	m.checks = j.Open(name+":checks", m.incarnation)
+func (p *pool) newReplica(s store, name string, source Source) *replica {
+	m := &replica{store: s, can: s.abilities(), name: name, tier: source, pool: p}
+	m.missed = p.journal.Open(name, m.incarnation)
+	m.checks = p.journal.Open(name+":checks", m.incarnation)
+	m.refills = p.journal.Open(name+":refills", m.incarnation)
+	m.record.Store(&journal.Process{})
 	return m
 }
 
@@ -74,7 +84,7 @@ func (m *replica) readableOnAsking(ctx context.Context, key string, lastResort b
 // isBacklogged reports whether m cannot keep up with this process's callers.
 func (m *replica) isBacklogged() bool {
 	at := m.backloggedAt.Load()
-	return at != nil && time.Since(*at) < 2*m.timeout
+	return at != nil && time.Since(*at) < 2*m.pool.cfg.Timeout
 }
 
 func (m *replica) isDown() bool { return m.Status().Err != nil }
@@ -83,22 +93,39 @@ func (m *replica) needsFlush() bool { return len(m.missed.PendingFlushes()) > 0 
 
 func (m *replica) incarnation() uint64 { return m.Identity().Incarnation }
 
-// warming reports whether m was emptied so recently that a miss there says nothing.
+// warming reports whether m was emptied, so that a miss there says nothing. That lasts
+// until a sweep has refilled it or, where none will, for a set time.
 func (m *replica) warming() bool {
-	id, knownAs := m.Identity(), m.knownAs.Load()
-	if (id.Restarted || knownAs != 0 && knownAs != id.Incarnation) && time.Since(id.Started) < m.warmFor {
+	if m.refills.Depth() > 0 && m.pool.sweepsRun() {
+		return true
+	}
+	id, warmFor := m.Identity(), m.pool.cfg.WarmFor
+	if m.replacesAnother(id) && id != m.refilled.Load() && time.Since(id.Started) < warmFor {
 		return true
 	}
 	flushedAt := m.flushedAt.Load()
-	return flushedAt != 0 && time.Since(time.Unix(0, flushedAt)) < m.warmFor
+	return flushedAt != 0 && m.can.decide && time.Since(time.Unix(0, flushedAt)) < warmFor
+}
+
+// replacesAnother reports whether this client, or Redis, has known m as another process.
+func (m *replica) replacesAnother(id *ring.Identity) bool {
+	knownAs := m.knownAs.Load()
+	return id.Restarted || knownAs != 0 && knownAs != id.Incarnation
+}
+
+// oweRefill has a sweep put back the items that m has lost.
+func (m *replica) oweRefill() {
+	if !m.pool.hasOneTier() {
+		m.refills.Record(journal.Refill, false).Wait()
+	}
 }
 
 // restartedSince reports whether e is an overflow, and the process that it is about has
-// gone. It allows for memcached's uptime, which runs up to three seconds ahead.
+// gone.
 func (m *replica) restartedSince(e journal.Entry) bool {
 	missedBy, overflowed := e.Overflow()
 	id := m.Identity()
-	return overflowed && id.Incarnation != 0 && id.Incarnation != missedBy && id.Started.Add(3*time.Second).After(e.Recorded())
+	return overflowed && id.Incarnation != 0 && id.Incarnation != missedBy && !id.StartedBefore(e.Recorded()) && !id.Restored
 }
 
 // inspect reads key, whether or not m can be trusted about it.
@@ -121,7 +148,11 @@ func (m *replica) inspectClean(key string) (snapshot, error) {
 	if !m.missed.Clean(key) {
 		return snapshot{}, behindError(m.name)
 	}
-	return m.inspect(key)
+	held, err := m.inspect(key)
+	if err == nil && (held.suspect || m.isSuspectNode()) {
+		return snapshot{}, suspectError(m.name)
+	}
+	return held, err
 }
 
 // replace swaps what m held for the change. If m will not take the item, it is left with nothing.

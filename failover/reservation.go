@@ -103,6 +103,10 @@ func (r *Reservation) contend() (holder uint64, err error) {
 			noMarkers = noMarkers || errors.Is(err, tier.ErrNoRoom)
 			continue
 		}
+		if m.isSuspectNode() {
+			err = suspectError(m.name)
+			continue
+		}
 		if r.owns(held) && held.CasID == 0 {
 			_ = m.replace(change{key: key}, held) // otherwise the marker runs out
 			return 0, ErrCASDisabled

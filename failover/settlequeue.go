@@ -58,7 +58,7 @@ func (w *unsettled) awaited() *replica {
 // isShownBy reports whether a read of w's source shows that w is still the last write there.
 func (w *unsettled) isShownBy(held *snapshot) bool {
 	return !w.unanswered && !w.awaitsTarget && held.incarnation == w.incarnation && held.content() == w.digest &&
-		(!w.added || held.CasID == w.token)
+		(w.copiedTo == nil || held.CasID == w.token)
 }
 
 // A settleQueue holds one write for a key, its source and its lane however often it is written, since

@@ -45,7 +45,15 @@ func (c *reconciler) settle(w *unsettled) strategy {
 		case winner.replica == target.replica:
 			c.compareRedis(rt, winner)
 			return nil
-		case winner.content() == w.digest || w.mirrorKeeps(winner) && !w.mayBeCopyOfCopy():
+		case winner.content() == w.digest && w.copiedTo != nil && winner.replica == w.source:
+			c.breakCircle(rt, w, winner, target)
+			return nil
+		case winner.content() == w.digest:
+			return nil
+		case w.mirrorKeeps(winner) && !w.mayBeCopyOfCopy():
+			if !winner.isEmpty() {
+				c.fillLater(rt.key, target.replica)
+			}
 			return nil
 		case w.digest == absent && !c.journal.Complete():
 			return tier.ErrUnavailable
@@ -61,6 +69,9 @@ func (c *reconciler) settle(w *unsettled) strategy {
 //  3. We take the master's 7 for our copy, and replace it with the backup's 6.
 func (c *reconciler) follow(rt *route, w *unsettled, source, target snapshot) error {
 	if w.copyToken == 0 || w.copyToken == target.CasID {
+		if w.copiedTo != nil && source.isEmpty() {
+			defer c.withdrawCopiesOf(rt, w)
+		}
 		return c.copy(rt, source, target)
 	}
 	again := *w
@@ -111,13 +122,7 @@ func (w *unsettled) mayBeCopyOfCopy() bool {
 	return w.copiedTo != nil && original.mayBeCopy()
 }
 
-// recheck is the second look at a copy that was added where there was nothing, and is
-// still there. Its source may have been given that very copy meanwhile, and then proves nothing:
-//
-//  1. We read v from the backup, and are paused.
-//  2. Z deletes the key from the master, and journals that the backup missed that.
-//  3. We add v to the master. Z repairs the backup from the master.
-//  4. We find v in the backup, as before, but with another token and a new notice.
+// recheck is the second look at a copy that was added where there was nothing, and is still there.
 func (c *reconciler) recheck(rt *route, w *unsettled, target snapshot) error {
 	from, to := w.source, target.replica
 	source, err := from.inspectClean(rt.key)
@@ -128,22 +133,58 @@ func (c *reconciler) recheck(rt *route, w *unsettled, target snapshot) error {
 		case err != nil && (third.digest() == w.digest || !third.wasRead()):
 			return errSourceDown
 		default:
-			c.withdraw(to, rt.key, w.digest)
+			c.takeBack(to, w)
 		}
 	case err != nil: // the source has missed a write
-		c.withdraw(to, rt.key, w.digest)
+		c.takeBack(to, w)
 	case source.digest() != w.digest:
 		return c.follow(rt, w, source, target)
-	case source.CasID != w.token && !w.rewritten && (w.copyToken == 0 || w.copyToken == target.CasID): // if both tokens changed, a caller wrote the value again
-		if notice, err := source.notice(); err == nil && (!notice.found || notice.CasID == w.notice) {
-			return nil
-		}
-		if third := firstClean(rt.replicas(), rt.key, from, to); !w.isConfirmedBy(&third) {
-			c.withdraw(to, rt.key, w.digest)
-			c.withdraw(from, rt.key, w.digest)
-		}
+	default:
+		c.breakCircle(rt, w, source, target)
 	}
 	return nil
+}
+
+// breakCircle is for a copy whose source still holds the same. The source may have been given that
+// very copy meanwhile, and then proves nothing:
+//
+//  1. We read v from the backup, and are paused.
+//  2. Z deletes the key from the master, and journals that the backup missed that.
+//  3. We add v to the master. Z repairs the backup from the master.
+//  4. We find v in the backup, as before, but with another token and a new notice.
+func (c *reconciler) breakCircle(rt *route, w *unsettled, source, target snapshot) {
+	if source.CasID == w.token || w.rewritten || w.copyToken != 0 && w.copyToken != target.CasID { // if both tokens changed, a caller wrote the value again
+		return
+	}
+	if notice, err := source.notice(); err == nil && (!notice.found || notice.CasID == w.notice) {
+		return
+	}
+	if third := firstClean(rt.replicas(), rt.key, w.source, target.replica); !w.isConfirmedBy(&third) {
+		c.takeBack(target.replica, w)
+		c.takeBack(w.source, w)
+	}
+}
+
+// takeBack removes a copy that is in doubt. If the doubt was unfounded, a mirror gets it again.
+func (c *reconciler) takeBack(m *replica, w *unsettled) {
+	c.withdraw(m, w.key, w.digest)
+	c.fillLater(w.key, m)
+}
+
+// withdrawCopiesOf follows a copy that did not last into the third tier:
+//
+//  1. We add v to the master while Z deletes the key, and are paused.
+//  2. A sweep copies v from the master to Redis, and finds it on the master at both its looks.
+//  3. We take v back from the master.
+func (c *reconciler) withdrawCopiesOf(rt *route, w *unsettled) {
+	for _, m := range rt.replicas() {
+		if m == w.source || m == w.copiedTo {
+			continue
+		}
+		if held, err := m.inspect(rt.key); err == nil && held.digest() == w.digest && !w.isConfirmedBy(&held) {
+			c.takeBack(m, w)
+		}
+	}
 }
 
 // isConfirmedBy reports whether a third tier holds what w copied, and not as a copy too.

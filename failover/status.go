@@ -10,10 +10,8 @@ import (
 	"time"
 
 	"github.com/twinring/twinring/internal/batch"
-	"github.com/twinring/twinring/internal/expiry"
 	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/latency"
-	"github.com/twinring/twinring/internal/marker"
 	"github.com/twinring/twinring/internal/tier"
 	"github.com/twinring/twinring/ring"
 )
@@ -26,7 +24,8 @@ const (
 	Up         State = "up"
 	Warming    State = "warming"    // it was emptied, so its misses fall through
 	Repairing  State = "repairing"  // it is bypassed for the writes that it missed
-	Overflowed State = "overflowed" // it missed too many, and is not read until it is emptied
+	Overflowed State = "overflowed" // it missed too many, and is not read until it is swept or emptied
+	Suspect    State = "suspect"    // it may have gone back in time, and is not believed until it is swept or emptied
 	Down       State = "down"
 )
 
@@ -53,6 +52,9 @@ type NodeStatus struct {
 	Queued int `json:"queued"`
 	// Skipped counts those that gave up waiting. Other tiers answered the reads, and the writes count as missed.
 	Skipped uint64 `json:"skipped"`
+	// Swept counts the keys that this client's sweeps have looked at for it, and Bumps those that it has kept warm there.
+	Swept uint64 `json:"swept"`
+	Bumps uint64 `json:"bumps"`
 	// Degraded says why some keys fail though it is not down: a shard of a Redis Cluster is, or Redis has lately refused a command.
 	Degraded string `json:"degraded,omitempty"`
 }
@@ -68,22 +70,27 @@ func (c *Chain) Nodes() (nodes []NodeStatus) {
 func (m *replica) describe() NodeStatus {
 	s := NodeStatus{Name: m.name, Addr: m.Addr(), Tier: m.tier, Pending: m.missed.Depth(), MissedWrites: m.missedWrites.Load(), Overflows: m.missed.Overflows()}
 	s.Hedges, s.Latency, s.Queued, s.Skipped = m.hedges.Load(), m.RoundTrips().Typical(), m.Queued(), m.Skipped()
-	status := m.Status()
+	s.Swept, s.Bumps = m.swept.Load(), m.warmth.bumps.Load()
+	status, overflows := m.Status(), slices.DeleteFunc(m.missed.PendingFlushes(), func(e journal.Entry) bool {
+		_, overflowed := e.Overflow()
+		return !overflowed || m.restartedSince(e)
+	})
 	if status.Err == nil {
-		s.Slow, s.Degraded = s.Latency > m.timeout/8, causeOf(m.PartialFault())
+		s.Slow, s.Degraded = s.Latency > m.pool.cfg.Timeout/8, causeOf(m.PartialFault())
 	}
 	switch {
 	case status.Err != nil:
 		s.State, s.Cause = Down, causeOf(status.Err)
-	case slices.ContainsFunc(m.missed.PendingFlushes(), func(e journal.Entry) bool {
-		_, overflowed := e.Overflow()
-		return overflowed && !m.restartedSince(e)
-	}):
-		s.State, s.Cause = Overflowed, "it missed more keys than the journal holds; restart it, or run `twinring readmit "+m.name+"`"
+	case m.isSuspectRedis():
+		s.State, s.Cause = Suspect, "it has restarted with its data, or failed over, so its copies count as stale until it is swept"
+	case m.isSuspectNode() && m.LastHeard().After(m.record.Load().Heard) || slices.ContainsFunc(overflows, journal.Entry.Suspect):
+		s.State, s.Cause = Suspect, "it holds items from before it was last in use, and is not read until it is swept or emptied"
+	case len(overflows) > 0:
+		s.State, s.Cause = Overflowed, "it missed more keys than the journal holds, and is not read until it is swept or emptied"
 	case s.Pending > 0 || m.surveyed.Load() != status:
 		s.State, s.Cause = Repairing, "it answers, but may have missed writes"
 	case m.warming():
-		s.State, s.Cause = Warming, "it was restarted or flushed"
+		s.State, s.Cause = Warming, "it was restarted or flushed, or may lack keys, and has yet to be refilled"
 	default:
 		s.State, s.Cause = Up, "it answers and has missed nothing"
 	}
@@ -161,64 +168,4 @@ func (c *Chain) reporter(name string) (statsReporter, error) {
 		return node, nil
 	}
 	return nil, errors.New("twinring: only a memcached node can be asked that")
-}
-
-// Layouts returns this client's description of the rings, and those of all the
-// clients that have used the namespace in the last two minutes.
-func (c *Chain) Layouts(ctx context.Context) (own string, inUse []string, err error) {
-	inUse, err = c.pool.journal.Layouts(ctx)
-	return c.pool.cfg.Layout, inUse, err
-}
-
-// A Copy is what one of a key's homes holds.
-type Copy struct {
-	Node NodeStatus
-	// Err says why the server could not be asked.
-	Err error
-	// Pending means that the server has missed a write to the key.
-	Pending bool
-	// Holds is "value", "lease", "no row" or "nothing", and "unknown" after an error.
-	Holds string
-	Value []byte
-	Flags uint32
-	// Expires is zero for never, and if ExpiryUnknown. Only Redis keeps expired values.
-	Expires       time.Time
-	ExpiryUnknown bool
-}
-
-// Explain reads key from each of its homes, trusted or not, and changes nothing.
-func (c *Chain) Explain(key string) ([]Copy, error) {
-	rt, err := c.pool.route(key)
-	if err != nil {
-		return nil, err
-	}
-	copies := make([]Copy, len(rt.replicas()))
-	words := map[marker.Kind]string{marker.None: "nothing", marker.Lease: "lease", marker.NoRow: "no row"}
-	batch.Each(len(copies), func(i int) {
-		m := rt.homes[i]
-		held, err := m.inspect(key)
-		found := Copy{Err: err, Pending: !m.missed.Clean(key), Node: m.describe(), Holds: words[held.kind], Expires: held.expires}
-		if err != nil {
-			found.Holds = "unknown"
-		} else if held.isValue() {
-			found.Holds, found.Value, found.Flags = "value", held.Value, held.Flags
-		}
-		if held.expires.IsZero() { // memcached gives only the time that is left
-			if found.ExpiryUnknown = held.Expiration == expiry.Past; !found.ExpiryUnknown {
-				found.Expires = expiry.Time(time.Now(), held.Expiration)
-			}
-		}
-		copies[i] = found
-	})
-	return copies, nil
-}
-
-// Homes names the servers that key belongs on, without contacting them.
-func (c *Chain) Homes(key string) ([]string, error) {
-	rt, err := c.pool.route(key)
-	var names []string
-	for _, m := range rt.replicas() {
-		names = append(names, m.name)
-	}
-	return names, err
 }

@@ -28,9 +28,15 @@ type store interface {
 	Queued() int
 	Skipped() uint64
 	Identity() *ring.Identity
+	// LastHeard is when the process of Identity was last known to be running.
+	LastHeard() time.Time
 	abilities() abilities
 	ping(ctx context.Context) error
 	flush(ctx context.Context) error
+	// Keys lists what it holds, and fails with [ring.ErrNoListing] if it cannot. A key may come twice.
+	Keys(ctx context.Context) iter.Seq2[string, error]
+	// Evictions describes each part of its memory.
+	Evictions(ctx context.Context) (map[string]tier.Occupancy, error)
 
 	// get may leave out the item's expiry. If it is covered, which means that another tier
 	// can answer, it may fail rather than wait long for its turn.
@@ -75,8 +81,12 @@ type (
 	flushChecker interface {
 		CheckFlush(ctx context.Context) (checked bool, err error)
 	}
-	keyLister interface {
-		Keys(ctx context.Context) iter.Seq2[string, error]
+	bumper interface {
+		// bump counts as a use of key's item, without moving its value.
+		bump(key string) (found bool, err error)
+	}
+	renewer interface {
+		Renew(key, stamp string, keep time.Duration) error
 	}
 	statsReporter interface {
 		Stats(ctx context.Context) (stats, settings map[string]string, err error)
@@ -136,6 +146,7 @@ type snapshot struct {
 
 	// Only a store that keeps items past their expiry gives these.
 	expired, strict bool
+	suspect         bool // the server has gone back in time, so the item may have been replaced or deleted since
 	expires         time.Time
 	age             time.Duration
 	stamp           string // its counterpart of CasID

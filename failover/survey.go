@@ -7,11 +7,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/tier"
 )
-
-const announceEvery = 30 * time.Second
 
 // These are in timeouts.
 const (
@@ -30,6 +29,7 @@ const idleBytes = 120
 // A surveyor polls the shared journal, to learn which writes the replicas have missed.
 type surveyor struct {
 	*pool
+	vetter     *vetter
 	wake       chan struct{}
 	stopped    atomic.Bool
 	latest     atomic.Pointer[time.Time] // when the last complete survey began, and so how old our knowledge is
@@ -40,6 +40,7 @@ type surveyor struct {
 	// Surveys never overlap, so these need no lock.
 	began       time.Time // when the last one did
 	lastCall    time.Time
+	announcedAt time.Time
 	affordable  time.Time           // when an idle process may make the next
 	traffic     int64               // the journal's, when that was worked out
 	neededFlush map[*replica]bool   // at the last survey
@@ -48,9 +49,19 @@ type surveyor struct {
 
 func newSurveyor(p *pool) *surveyor {
 	s := &surveyor{pool: p, wake: make(chan struct{}, 1), neededFlush: make(map[*replica]bool), announced: make(map[*replica]uint64)}
+	s.vetter = &vetter{pool: p, surveyAgain: s.request, states: make(map[*replica]*vetting)}
 	s.latest.Store(new(time.Now()))
 	s.noteCall()
 	return s
+}
+
+// begin learns all that the first answer depends on. That takes a second survey if a node has changed its process.
+func (s *surveyor) begin(ctx context.Context) {
+	s.announceIfDue(ctx)
+	s.survey(ctx)
+	if s.vetter.pings.Wait(); s.requested.Swap(false) {
+		s.survey(ctx)
+	}
 }
 
 // noteCall keeps this process from counting as idle.
@@ -67,10 +78,19 @@ func (s *surveyor) request() {
 	tier.Signal(s.wake)
 }
 
+// awaitSurvey has one made, and waits for it.
+func (s *surveyor) awaitSurvey(ctx context.Context) error {
+	for asked := time.Now(); s.latest.Load().Before(asked) && s.journal.Shared(); {
+		if s.request(); s.stopped.Load() || !tier.Sleep(ctx, s.cfg.Timeout/4) {
+			return cmp.Or(ctx.Err(), batch.ErrClosed)
+		}
+	}
+	return nil
+}
+
 // run makes a survey whenever it is woken and one is due. It then calls afterwards with the time of the last.
-func (s *surveyor) run(ctx context.Context, afterwards func(context.Context, time.Time)) {
+func (s *surveyor) run(ctx context.Context, afterwards func(lastSurvey time.Time)) {
 	defer s.stopped.Store(true)
-	var announced time.Time
 	for {
 		select {
 		case <-ctx.Done():
@@ -80,10 +100,8 @@ func (s *surveyor) run(ctx context.Context, afterwards func(context.Context, tim
 		if s.isDue() {
 			s.survey(ctx)
 		}
-		afterwards(ctx, s.began)
-		if !s.cfg.Observer && time.Since(announced) > announceEvery && s.journal.Announce(ctx, s.cfg.Layout) == nil {
-			announced = time.Now()
-		}
+		s.announceIfDue(ctx)
+		afterwards(s.began)
 	}
 }
 
@@ -103,7 +121,9 @@ func (s *surveyor) isDue() bool {
 	}
 	onTime := tier.Since(s.began) > every-s.cfg.Timeout/2 // which is the nearest tick
 	return s.requested.Swap(false) || !s.journal.Reachable() || onTime && time.Now().After(s.affordable) ||
-		slices.ContainsFunc(s.replicas(), func(m *replica) bool { return !m.isDown() && m.surveyed.Load() != m.Status() })
+		slices.ContainsFunc(s.replicas(), func(m *replica) bool {
+			return !m.isDown() && (m.surveyed.Load() != m.Status() || m.judged.Load() != m.Identity())
+		})
 }
 
 // isIdle reports whether this process is unlikely to need what a survey tells. It then
@@ -133,12 +153,17 @@ func (s *surveyor) survey(ctx context.Context) {
 			m.missed.Returned()
 			m.checks.Returned()
 		}
+		if interests[m.refills] = journal.All; idle {
+			interests[m.refills] = journal.Flushes
+		}
 	}
 	err := s.journal.Survey(ctx, func(l *journal.List) journal.Interest { return interests[l] })
 	s.journal.ForgetBacklogs()
+	s.vetter.readRecords()
 	complete, incarnations := err == nil, make(map[*journal.List]uint64)
 	for i, m := range replicas {
 		if err == nil {
+			s.noteRefilled(m)
 			s.compareIncarnation(m, incarnations)
 		}
 		complete = complete && (interests[m.missed] != journal.Flushes || !m.missed.TooLong())
@@ -155,6 +180,17 @@ func (s *surveyor) survey(ctx context.Context) {
 		s.latest.Store(&began)
 	}
 	s.journal.SetSeen(ctx, incarnations)
+	s.vetter.vet(ctx, err == nil && s.journal.Reachable())
+}
+
+// noteRefilled ends m's warming early, if whatever emptied it has been noted and no refill is owed any more.
+func (s *surveyor) noteRefilled(m *replica) {
+	id := m.Identity()
+	if m.refills.Depth() == 0 && !s.neededFlush[m] && m.judged.Load() == id && m.isOnRecord(id) &&
+		s.journal.Complete() && s.sweepsRun() && !s.hasOneTier() {
+		m.refilled.Store(id)
+		m.flushedAt.Store(0)
+	}
 }
 
 // interestIn is for the list of a server that is up.

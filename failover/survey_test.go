@@ -49,7 +49,7 @@ func TestANewcomerIsToldOfARestartThatRedisHasForgotten(t *testing.T) {
 		newcomer := s.replayingChain()
 		require.Equal(t, Up, newcomer.Nodes()[0].State)
 		require.NoError(t, first.Ping(t.Context()))
-		time.Sleep(10 * timeout)
+		time.Sleep(6 * timeout) // until just before the sweep
 		assert.Equal(t, Warming, newcomer.Nodes()[0].State)
 	})
 }

@@ -141,7 +141,7 @@ func TestEntriesAreSharedAgainThoughAnotherWriterRestartedTheJournal(t *testing.
 		z.lose(p.M, "master-0")
 		z.set("other", "v")
 		a.heal(p.Redis)
-		a.await("redis", client.Up)
+		a.await("redis", client.Warming)
 		require.NoError(t, a.Close())
 		p.client().readsOnly("k", "new")
 	})

@@ -66,9 +66,9 @@ func TestRedisCoversTwoEmptyRingsButRefillsNeither(t *testing.T) {
 	})
 }
 
-func TestWarmingEndsAndMissesAreFinalAgain(t *testing.T) {
+func TestWithoutSweepsWarmingEndsAndMissesAreFinalAgain(t *testing.T) {
 	simulated(t, func(t *testing.T, p *pool) {
-		c := p.client(func(cfg *client.Config) { cfg.WarmFor = 8 * time.Second })
+		c := p.client(func(cfg *client.Config) { cfg.WarmFor, cfg.NoAutoSweep = 8*time.Second, true })
 		c.set("read", "v")
 		c.set("unread", "v")
 		c.awaitCalm()

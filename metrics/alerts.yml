@@ -37,11 +37,20 @@ groups:
         annotations:
           summary: "{{ $labels.node }} fails for some keys. Run: twinring doctor"
 
+      # A sweep ends these states, at about a million keys in seven minutes.
       - alert: TwinringNodeOverflowed
-        expr: sum by (job, node) (twinring_node_state{state="overflowed"}) > 0
+        expr: sum by (job, node) (twinring_node_state{state=~"overflowed|suspect"}) > 0
+        for: 15m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.node }} is not read until it is emptied. Run: twinring readmit {{ $labels.node }}"
+          summary: "{{ $labels.node }} is not believed, and no sweep has ended that. Run: twinring wait"
+
+      - alert: TwinringRefillStuck
+        expr: sum by (job, node) (twinring_node_state{state="warming"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} has not been refilled for an hour. Run: twinring wait"
 
       - alert: TwinringRepairStuck
         expr: sum by (job, node) (twinring_node_state{state="repairing"}) > 0

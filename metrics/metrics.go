@@ -34,6 +34,13 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 		series{ch, prometheus.Labels{"operation": operation}}.histogram("twinring_operation_duration_seconds", "How long calls took.", h)
 	}
 	series{ch: ch}.gauge("twinring_unsettled_writes", "Recent writes whose copies have yet to be compared.", stats.Unsettled)
+	collectVerified(series{ch: ch}, stats.Verified)
+}
+
+func collectVerified(s series, v client.Verified) {
+	share := float64(v.Differing) / float64(max(v.Compared, 1))
+	s.send("twinring_verify_differing_ratio", "The share of keys that the pool's last verification left with a wrong or missing copy.", prometheus.GaugeValue, share)
+	s.gauge("twinring_verify_timestamp_seconds", "When that was, or 0 if there has been none.", int(max(v.At.Unix(), 0)))
 }
 
 func collectPolicy(ch chan<- prometheus.Metric, name string, p client.PolicyStats) {
@@ -56,7 +63,7 @@ func collectPolicy(ch chan<- prometheus.Metric, name string, p client.PolicyStat
 }
 
 func collectNode(ch chan<- prometheus.Metric, node client.NodeStatus, roundTrips client.Histogram) {
-	for _, state := range []client.State{client.Up, client.Warming, client.Repairing, client.Overflowed, client.Down} {
+	for _, state := range []client.State{client.Up, client.Warming, client.Repairing, client.Overflowed, client.Suspect, client.Down} {
 		s := series{ch, prometheus.Labels{"node": node.Name, "tier": node.Tier.String(), "state": string(state)}}
 		s.gauge("twinring_node_state", "1 for the state that this client sees the server in, and 0 for the others.", oneIf(state == node.State))
 	}
@@ -65,6 +72,8 @@ func collectNode(ch chan<- prometheus.Metric, node client.NodeStatus, roundTrips
 	s.counter("twinring_node_missed_writes_total", "Writes by this client that the server missed.", node.MissedWrites)
 	s.counter("twinring_node_overflows_total", "Times that this client's journal for the server passed its limit.", node.Overflows)
 	s.counter("twinring_node_hedges_total", "Reads that the master was late with, and that went to the backup too.", node.Hedges)
+	s.counter("twinring_node_swept_keys_total", "Keys that this client's sweeps have looked at for the server.", node.Swept)
+	s.counter("twinring_node_bumps_total", "Reads that this client has made to keep a key in the mirror.", node.Bumps)
 	s.histogram("twinring_node_round_trip_seconds", "How long the server took to answer small calls.", roundTrips)
 	s.gauge("twinring_node_queued_calls", "This client's calls that are waiting to be sent to the server.", node.Queued)
 	s.counter("twinring_node_skipped_calls_total", "Calls that gave up waiting to be sent to the server.", node.Skipped)

@@ -29,7 +29,8 @@ type Verb uint8
 const (
 	Get Verb = iota
 	// Inspect is Get that also sets Expiration to the time the item has left. A
-	// server without meta commands cannot say, and leaves a time in the past.
+	// server without meta commands cannot say, and leaves a time in the past. On
+	// any other it does not count as a use of the item.
 	Inspect
 	Set
 	Delete
@@ -65,7 +66,13 @@ type Command struct {
 	// Cover, on a call's first command, lets the call give up soon if the node has a backlog.
 	// It then fails as unavailable. A write that the node takes gives the cover to the others that share it.
 	Cover *tier.Cover
-	Err   error
+	// Bump makes an Inspect count as a use of the item, which puts off its eviction. The reply may lack the value.
+	Bump bool
+	Err  error
+
+	// recache is the right to reload an item that another program has marked as stale. memcached
+	// gives it to the next meta read, asked or not. A Delete that has it hands it back.
+	recache bool
 }
 
 // CheckKey refuses a key that could be taken for part of a command.

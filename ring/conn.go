@@ -39,6 +39,8 @@ type conn struct {
 	// run of this one, has another salt, gets an id that it never issued, and refuses it.
 	salt     uint64
 	lastUsed time.Time
+	// aliveAt is a time from before a request that the server answered. The time of a reply proves less, as we may read it late.
+	aliveAt  time.Time
 	took     time.Duration // what the server took over the last round trip
 	merged   mergedRead
 	noteSize func(key string, size int)
@@ -156,7 +158,7 @@ func (c *conn) endRoundTrip(began time.Time) {
 
 // request buffers cmd. A failed write is reported by the next flush.
 func (c *conn) request(cmd *Command) {
-	if cmd.Verb == Delete && cmd.Key == "noreply" && c.identity.hasMeta {
+	if cmd.Verb == Delete && cmd.Key == "noreply" && c.identity.hasMeta && !cmd.recache {
 		// Newer servers would take a last word "noreply" for the option. twemproxy does not, and refuses this form.
 		_, _ = c.w.WriteString("delete noreply 0\r\n")
 		return

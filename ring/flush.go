@@ -95,7 +95,7 @@ func (n *Node) CheckFlush(ctx context.Context) (checked bool, err error) {
 	})
 
 	err = n.removeSurvivors(ctx)
-	if (errors.Is(err, errNoListing) || errors.Is(err, errCrawlerBusy)) && tier.Sleep(ctx, clockTick) {
+	if (errors.Is(err, ErrNoListing) || errors.Is(err, errCrawlerBusy)) && tier.Sleep(ctx, clockTick) {
 		return false, nil
 	}
 	if err != nil {

@@ -23,9 +23,21 @@ type Identity struct {
 	MaxItem int
 	// Proxy means that the node does not say which process holds its items, and there may be several.
 	Proxy bool
+	// Empty means that it held no items when this client first reached it.
+	Empty bool
+	// Restored means that it keeps its items in a file (-e) and has some, which may be those of an earlier run.
+	Restored bool
+	// Suspect means that this client has used another process as this node while this one held items.
+	Suspect bool
 
 	hasMeta bool
 }
+
+// uptimeLead is how far memcached's uptime can run ahead.
+const uptimeLead = 3 * time.Second
+
+// StartedBefore reports whether the process was certainly running at t.
+func (id *Identity) StartedBefore(t time.Time) bool { return id.Started.Add(uptimeLead).Before(t) }
 
 // optional is a set of the greeting's commands, any of which a server may refuse.
 type optional uint32
@@ -106,6 +118,8 @@ func (c *conn) identify(name string, refused optional) error {
 		uptime, _ := strconv.ParseInt(c.stats["uptime"], 10, 64)
 		c.identity.Incarnation = xxhash.Sum64String(c.stats["pid"] + " " + strconv.FormatInt(now-uptime, 10))
 		c.identity.Started = time.Now().Add(-time.Duration(uptime) * time.Second)
+		c.identity.Empty = c.stats["curr_items"] == "0"
+		c.identity.Restored = !c.identity.Empty && c.settings["memory_file"] != "" && c.settings["memory_file"] != "(null)"
 	}
 	c.salt = saltOf(name, c.identity.Incarnation)
 	if c.identity.Proxy {

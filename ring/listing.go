@@ -20,10 +20,10 @@ const (
 	crawlerPoll     = 100 * time.Millisecond
 )
 
-var (
-	errNoListing   = errors.New("it does not list its keys")
-	errCrawlerBusy = errors.New("its crawler is busy")
-)
+// ErrNoListing means that a node refuses to list its keys.
+var ErrNoListing = errors.New("it does not list its keys")
+
+var errCrawlerBusy = errors.New("its crawler is busy")
 
 // A listed is one item in a listing.
 type listed struct {
@@ -85,7 +85,7 @@ func (c *conn) list(each func(listed) bool) error {
 			return errCrawlerBusy
 		default:
 			return fmt.Errorf("%w: that takes memcached 1.6.9 or later, with no proxy in front and without -X or -o no_lru_crawler; its version is %.40q (%w)",
-				errNoListing, cmp.Or(c.stats["version"], "unknown"), cmp.Or(err, unexpected(line)))
+				ErrNoListing, cmp.Or(c.stats["version"], "unknown"), cmp.Or(err, unexpected(line)))
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package ring
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"hash/maphash"
@@ -127,7 +128,22 @@ func (n *Node) DoAll(meanwhile func(), commands ...Command) []Command {
 	if meanwhile != nil {
 		meanwhile()
 	}
-	return call.Replies()
+	replies := call.Replies()
+	for i := range replies {
+		if replies[i].Verb == Inspect && replies[i].recache {
+			n.handBack(&replies[i])
+		}
+	}
+	return replies
+}
+
+// handBack returns the right to recache that came with a reply, or the program that marked the item would
+// never reload it. That changes the item's token, so the reply is given the new one, from a classic read.
+func (n *Node) handBack(reply *Command) {
+	now := n.DoAll(nil, Command{Verb: Delete, Item: memcache.Item{Key: reply.Key, CasID: reply.CasID}, recache: true}, On(Get, reply.Key))[1]
+	if reply.recache = false; now.Err == nil && now.Flags == reply.Flags && bytes.Equal(now.Value, reply.Value) {
+		reply.CasID = now.CasID
+	}
 }
 
 func (n *Node) enqueue(ctx context.Context, queue *batch.Queue[*Call], call *Call) {

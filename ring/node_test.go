@@ -102,7 +102,7 @@ func TestInspectGivesTheTimeLeftAsAnExpiration(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n, accept := scripted(t)
 		replies := together(n, On(Inspect, "k"), On(Inspect, "k"), On(Inspect, "k"), On(Inspect, "k"))
-		p := accept().greet("1").expect(strings.Repeat("mg k v f c t\r\n", 4))
+		p := accept().greet("1").expect(strings.Repeat("mg k v f c t u\r\n", 4))
 		p.reply("VA 1 f0 c1 t-1", "v", "VA 1 f0 c1 t60", "v", "VA 1 f0 c1 t0", "v", "VA 1 f0 c1 t3000000", "v")
 		got := replies()
 		for i, want := range []int32{0, 60, expiry.Past, int32(time.Now().Unix() + 3_000_000)} {
@@ -211,7 +211,7 @@ func TestTheRestOfACallGoesToNoOtherProcess(t *testing.T) {
 		n, accept := scripted(t)
 		go func() {
 			first := accept().greet("1").expect("mn\r\n").reply("MN")
-			_ = first.expect("incr k 1\r\nmg k v f c t\r\n").reply("8").Close()
+			_ = first.expect("incr k 1\r\nmg k v f c t u\r\n").reply("8").Close()
 			second := accept().greet("2")
 			if _, err := second.r.ReadString('\n'); err == nil {
 				second.reply("EN")

@@ -3,6 +3,10 @@ package ring
 import (
 	"context"
 	"errors"
+	"strconv"
+	"strings"
+
+	"github.com/twinring/twinring/internal/tier"
 )
 
 // Abilities are the optional features of a node.
@@ -32,6 +36,36 @@ func (n *Node) Stats(ctx context.Context) (stats, settings map[string]string, er
 	return c.stats, c.settings, nil
 }
 
+// Evictions returns, for each of the node's slab classes, how many items it holds and how
+// many it has evicted. It uses a pooled connection, and never counts against the node.
+func (n *Node) Evictions(ctx context.Context) (map[string]tier.Occupancy, error) {
+	if n.Identity().Proxy {
+		return nil, errRefused
+	}
+	c, err := n.pool.await(ctx, maxConns)
+	if err != nil {
+		return nil, err
+	}
+	var stats map[string]string
+	if err = c.ask("stats items\r\n"); err == nil {
+		stats, err = c.r.stats()
+	}
+	if err != nil {
+		c.close()
+		return nil, err
+	}
+	n.pool.put(c)
+	classes := make(map[string]tier.Occupancy)
+	for name, text := range stats {
+		if class, ok := strings.CutSuffix(name, ":number"); ok {
+			items, _ := strconv.ParseUint(text, 10, 64)
+			evicted, _ := strconv.ParseUint(stats[class+":evicted"], 10, 64)
+			classes[class] = tier.Occupancy{Items: items, Evicted: evicted}
+		}
+	}
+	return classes, nil
+}
+
 // Abilities tries each feature now. If the node's settings do not say whether it has CAS,
 // that means storing an item of ours for a moment.
 func (n *Node) Abilities(ctx context.Context) (Abilities, error) {
@@ -47,7 +81,7 @@ func (n *Node) Abilities(ctx context.Context) (Abilities, error) {
 		can.CAS = probe.Err != nil || probe.CasID != 0
 	}
 	err = n.list(ctx, 0, func(listed) bool { return false })
-	if can.Listing = err == nil || errors.Is(err, errCrawlerBusy); can.Listing || errors.Is(err, errNoListing) {
+	if can.Listing = err == nil || errors.Is(err, errCrawlerBusy); can.Listing || errors.Is(err, ErrNoListing) {
 		return can, nil
 	}
 	return can, err

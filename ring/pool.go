@@ -41,6 +41,7 @@ type pool struct {
 	waiting []chan dialResult // oldest first
 	dials   int
 	dialErr error // of the last dial to end
+	history history
 
 	open       context.Context //nolint:containedctx // it ends with close
 	stop       context.CancelFunc
@@ -94,21 +95,35 @@ func (p *pool) probe(ctx context.Context) error {
 
 // connectAndNote connects, and notes whether the server is the one we knew.
 func (p *pool) connectAndNote(leaveOut optional) (*conn, error) {
+	known, began := p.identity.Load(), time.Now()
 	c, err := p.connect(p.open, leaveOut)
-	if err != nil || p.isCurrent(c) {
-		return c, err
+	if err != nil {
+		return nil, err
 	}
-	if now := optional(p.refused.Load()); leaveOut != 0 && leaveOut != now { // another dial has since learnt more
+	if !p.note(c, known, began) {
 		c.close()
-		return p.connectAndNote(now)
+		return p.connectAndNote(leaveOut & optional(p.refused.Load()))
 	}
-	known := p.identity.Load()
-	c.identity.Restarted = known.Incarnation != 0 && (known.Restarted || known.Incarnation != c.identity.Incarnation)
-	p.identity.Store(&c.identity)
-	p.refused.Store(uint32(c.refused))
-	p.refusesFlush.Store(false)
-	p.drop()
 	return c, nil
+}
+
+// note makes c's server the one that we know. It reports false if another dial has learnt
+// something else since c's began, in which case c may be to a process that has gone.
+func (p *pool) note(c *conn, known *Identity, began time.Time) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.isCurrent(c) {
+		if known != p.identity.Load() {
+			return false
+		}
+		p.history.succeed(known, &c.identity)
+		p.identity.Store(&c.identity)
+		p.refused.Store(uint32(c.refused))
+		p.refusesFlush.Store(false)
+		p.closeIdle()
+	}
+	p.history.hear(began)
+	return true
 }
 
 // isCurrent reports whether c is to the server as we last identified it.
@@ -223,7 +238,7 @@ func (p *pool) use(ctx context.Context, c *conn, calls []*Call) (took time.Durat
 	if ctx.Done() != nil {
 		stillOpen = context.AfterFunc(ctx, c.close)
 	}
-	c.took = 0
+	c.took, c.aliveAt = 0, c.lastUsed
 	err = c.exchange(calls)
 	took = c.took
 	switch {
@@ -242,8 +257,12 @@ func (p *pool) use(ctx context.Context, c *conn, calls []*Call) (took time.Durat
 func (p *pool) put(c *conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	current := p.isCurrent(c)
+	if current {
+		p.history.hear(c.aliveAt)
+	}
 	switch {
-	case !p.isCurrent(c) || len(p.idle) == maxConns:
+	case !current || len(p.idle) == maxConns:
 		c.close()
 	case len(p.waiting) > 0:
 		p.waiting[0] <- dialResult{conn: c}
@@ -256,6 +275,11 @@ func (p *pool) put(c *conn) {
 func (p *pool) drop() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.closeIdle()
+}
+
+// closeIdle needs p.mu.
+func (p *pool) closeIdle() {
 	for _, c := range p.idle {
 		c.close()
 	}

@@ -32,6 +32,9 @@ func (v Verb) sendsValue() bool { return v == Set || v >= Add && v <= CompareAnd
 // A failed write is reported by the next flush.
 func encode(w *bufio.Writer, cmd *Command, casID uint64) {
 	word, _ := cmd.Verb.syntax()
+	if cmd.Verb == Delete && cmd.recache {
+		word = "md"
+	}
 	line := append(w.AvailableBuffer(), word...)
 	if cmd.hasKey() {
 		line = append(append(line, ' '), cmd.Key...)
@@ -42,7 +45,15 @@ func encode(w *bufio.Writer, cmd *Command, casID uint64) {
 	}
 	switch cmd.Verb {
 	case Inspect:
-		line = append(line, " v f c t"...) // value, flags, cas id, and the time left, which no classic command tells
+		if cmd.Bump {
+			line = append(line, " c"...)
+		} else {
+			line = append(line, " v f c t u"...) // value, flags, cas id, the time left, which no classic command tells, and no bump
+		}
+	case Delete:
+		if cmd.recache {
+			line = strconv.AppendUint(append(line, " I C"...), casID, 10)
+		}
 	case Touch:
 		line = appendNumbers(line, expiration)
 	case Increment, Decrement:
@@ -98,6 +109,13 @@ func (p parser) reply(cmd *Command) (answer, err error) {
 		return ErrNoFlush, nil
 	case cmd.Verb == Inspect && string(word) == "VA":
 		return nil, p.metaValue(cmd, rest)
+	case cmd.Verb == Inspect && cmd.Bump && isMetaSuccess(word):
+		casID, flags := cutWord(bytes.TrimPrefix(rest, []byte("c")))
+		cmd.CasID, _ = strconv.ParseUint(string(casID), 10, 64)
+		cmd.recache = bytes.ContainsRune(flags, 'W')
+		return nil, nil
+	case cmd.Verb == Delete && cmd.recache && (isMetaSuccess(word) || string(word) == "EX" || string(word) == "NF"):
+		return nil, nil
 	case cmd.Verb == Inspect && string(line) == "EN", cmd.writes() && string(line) == "NOT_FOUND":
 		return memcache.ErrCacheMiss, nil
 	case cmd.writes() && string(line) == "NOT_STORED":
@@ -147,7 +165,8 @@ func (p parser) metaValue(cmd *Command, rest []byte) error {
 	size, rest, _ := bytes.Cut(rest, []byte(" f"))
 	flags, rest, _ := bytes.Cut(rest, []byte(" c"))
 	casID, rest, _ := bytes.Cut(rest, []byte(" t"))
-	left, _ := cutWord(rest) // other flags may follow
+	left, rest := cutWord(rest)
+	cmd.recache = bytes.ContainsRune(rest, 'W')
 	switch seconds, err := strconv.ParseInt(string(left), 10, 64); {
 	case err != nil:
 		return errGarbled
@@ -220,6 +239,9 @@ func unexpected(line []byte) error {
 	}
 	return errGarbled
 }
+
+// isMetaSuccess allows for servers before 1.6.10, which say OK.
+func isMetaSuccess(word []byte) bool { return string(word) == "HD" || string(word) == "OK" }
 
 func isComplaint(word []byte) bool {
 	return string(word) == "ERROR" || string(word) == "SERVER_ERROR" || string(word) == "CLIENT_ERROR"

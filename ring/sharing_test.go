@@ -107,9 +107,9 @@ func TestGarbledRepliesFailTheCallAndAreNotQuoted(t *testing.T) {
 		"lone newline":  {On(Increment, "k"), "incr k 0\r\n", "\n"},
 		"not a number":  {On(Increment, "k"), "incr k 0\r\n", "secret\r\n"},
 		"not a verdict": {store(Set, "k", "v"), "set k 0 0 1\r\nv\r\n", "secret\r\n"},
-		"short meta":    {On(Inspect, "k"), "mg k v f c t\r\n", "VA 6 f\r\nsecret\r\n"},
-		"bad meta":      {On(Inspect, "k"), "mg k v f c t\r\n", "VA 6 f c t\r\nsecret\r\n"},
-		"meta length":   {On(Inspect, "k"), "mg k v f c t\r\n", "VA 3 f0 c1 t5\r\nsecret\r\n"},
+		"short meta":    {On(Inspect, "k"), "mg k v f c t u\r\n", "VA 6 f\r\nsecret\r\n"},
+		"bad meta":      {On(Inspect, "k"), "mg k v f c t u\r\n", "VA 6 f c t\r\nsecret\r\n"},
+		"meta length":   {On(Inspect, "k"), "mg k v f c t u\r\n", "VA 3 f0 c1 t5\r\nsecret\r\n"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

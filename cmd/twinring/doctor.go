@@ -47,7 +47,7 @@ func (cmd doctorCmd) Run(ctx context.Context, out output) error {
 		} else {
 			d.checkNode(s)
 		}
-		d.checkState(s, p.cfg)
+		d.checkState(s)
 		d.checkService(s, p.cfg)
 	}
 	d.checkRings(ctx, p, slices.DeleteFunc(servers, func(s server) bool { return s.Tier == client.Redis }))
@@ -112,7 +112,7 @@ func (d *diagnosis) checkSettings(p *pool, servers []server) {
 	}
 	if !slices.ContainsFunc(servers, func(s server) bool { return s.Tier == client.Backup }) {
 		d.warning("no-backup", "settings", "There is no backup ring, so add, cas and counters fail while a master node is down.",
-			"Set TWINRING_BACKUP, then run `twinring sync --from master --to backup`.")
+			"Set TWINRING_BACKUP, as docs/adoption.md describes.")
 	}
 	if p.redis == nil {
 		d.warning("no-redis", "settings", "There is no Redis, so only the client that made a write knows which node missed it, and this command cannot see repairs.",
@@ -121,18 +121,17 @@ func (d *diagnosis) checkSettings(p *pool, servers []server) {
 }
 
 // checkState reports what the journal says of a server that answers.
-func (d *diagnosis) checkState(s server, cfg client.Config) {
+func (d *diagnosis) checkState(s server) {
 	switch subject := s.label(); {
-	case s.State == client.Overflowed:
-		d.problem("overflowed", subject, "It missed more keys than the journal holds, and is not read until it has been emptied.",
-			fmt.Sprintf("Run `twinring readmit %s`.", s.Name))
+	case disbelieved(s.State):
+		d.problem(string(s.State), subject, "It cannot be believed: "+s.Cause+".",
+			fmt.Sprintf("Run `twinring wait`, which sweeps it if no client does. `twinring readmit %s` empties it instead.", s.Name))
 	case s.State == client.Repairing && s.Pending > 0:
 		d.warning("repairing", subject, fmt.Sprintf("It missed writes to %s, and is not read for those until they are repaired.", english.Plural(s.Pending, "key", "")),
 			"Any running client that reaches it repairs it within seconds. If the count stays, start one, or find the client that cannot reach it.")
 	case s.State == client.Warming:
-		d.warning("restarted", subject, fmt.Sprintf("It restarted about %s ago and holds %s. Its misses fall through to the other tiers until it is %s old.",
-			s.uptime(), english.Plural(int(s.stats.number("curr_items")), "item", ""), cfg.WarmFor),
-			fmt.Sprintf("Find out why, unless you did it. To keep the keys that are not read by then, run `%s`.", syncCommandFor(s.Tier)))
+		d.warning("restarted", subject, fmt.Sprintf("It was restarted or flushed, and holds %s. Its misses fall through to the other tiers until it is refilled.", english.Plural(s.items(), "item", "")),
+			"Find out why, unless you did it. `twinring wait` waits for the refill, and runs it if no client does.")
 	}
 }
 

@@ -36,7 +36,7 @@ func (d *diagnosis) checkAbilities(s server) {
 			"Upgrade it to memcached 1.6. "+noProxy)
 	}
 	if !s.can.Listing {
-		d.warning("no-listing", subject, "It does not list its keys, so sync cannot copy from it (P1), and a flush is repeated instead of checked (P2).",
+		d.warning("no-listing", subject, "It does not list its keys, so it is never swept, nor is anything that nobody reads refilled from it (P1, P8), and a flush is repeated instead of checked (P2).",
 			"Run memcached 1.6.9 or later, without -X and -o no_lru_crawler. "+noProxy)
 	}
 	if !s.can.Flush {

@@ -88,6 +88,10 @@ func (d *diagnosis) checkLayouts(ctx context.Context, p *pool) {
 	if err != nil {
 		d.warning("layouts-unknown", "redis", "The other clients' rings could not be read: "+err.Error(), remedy(err.Error()))
 	}
+	if obstacle := p.admin.SweepObstacle(); obstacle != nil {
+		d.warning("no-sweeps", "namespace "+p.cfg.Namespace, "Nothing is swept or kept warm unasked (P8): "+obstacle.Error()+".",
+			"Give every client the same release and the same rings. Sweeps start two minutes after the last other one has gone.")
+	}
 	for _, layout := range inUse {
 		if layout != own {
 			d.problem("layouts-differ", "namespace "+p.cfg.Namespace, fmt.Sprintf("In the last two minutes a client used [%s], but here it is [%s].", layout, own),

@@ -9,6 +9,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/alecthomas/kong"
@@ -28,7 +29,7 @@ type explainCmd struct {
 func (explainCmd) Help() string {
 	return `It changes nothing, and reads each home whether or not clients would trust it. The homes are not read at one instant, so look twice at a key that is being written.
 
-Exits with 0 if the copies agree, 1 if they differ or one is missing, and 3 if a home could not be asked.`
+Exits with 0 if the copies agree, 1 if they differ, one is missing or the key is only on other nodes, and 3 if a home could not be asked.`
 }
 
 // A rawKey keeps bytes that are not UTF-8, which kong would replace in a string.
@@ -58,6 +59,10 @@ func (cmd explainCmd) Run(out output) error {
 		r.Homes = append(r.Homes, homeOf(c, cmd.Bytes))
 	}
 	r.Verdict, r.Reason = compare(r.Homes)
+	if r.Verdict == "agree" && !slices.ContainsFunc(r.Homes, home.live) {
+		strays, _ := p.admin.Strays(r.Key) // the key has passed its check
+		r.noteStrays(strays, cmd.Bytes)
+	}
 	if err := out.print(r); err != nil {
 		return err
 	}
@@ -73,9 +78,24 @@ func (cmd explainCmd) Run(out output) error {
 type explanation struct {
 	Key   string `json:"key"`
 	Homes []home `json:"homes"`
-	// Verdict is agree, differ, missing or unknown.
+	// Elsewhere has the copies on other nodes, if no home has one.
+	Elsewhere []home `json:"elsewhere,omitempty"`
+	// Verdict is agree, differ, missing, elsewhere or unknown.
 	Verdict string `json:"verdict"`
 	Reason  string `json:"reason"`
+}
+
+func (r *explanation) noteStrays(strays []client.Copy, show uint) {
+	var names []string
+	for _, c := range strays {
+		h := homeOf(c, show)
+		r.Elsewhere, names = append(r.Elsewhere, h), append(names, h.label())
+	}
+	if len(names) > 0 {
+		r.Verdict = "elsewhere"
+		r.Reason = "No home has the key, but it is on " + strings.Join(names, " and ") +
+			". Check TWINRING_PLACEMENT, and the order of the lists, against the client that wrote it."
+	}
 }
 
 type home struct {
@@ -133,7 +153,7 @@ func compare(homes []home) (verdict, reason string) {
 		return "unknown", homes[i].Name + " could not be asked."
 	}
 	if len(live) == 0 {
-		return "agree", "No home holds a current value."
+		return "agree", "No home holds a current value, and no other node that answers has one."
 	}
 	if i := slices.IndexFunc(homes, func(h home) bool { return !h.live() }); i >= 0 {
 		return "missing", fmt.Sprintf("%s lacks what %s holds: it evicted it or was emptied, or a plain client wrote to the master alone.", homes[i].Name, live[0].Name)

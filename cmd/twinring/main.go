@@ -50,10 +50,12 @@ type commands struct {
 
 	Proxy   proxyCmd   `cmd:"" help:"Serve the memcached text protocol, with failover, to programs in any language."`
 	Doctor  doctorCmd  `cmd:"" help:"Check the settings and every server, and say how to mend what is wrong."`
-	Stats   statsCmd   `cmd:"" help:"Show each server's state, hit rate, evictions, memory and pending repairs."`
+	Stats   statsCmd   `cmd:"" help:"Show each server's state, hit rate, evictions, memory and pending repairs, and the running sweeps."`
 	Explain explainCmd `cmd:"" help:"Show what each of a key's homes holds, and whether they agree."`
-	Sync    syncCmd    `cmd:"" help:"Fill a new or emptied ring, or Redis, from the other ring."`
-	Readmit readmitCmd `cmd:"" help:"Empty a node whose journal overflowed, so that clients read it again."`
+	Verify  verifyCmd  `cmd:"" help:"Compare the backup ring and Redis with the master ring, and repair them if asked."`
+	Wait    waitCmd    `cmd:"" help:"Wait until the pool is whole, so that any one server may be lost."`
+	Sync    syncCmd    `cmd:"" help:"Give one tier the items that it lacks and another has."`
+	Readmit readmitCmd `cmd:"" help:"Empty a node that is overflowed or suspect, so that clients read it again without a sweep."`
 	Version versionCmd `cmd:"" help:"Print the version."`
 }
 

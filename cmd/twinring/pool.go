@@ -28,11 +28,12 @@ type pool struct {
 	redis   redis.UniversalClient // for questions about Redis itself; nil without one
 }
 
-type role bool
+type role uint8
 
 const (
-	observer role = true // neither repairs servers nor announces itself
-	member   role = false
+	observer role = iota // repairs nothing, and does not announce itself
+	operator             // repairs, sweeps when asked, and does not announce itself
+	member
 )
 
 func open(as role, logger *slog.Logger) (*pool, error) {
@@ -40,7 +41,8 @@ func open(as role, logger *slog.Logger) (*pool, error) {
 	if err != nil {
 		return nil, usageError{err}
 	}
-	cfg.Observer, cfg.Logger = as == observer, logger
+	cfg.Observer, cfg.Operator, cfg.Logger = as == observer, as == operator, logger
+	cfg.NoAutoSweep = cfg.NoAutoSweep && as != operator // or it would flush a Redis that it is about to sweep
 	c, err := client.New(cfg)
 	if err != nil {
 		return nil, usageError{err}
@@ -114,6 +116,19 @@ type server struct {
 }
 
 func (s server) uptime() time.Duration { return time.Duration(s.stats.number("uptime")) * time.Second }
+
+// items counts all of Redis's keys, though they may be other programs' too.
+func (s server) items() int {
+	n := s.stats.number("curr_items")
+	for _, info := range s.primaries {
+		for _, fields := range info {
+			var keys uint64
+			_, _ = fmt.Sscanf(fields, "keys=%d", &keys) // only a database's line starts so
+			n += keys
+		}
+	}
+	return int(n)
+}
 
 // survey asks all the servers about themselves at once.
 func (p *pool) survey(ctx context.Context) []server {

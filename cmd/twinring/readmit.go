@@ -20,9 +20,9 @@ type readmitCmd struct {
 }
 
 func (readmitCmd) Help() string {
-	return `A node that missed more keys than the journal holds may have old values for any key, so clients stop reading it. This flushes all its items, other programs' too, and tells the clients through Redis. Restarting the node does the same, and needs no Redis.
+	return `A node that is overflowed or suspect may have old values for any key, so clients stop reading it until a sweep has corrected it. This is for when no sweep can: it flushes all the node's items, other programs' too, and tells the clients through Redis. Restarting the node empty does the same, and needs no Redis.
 
-A node that has not overflowed is left alone.`
+Any other node is left alone.`
 }
 
 func (cmd readmitCmd) Run(ctx context.Context, out output) error {
@@ -32,7 +32,7 @@ func (cmd readmitCmd) Run(ctx context.Context, out output) error {
 	}
 	defer p.close()
 	node, err := cmd.find(p)
-	if err == nil && node.State == client.Overflowed && !cmd.Yes {
+	if err == nil && disbelieved(node.State) && !cmd.Yes {
 		question := "Delete every item on %s? [y/N] "
 		if cmd.AlreadyEmpty {
 			question = "Clients will serve whatever %s holds. Have you emptied it? [y/N] "
@@ -44,7 +44,7 @@ func (cmd readmitCmd) Run(ctx context.Context, out output) error {
 	if err != nil {
 		return err
 	}
-	r := readmission{Node: node.Name, Readmitted: node.State == client.Overflowed, tier: node.Tier}
+	r := readmission{Node: node.Name, Readmitted: disbelieved(node.State)}
 	if r.Flushed = r.Readmitted && !cmd.AlreadyEmpty; r.Flushed {
 		err = p.admin.Readmit(ctx, node.Name)
 	} else if r.Readmitted {
@@ -100,16 +100,15 @@ type readmission struct {
 	Node       string `json:"node"`
 	Readmitted bool   `json:"readmitted"`
 	Flushed    bool   `json:"flushed"`
-	tier       client.Source
 }
 
 func (r readmission) writeText(w io.Writer) {
 	switch {
 	case r.Flushed:
-		linef(w, "Emptied %s, and clients read it again. To refill it, run `%s`.", r.Node, syncCommandFor(r.tier))
+		linef(w, "Emptied %s, and clients read it again. A sweep refills it, and `twinring wait` waits for that.", r.Node)
 	case r.Readmitted:
 		linef(w, "Clients read %s again.", r.Node)
 	default:
-		linef(w, "%s has not overflowed, so it was left alone.", r.Node)
+		linef(w, "%s is neither overflowed nor suspect, so it was left alone.", r.Node)
 	}
 }

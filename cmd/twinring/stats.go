@@ -28,7 +28,7 @@ type statsCmd struct {
 func (statsCmd) Help() string {
 	return `It changes nothing. The hit rate is memcached's own get_hits / cmd_get, from all its clients. Only masters are flagged for a low one, since a backup is mostly asked for what a master lacks.
 
-Exits with 1 if, in the last table, a server is down, overflowed, or fails for some keys.`
+Exits with 1 if, in the last table, a server is down, overflowed or suspect, or fails for some keys.`
 }
 
 func (cmd statsCmd) Run(ctx context.Context, out output) error {
@@ -55,6 +55,7 @@ func (cmd statsCmd) Run(ctx context.Context, out output) error {
 			break
 		}
 		last = cmd.report(servers, last)
+		last.Sweeps, _ = p.admin.Sweeps(ctx) // Redis's own row says why it cannot be asked
 		if err := out.print(last); err != nil {
 			return err
 		}
@@ -71,11 +72,16 @@ func (cmd statsCmd) Run(ctx context.Context, out output) error {
 	return nil
 }
 
-func unusable(state client.State) bool { return state == client.Down || state == client.Overflowed }
+func unusable(state client.State) bool { return state == client.Down || disbelieved(state) }
+
+func disbelieved(state client.State) bool {
+	return state == client.Overflowed || state == client.Suspect
+}
 
 type statsReport struct {
-	Time     time.Time     `json:"time"`
-	Servers  []serverStats `json:"servers"`
+	Time     time.Time              `json:"time"`
+	Servers  []serverStats          `json:"servers"`
+	Sweeps   []client.SweepProgress `json:"sweeps,omitempty"`
 	watching bool
 }
 
@@ -184,6 +190,9 @@ func (r statsReport) writeText(w io.Writer) {
 		if s.LowHitRate {
 			linef(w, "! %s has a low hit rate: look for a restart or a sync into it, evictions, short TTLs, or keys that never exist", s.Name)
 		}
+	}
+	for _, s := range r.Sweeps {
+		linef(w, "Sweep: %s", describeSweep(s))
 	}
 	if r.watching {
 		linef(w, "")

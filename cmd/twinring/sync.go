@@ -4,18 +4,14 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"time"
-
-	"github.com/schollz/progressbar/v3"
-	"golang.org/x/term"
 
 	"github.com/twinring/twinring/client"
 )
 
 type syncCmd struct {
-	From   tierName `required:"" placeholder:"RING" help:"The ring to copy from: master or backup."`
+	From   tierName `required:"" placeholder:"TIER" help:"What to copy from: master, backup or redis."`
 	To     tierName `required:"" placeholder:"TIER" help:"What to fill: backup, master or redis."`
 	Rate   int      `default:"10000" placeholder:"N" help:"Keys to look at in a second; 0 is no limit (default: ${default})."`
 	DryRun bool     `short:"n" help:"Count what would be copied, and change nothing."`
@@ -24,10 +20,9 @@ type syncCmd struct {
 func (syncCmd) Help() string {
 	return `It adds what the target lacks, with the time that each item has left. It is safe under live traffic: it never replaces a write, nor leaves a deleted value behind. You can stop it and run it again.
 
-  twinring sync --from master --to backup    a new backup ring, or a restarted backup node
-  twinring sync --from backup --to master    a restarted master node
+A restarted server is refilled unasked, and "twinring wait" fills a new one, so this is for a pool whose sweeps cannot run. It corrects no copy that differs: "twinring verify --repair" does.
 
-The source must run memcached 1.6. Each node's keys are listed in a temporary file, in TMPDIR.`
+A ring that is its source must run memcached 1.6.9. A long list of keys goes through a temporary file, in TMPDIR.`
 }
 
 type tierName client.Source
@@ -45,12 +40,12 @@ func (t *tierName) UnmarshalText(text []byte) error {
 func (cmd syncCmd) Run(ctx context.Context, out output) error {
 	r := syncReport{From: client.Source(cmd.From), To: client.Source(cmd.To), DryRun: cmd.DryRun}
 	switch {
-	case r.From == r.To || r.From == client.Redis:
-		return usagef("a sync goes from one ring to the other, or to Redis")
+	case r.From == r.To:
+		return usagef("a sync goes from one tier to another")
 	case cmd.Rate < 0:
 		return usagef("--rate cannot be negative")
 	}
-	as := member // which repairs a copy of its own that goes unanswered
+	as := operator // which repairs a copy of its own that goes unanswered
 	if cmd.DryRun {
 		as = observer
 	}
@@ -64,16 +59,17 @@ func (cmd syncCmd) Run(ctx context.Context, out output) error {
 		return err
 	}
 
-	bar := progressbar.NewOptions(items+1, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))),
-		progressbar.OptionSetDescription(fmt.Sprintf("%s to %s", r.From, r.To)), progressbar.OptionSetRenderBlankState(true),
-		progressbar.OptionShowIts(), progressbar.OptionSetItsString("keys"), progressbar.OptionThrottle(100*time.Millisecond))
+	var bar progress
+	what := fmt.Sprintf("%s to %s", r.From, r.To)
+	bar.show(client.SweepProgress{What: what, Total: items})
 	start := time.Now()
 	r.SyncReport, err = p.admin.Sync(ctx, client.SyncOptions{
 		From: r.From, To: r.To, Rate: cmd.Rate, DryRun: cmd.DryRun,
-		// Keys come and go meanwhile, so the bar must not finish by itself.
-		Progress: func(sofar client.SyncReport) { _ = bar.Set(min(sofar.Copied+sofar.Present+sofar.Skipped, items)) },
+		Progress: func(sofar client.SyncReport) {
+			bar.show(client.SweepProgress{What: what, Done: sofar.Copied + sofar.Present + sofar.Skipped, Total: items})
+		},
 	})
-	_ = bar.Clear()
+	bar.clear()
 	r.Complete, r.Seconds = err == nil, time.Since(start).Seconds()
 	if err := out.print(r); err != nil {
 		return err
@@ -95,11 +91,11 @@ func itemsToSync(servers []server, from, to client.Source) (items int, err error
 			return 0, fmt.Errorf("%s is %s, so nothing was copied: %s", s.label(), s.State, s.Cause)
 		}
 		if s.Tier == from {
-			items += int(s.stats.number("curr_items"))
+			items += s.items()
 		}
 	}
 	switch {
-	case to == client.Redis && !configured[to]:
+	case (from == client.Redis || to == client.Redis) && !configured[client.Redis]:
 		return 0, usagef("TWINRING_REDIS_URL is not set")
 	case !configured[from] || !configured[to]:
 		return 0, usagef("TWINRING_BACKUP is not set")

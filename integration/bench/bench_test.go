@@ -79,6 +79,12 @@ func TestSlowServersAndFleetsAreMeasured(t *testing.T) {
 	assert.Contains(t, out, "An idle client's goroutines")
 }
 
+func TestWarmthAndSweepsAreMeasured(t *testing.T) {
+	out := output(t, "-sections", "warm,sweep", "-steady", "20ms", "-trial", "0", "-sweep-keys", "300")
+	assert.Contains(t, out, "| Hit rate after losing the master / before |")
+	assert.Contains(t, out, "| Keys that it left out | 0 | 0 | met |")
+}
+
 func TestTargetIsMissedWhenSlowOrSpoilt(t *testing.T) {
 	met := func(ours sample) bool {
 		b := new(bench)

@@ -55,6 +55,8 @@ var sections = []section{
 	{"repair", (*bench).repair},
 	{"slow", (*bench).slow},
 	{"fleet", (*bench).fleets},
+	{"warm", (*bench).warm},
+	{"sweep", (*bench).sweeps},
 }
 
 func run(ctx context.Context, args []string, out, progress io.Writer) error {

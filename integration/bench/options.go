@@ -27,6 +27,9 @@ type options struct {
 
 	steady         time.Duration
 	clients, nodes int
+
+	trial     time.Duration
+	sweepKeys int
 }
 
 func parseOptions(args []string, usage io.Writer) (options, error) {
@@ -47,9 +50,11 @@ func parseOptions(args []string, usage io.Writer) (options, error) {
 	flags.StringVar(&o.svg, "svg", "docs/faults.svg", "faults: the `file` that -draw writes")
 	counts(flags, "repair-keys", &o.repairKeys, "repair: `list` of how many keys the node misses (default 100000,1000000)")
 	flags.IntVar(&o.cuts, "cuts", 3, "repair: one-sided cuts to watch for staleness")
-	flags.DurationVar(&o.steady, "steady", 5*time.Second, "slow, fleet: how long each state is measured")
+	flags.DurationVar(&o.steady, "steady", 5*time.Second, "slow, fleet, warm, sweep: how long each state is measured")
 	flags.IntVar(&o.clients, "clients", 200, "fleet: clients in a repair; five times as many measure Redis's load")
 	flags.IntVar(&o.nodes, "nodes", 50, "fleet: nodes in each ring of the idle client")
+	flags.DurationVar(&o.trial, "trial", 40*time.Second, "warm: how long the caches are used before the master is lost")
+	flags.IntVar(&o.sweepKeys, "sweep-keys", 1_000_000, "sweep: how many keys the pool holds")
 	switch err := flags.Parse(args); {
 	case err != nil:
 		return o, err
@@ -59,8 +64,10 @@ func parseOptions(args []string, usage io.Writer) (options, error) {
 		return o, errors.New("-rounds, -cuts and -round must be positive, and -lead-in not negative")
 	case o.steady < 10*time.Millisecond || o.clients < 3 || o.nodes < 1:
 		return o, errors.New("-steady must be at least 10ms, -clients at least 3, and -nodes positive")
-	case o.keys < multiKeys:
-		return o, fmt.Errorf("-keys must be at least %d", multiKeys)
+	case o.trial < 0:
+		return o, errors.New("-trial cannot be negative")
+	case min(o.keys, o.sweepKeys) < multiKeys:
+		return o, fmt.Errorf("-keys and -sweep-keys must be at least %d", multiKeys)
 	case o.freeze < 100*time.Millisecond:
 		return o, errors.New("-freeze must be at least 100ms")
 	}

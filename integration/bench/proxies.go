@@ -16,18 +16,18 @@ import (
 	"time"
 )
 
-// prepareProxies builds the sidecar, and leaves twemproxy out if it is not installed.
+// prepareProxies builds the command, which has the sidecar, and leaves twemproxy out if it is not installed.
 func (b *bench) prepareProxies(ctx context.Context) error {
 	if _, err := exec.LookPath("nutcracker"); err != nil && slices.Contains(b.contestants, twemproxy) {
 		fmt.Fprintln(b.out, "\ntwemproxy is left out, as nutcracker is not on PATH.")
 		b.contestants = slices.DeleteFunc(b.contestants, func(name string) bool { return name == twemproxy })
 	}
-	if !slices.Contains(b.contestants, sidecar) || !slices.Contains(b.sections, "throughput") {
+	if needsSidecar := slices.Contains(b.contestants, sidecar) && slices.Contains(b.sections, "throughput"); !needsSidecar && !slices.Contains(b.sections, "sweep") {
 		return nil
 	}
 	build := exec.CommandContext(ctx, "go", "build", "-o", b.dir, "github.com/twinring/twinring/cmd/twinring")
 	if output, err := build.CombinedOutput(); err != nil {
-		return fmt.Errorf("build the sidecar: %w\n%s", err, output)
+		return fmt.Errorf("build the command: %w\n%s", err, output)
 	}
 	return nil
 }
@@ -37,13 +37,17 @@ func openSidecar(ctx context.Context, s setup) (*cache, error) {
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.CommandContext(ctx, filepath.Join(s.dir, "twinring"), "proxy", "--listen", addrs[0])
+	return viaProxy(ctx, s, s.command(ctx, "proxy", "--listen", addrs[0]), addrs[0])
+}
+
+func (s setup) command(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, filepath.Join(s.dir, "twinring"), args...)
 	cmd.Env = []string{
 		"TWINRING_MASTER=" + strings.Join(s.master, ","),
 		"TWINRING_BACKUP=" + strings.Join(s.backup, ","),
 		"TWINRING_REDIS_URL=redis://" + s.redis,
 	}
-	return viaProxy(ctx, s, cmd, addrs[0])
+	return cmd
 }
 
 func openTwemproxy(ctx context.Context, s setup) (*cache, error) {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/bradfitz/gomemcache/memcache"
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -57,11 +58,8 @@ func TestSentinelFailsOverToALaggingReplicaWithOurSentinelFrozen(t *testing.T) {
 	assert.Zero(t, c.Stats().Policies["default"].Hits[client.Redis], "the rings served every read")
 	awaitAllUp(t, c)
 	kill(t, r.Master[0], r.Backup[0])
-	// Redis lost the delete. The source and the age are the reader's warning.
-	got, err := c.Get(t.Context(), "k")
-	require.NoError(t, err)
-	assert.Equal(t, client.Redis, got.Source)
-	assert.Positive(t, got.Age)
+	_, err := c.Get(t.Context(), "k")
+	assert.ErrorIs(t, err, memcache.ErrCacheMiss, "Redis lost the delete, and has been swept since")
 }
 
 func TestSentinelPlannedFailoverUnderLoad(t *testing.T) {

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -125,12 +126,11 @@ func TestAServerWhoseListIsNotFetchedStillAnswersWhenNoOtherRingCan(t *testing.T
 
 func TestOneClientRestoresWhatRedisLostOfAWriterThatHasGone(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
-		var traffic atomic.Int64
 		a, z := p.client(leaveRepairsToOthers), p.client(leaveRepairsToOthers)
 		p.keepFromReplaying()
 		others := make([]*process, 20)
 		for i := range others {
-			others[i] = p.addSeat().start(countingRedis(&traffic))
+			others[i] = p.addSeat().start()
 		}
 		a.set("old")
 		a.lose(master)
@@ -140,14 +140,15 @@ func TestOneClientRestoresWhatRedisLostOfAWriterThatHasGone(t *testing.T) {
 		time.Sleep(surveyEvery)
 		together(len(others), func(i int) { others[i].lose(master) })
 
-		traffic.Store(0)
+		shared := func() int { return strings.Count(p.net.Trace("missed\r\n$4\r\nk500\r\n"), "\n") }
+		before := shared()
 		p.hosts[redis].Restart()
 		for range 50 {
 			time.Sleep(timeout / 2)
 			require.Equal(t, "new from backup", z.read())
 		}
 		assert.Equal(t, "new from backup", p.client(leaveRepairsToOthers).read())
-		assert.Less(t, traffic.Load(), int64(300_000), "the entries take 40 KB, so several clients have sent them")
+		assert.InDelta(t, 1.5, shared()-before, 0.5, "one client sends the entry, and again if Redis has yet to learn the script")
 	})
 }
 
@@ -219,7 +220,7 @@ func TestAClientThatKnowsMoreRestoresAfterOneThatKnewLess(t *testing.T) {
 
 func TestALongOutageOverflowsItsOwnServerAndNotOneThatIsBrieflyAway(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
-		a := p.client(func(cfg *client.Config) { cfg.JournalBytes = 100_000 })
+		a := p.client(func(cfg *client.Config) { cfg.JournalBytes, cfg.NoAutoSweep = 100_000, true })
 		a.lose(backup)
 		a.putMany(800, "v")
 		time.Sleep(bound)

@@ -89,7 +89,7 @@ func TestHedgesInFlightAreBounded(t *testing.T) {
 // The race at mayShowCopy.
 func TestAHedgeDoesNotServeACopyThatRacedADelete(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
-		a, z := hedging(p), p.client()
+		z, a := p.client(), hedging(p)
 		deleted := inBackground(a.remove)
 		_, looked := z.hold(master, "gets "+key) // its second look
 		go func() {

@@ -200,6 +200,10 @@ func (c *process) calm() bool {
 	})
 }
 
+func (c *process) isHealing() bool {
+	return !c.calm() || slices.ContainsFunc(c.Cache.Stats().Nodes, func(n client.NodeStatus) bool { return n.State != client.Up })
+}
+
 // awaitCalm reports whether the clients all became calm.
 func awaitCalm(clients ...*process) bool {
 	for end := time.Now().Add(patience); time.Now().Before(end); time.Sleep(timeout) {

@@ -67,7 +67,7 @@ func simulate(t *testing.T, seed uint64, scripts *fake.Scripts) outcome {
 	watcher.Go(func() {
 		for r.net.Now() < trafficFor+bound {
 			time.Sleep(bound / 2)
-			r.inspect()
+			r.inspect(false)
 		}
 	})
 	faults.Wait()
@@ -150,11 +150,11 @@ func (r *run) close(c *process) {
 }
 
 // inspect records what the tiers hold. The checker knows whether they must agree yet.
-func (r *run) inspect() {
+func (r *run) inspect(healed bool) {
 	now := r.net.Now()
 	for _, key := range r.keys.all() {
 		r.looks++
-		r.history.Record(history.Call{ID: r.looks, Op: history.Inspect, Key: key, Outcome: history.OK, When: history.Span{From: now, To: now}, Held: r.held(key)})
+		r.history.Record(history.Call{ID: r.looks, Op: history.Inspect, Key: key, Outcome: history.OK, When: history.Span{From: now, To: now}, Held: r.held(key), Healed: healed})
 	}
 }
 
@@ -169,7 +169,9 @@ func (r *run) finish() {
 		r.complain("with no fault left, the pool is not repaired: %+v", clients[0].Cache.Stats().Nodes)
 	}
 	r.sleepUntil(r.history.LastTrouble() + 3*bound + 1)
-	r.inspect()
+	r.inspect(false)
+	r.awaitHealing(clients)
+	r.inspect(true)
 	together(len(clients)-1, func(i int) { r.close(clients[i+1]) })
 	reader := clients[0]
 	for _, ring := range [][]history.Node{nil, r.ring(history.Master0), r.ring(history.Backup0)} {
@@ -182,6 +184,19 @@ func (r *run) finish() {
 		time.Sleep(time.Millisecond)
 	}
 	r.close(reader)
+}
+
+// awaitHealing gives the pool all the time that P8 allows, unless it is whole sooner.
+func (r *run) awaitHealing(clients []*process) {
+	lacksCopy := func(key string) bool { return !history.Redundant(r.held(key), len(r.nodes())-2*r.ringSize+1) }
+	for end := r.history.LastTrouble() + history.HealsWithin; r.net.Now() < end; time.Sleep(bound / 2) {
+		if !slices.ContainsFunc(clients, (*process).isHealing) && !slices.ContainsFunc(r.keys.all(), lacksCopy) {
+			return
+		}
+	}
+	if i := slices.IndexFunc(clients, (*process).isHealing); i >= 0 {
+		r.complain("a minute after its last fault, the pool is not whole: %+v", clients[i].Cache.Stats().Nodes)
+	}
 }
 
 // unexplained keeps a client's own word from excusing it. It may go on without a node only while

@@ -85,7 +85,12 @@ func (p *pool) awaitCalm() {
 			clients = append(clients, s.client())
 		}
 	}
-	require.True(p.t, awaitCalm(clients...), "the pool is not calm")
+	if !awaitCalm(clients...) {
+		for _, c := range clients {
+			p.t.Logf("client %d: %d unsettled, %+v", c.ID, c.Cache.Stats().Unsettled, c.Cache.Stats().Nodes)
+		}
+		require.FailNow(p.t, "the pool is not calm")
+	}
 }
 
 // copies lists what each tier holds, with "" for nothing.

@@ -183,7 +183,7 @@ func TestACheckOfRedisWaitsForTheBackupWhileTheMasterIsWarming(t *testing.T) {
 		assert.Equal(t, []string{"", "z", "a"}, p.copies())
 		a.link(backup).Heal()
 		p.awaitCalm()
-		assert.Equal(t, []string{"", "z", "z"}, p.copies())
+		p.assertEverywhere("z")
 	})
 }
 

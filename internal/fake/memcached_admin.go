@@ -37,6 +37,11 @@ func (s *memcachedSession) stats() {
 		s.say("STAT version " + memcachedVersion)
 		s.stat("curr_items", int64(len(s.items)))
 		s.stat("evictions", s.evictions)
+	case string(s.words[1]) == "items": // as if all were in one slab class
+		if s.reclaim(); len(s.items) > 0 || s.evictions > 0 {
+			s.stat("items:1:number", int64(len(s.items)))
+			s.stat("items:1:evicted", s.evictions)
+		}
 	case string(s.words[1]) == "settings":
 		s.say("STAT evictions on")
 		s.say("STAT cas_enabled yes")

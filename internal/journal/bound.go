@@ -95,7 +95,7 @@ func (l *List) overflow() {
 func (l *List) count(key string, e entry, sign int64) {
 	bytes := sign * (entryBytes + int64(len(key)))
 	l.bytes.Add(bytes)
-	if l.journal.bytes.Add(bytes); !e.foreign {
+	if l.journal.bytes.Add(bytes); !e.foreign && key != Refill {
 		l.journal.own.Add(sign)
 	}
 }

@@ -29,6 +29,7 @@ type Journal struct {
 	store      *redistier.Store // nil without Redis
 	prefix     string
 	summaryKey string
+	healingKey string
 	id         string
 	limits     Limits
 	lag        time.Duration
@@ -60,7 +61,7 @@ func New(store *redistier.Store, limits Limits, lag time.Duration) *Journal {
 	j.memory.Store(&redisMemory{})
 	if store != nil {
 		j.prefix = store.Namespace() + ":j1:{" + store.Namespace() + "}:"
-		j.summaryKey = j.prefix + "summary"
+		j.summaryKey, j.healingKey = j.prefix+"summary", j.prefix+"healing1"
 		j.queue = batch.New(store.Timeout(), 64<<10, j.run)
 	}
 	return j
@@ -102,7 +103,7 @@ func (j *Journal) ForgetBacklogs() {
 	}
 }
 
-// HasOwn reports whether any entry that this process recorded is still here.
+// HasOwn reports whether any missed write that this process recorded is still here.
 func (j *Journal) HasOwn() bool { return j.own.Load() > 0 }
 
 // Shared reports whether there is a Redis to share entries through.

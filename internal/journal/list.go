@@ -16,7 +16,14 @@ const (
 	// overflow, followed by the server's incarnation in hex, stands for entries
 	// that were dropped.
 	overflow = " overflow "
+	// suspect is an overflow whose incarnation has leading zeros, which clients of the first release pass over.
+	suspect = overflow + "00"
+	// Refill is the only key in a list of refills, and means that the server has lost its items.
+	Refill = " refill"
 )
+
+// SuspectKey is the key of an entry for a process that may have missed any write.
+func SuspectKey(incarnation uint64) string { return suspect + strconv.FormatUint(incarnation, 16) }
 
 // An Entry says that a server may hold an old value for a key.
 type Entry struct {
@@ -68,6 +75,12 @@ func (e Entry) Overflow() (incarnation uint64, ok bool) {
 	incarnation, _ = strconv.ParseUint(hex, 16, 64)
 	return incarnation, ok
 }
+
+// Suspect reports whether the entry is an overflow that was recorded under a [SuspectKey].
+func (e Entry) Suspect() bool { return strings.HasPrefix(e.Key, suspect) }
+
+// Version is the same in every process, and changes whenever the key is recorded again. It is zero until Redis has the entry.
+func (e Entry) Version() int64 { return e.version }
 
 func needsFlush(key string) bool { return strings.HasPrefix(key, " ") }
 

@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"iter"
 	"math"
 	"strconv"
 
@@ -39,15 +40,25 @@ func parsePage(cmd *redis.Cmd, run string) (p page, ok bool) {
 	p.horizon, _ = reply[2].(int64)
 	p.versions = make(map[string]int64)
 	for _, part := range reply[3:] {
-		pairs, _ := part.([]any)
-		for i := 0; i+1 < len(pairs); i += 2 {
-			key, _ := pairs[i].(string)
-			text, _ := pairs[i+1].(string)
-			score, _ := strconv.ParseFloat(text, 64)
+		for key, score := range scored(part) {
 			if p.versions[key] = int64(math.Abs(score)); score > 0 {
 				p.entries, p.last = p.entries+1, int64(score)
 			}
 		}
 	}
 	return p, true
+}
+
+// scored ranges over a sorted set's members and scores, as a script returns them.
+func scored(reply any) iter.Seq2[string, float64] {
+	return func(yield func(string, float64) bool) {
+		pairs, _ := reply.([]any)
+		for i := 0; i+1 < len(pairs); i += 2 {
+			member, _ := pairs[i].(string)
+			text, _ := pairs[i+1].(string)
+			if score, _ := strconv.ParseFloat(text, 64); !yield(member, score) {
+				return
+			}
+		}
+	}
 }

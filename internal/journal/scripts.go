@@ -10,7 +10,7 @@ local all, out, parts = redis.call('hgetall', KEYS[1]), {mark}, {{}, {}}
 for i = 1, #all, 2 do
   local kind = all[i]:sub(1, 5)
   if kind ~= 'bytes' then
-    local part = parts[kind == 'seen:' and 2 or 1]
+    local part = parts[(kind == 'seen:' or kind == 'proc1') and 2 or 1]
     part[#part + 1] = all[i] .. ' ' .. all[i + 1]
   end
 end
@@ -20,11 +20,18 @@ for i, part in ipairs(parts) do
 end
 return out`
 
-// seenScript takes Redis's time in microseconds, and pairs of a field and its value. It raises rev.
+// seenScript takes Redis's time in microseconds, and triples of a field, the value that it must have or '*',
+// and its new value. It raises rev, and returns for each triple whether the field now has that value.
 const seenScript = `
-local rev = math.max((redis.call('hget', KEYS[1], 'rev') or 0) + 2, ARGV[1] * 2)
-for i = 2, #ARGV, 2 do redis.call('hset', KEYS[1], 'rev', rev, ARGV[i], ARGV[i + 1]) end
-return 1`
+local rev, out = math.max((redis.call('hget', KEYS[1], 'rev') or 0) + 2, ARGV[1] * 2), {}
+redis.call('hdel', KEYS[1], '') -- a full Redis allows this, and then lets the script go on writing
+for i = 2, #ARGV, 3 do
+  local old = redis.call('hget', KEYS[1], ARGV[i]) or ''
+  local matches = ARGV[i + 1] == '*' or ARGV[i + 1] == old
+  if matches then redis.call('hset', KEYS[1], 'rev', rev, ARGV[i], ARGV[i + 2]) end
+  out[#out + 1] = (matches or old == ARGV[i + 2]) and 1 or 0
+end
+return out`
 
 // serverScript starts each script about one server. KEYS are the summary, the server's
 // keys and those of them that are rewritten. ARGV[1] is its name, and ARGV[2] Redis's time

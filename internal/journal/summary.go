@@ -78,7 +78,7 @@ func (j *Journal) SetSeen(ctx context.Context, incarnations map[*List]uint64) {
 	}
 	args := []any{"eval", seenScript, 1, j.summaryKey, j.store.Now().UnixMicro()}
 	for l, incarnation := range incarnations {
-		args = append(args, "seen:"+l.name, strconv.FormatUint(incarnation, 16))
+		args = append(args, "seen:"+l.name, "*", strconv.FormatUint(incarnation, 16))
 	}
 	_, _ = j.store.DoNow(ctx, j.summaryKey, nil, redistier.Command(args...))
 }

@@ -25,6 +25,10 @@ type call struct {
 	// questions are for the server that holds key, and may be refused. Such a call travels alone.
 	questions []redis.Cmder
 	key       string
+
+	// asksRun has the batch in which the call travels find out which run of Redis answered. It needs key.
+	asksRun bool
+	run     uint64
 }
 
 func newCall(size int, cover *tier.Cover, commands ...*redis.Cmd) *call {

@@ -28,6 +28,8 @@ type Copy struct {
 	Record *Record
 	// Stamp differs for each write, and is empty if the key was absent.
 	Stamp string
+	// Run names the run of Redis that had the Record, and is zero if that did not say.
+	Run uint64
 	// Err says why the key could not be read.
 	Err error
 }
@@ -77,7 +79,9 @@ func (sh *shard) read(ctx context.Context, keys []wanted, whole bool) (long []wa
 	if len(keys) == 1 && !whole {
 		size = 0 // so that many callers' reads share a round trip
 	}
-	err := sh.do(ctx, newCall(size, nil, commands...))
+	c := newCall(size, nil, commands...)
+	c.asksRun, c.key = true, keys[0].key
+	err := sh.do(ctx, c)
 	for i, w := range keys {
 		own := err
 		if errors.Is(err, ErrRefused) {
@@ -90,7 +94,9 @@ func (sh *shard) read(ctx context.Context, keys []wanted, whole bool) (long []wa
 		case !whole && isFull(commands[i]):
 			long = append(long, w)
 		default:
-			*w.into = copyOf(commands[i])
+			if *w.into = copyOf(commands[i]); w.into.Record != nil {
+				w.into.Run = c.run
+			}
 		}
 	}
 	return long

@@ -142,6 +142,18 @@ func (s *Store) verdict(err error) error {
 func (sh *shard) send(calls []*call) (took time.Duration, lost error) {
 	var commands []redis.Cmder
 	key, questions, weight := calls[0].key, calls[0].questions, 0
+	if i := slices.IndexFunc(calls, func(c *call) bool { return c.asksRun }); i >= 0 && sh.canAsk() {
+		info := redis.NewStringCmd(context.Background(), "info", "server")
+		key, questions = calls[i].key, []redis.Cmder{info}
+		defer func() {
+			if lost == nil { // otherwise a borrowed client may still be filling it in
+				run := runOf(info)
+				for _, c := range calls {
+					c.run = run
+				}
+			}
+		}()
+	}
 	for _, c := range calls {
 		weight += c.weight
 		for _, cmd := range c.commands {

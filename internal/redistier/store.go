@@ -3,6 +3,7 @@
 package redistier
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -137,12 +138,7 @@ func (s *Store) Ping(ctx context.Context) error {
 	batch.Each(len(shards), func(i int) {
 		errs[i] = shards[i].do(ctx, newCall(0, nil, Command("exists", shards[i].spareKey())))
 	})
-	for _, err := range errs {
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return cmp.Or(errs...)
 }
 
 // Abandon takes Redis out for good, so that the calls queued for it fail at once.

@@ -86,6 +86,16 @@ func (s *Store) Restamp(key, stamp string) error {
 	return s.writeIf(key, 0, Command("eval", restampScript, 1, s.prefix+key, stamp, binary.BigEndian.AppendUint64(nil, written+1)))
 }
 
+const renewScript = `
+if redis.call('getrange', KEYS[1], 0, 21) ~= ARGV[1] .. string.rep('\0', 8) then return 0 end
+return redis.call('pexpire', KEYS[1], ARGV[2])`
+
+// Renew has Redis keep key's record for another while, if it still has the stamp and
+// its item never expires. Any other record already lasts as long as its item does.
+func (s *Store) Renew(key, stamp string, keep time.Duration) error {
+	return s.writeIf(key, 0, Command("eval", renewScript, 1, s.prefix+key, stamp, max(keep.Milliseconds(), 1)))
+}
+
 // write runs cmd. A full Redis refuses it and keeps the old record, which is
 // then deleted, so that [tier.ErrNoRoom] means that Redis has no copy. What is
 // not a string is deleted too, or no repair could ever replace it.

@@ -30,19 +30,27 @@ tests:
           - exp_labels: {job: a, node: redis, severity: warning}
             exp_annotations: {summary: "redis answers but keeps missing writes. Run: twinring doctor"}
 
-  - name: an overflow alerts at once, and a repair only when it lasts
+  - name: an overflow, a refill and a repair alert only when they last
     interval: 1m
     input_series:
-      - {series: 'twinring_node_state{job="a",node="backup-1",state="overflowed"}', values: 0 1x15}
+      - {series: 'twinring_node_state{job="a",node="backup-1",state="overflowed"}', values: 0 1x20}
+      - {series: 'twinring_node_state{job="a",node="redis",state="suspect"}', values: 1x7 0x13}
+      - {series: 'twinring_node_state{job="a",node="backup-0",state="warming"}', values: 1x70}
       - {series: 'twinring_node_state{job="a",node="master-0",state="repairing"}', values: 1x15}
       - {series: 'twinring_node_state{job="a",node="master-1",state="repairing"}', values: 1x5 0x10}
     alert_rule_test:
-      - {eval_time: 0m, alertname: TwinringNodeOverflowed}
-      - eval_time: 1m
+      - {eval_time: 7m, alertname: TwinringNodeOverflowed}
+      - eval_time: 17m
         alertname: TwinringNodeOverflowed
         exp_alerts:
           - exp_labels: {job: a, node: backup-1, severity: critical}
-            exp_annotations: {summary: "backup-1 is not read until it is emptied. Run: twinring readmit backup-1"}
+            exp_annotations: {summary: "backup-1 is not believed, and no sweep has ended that. Run: twinring wait"}
+      - {eval_time: 30m, alertname: TwinringRefillStuck}
+      - eval_time: 61m
+        alertname: TwinringRefillStuck
+        exp_alerts:
+          - exp_labels: {job: a, node: backup-0, severity: warning}
+            exp_annotations: {summary: "backup-0 has not been refilled for an hour. Run: twinring wait"}
       - {eval_time: 5m, alertname: TwinringRepairStuck}
       - eval_time: 11m
         alertname: TwinringRepairStuck

@@ -1,20 +1,28 @@
 package history
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // checkCopies is P5. It passes over an inspection that came before the copies had to agree.
 func (k *checker) checkCopies(look *Call) {
 	if look.Held[0] == "" || !k.hadTimeToAgree(look.When.From) {
 		return
 	}
-	agree, suspects := true, k.latest(look)
+	agree := !slices.ContainsFunc(look.Held[:], func(value string) bool { return value != "" && value != look.Held[0] })
+	excuse := cmp.Or(k.goneWriterLimit(look), when(k.replayerDied(look.When.From), AwaitingRepair))
+	k.judge(CopiesAgree, look, agree, excuse, "a tier differs from the master")
+}
+
+// goneWriterLimit applies if the copies may be apart because a writer went before it had seen to them.
+func (k *checker) goneWriterLimit(look *Call) (excuse Limit) {
+	suspects := k.latest(look)
 	for _, value := range look.Held {
-		agree = agree && (value == "" || value == look.Held[0])
 		if w := k.makerOf(value); w != nil {
 			suspects = append(suspects, w)
 		}
 	}
-	excuse := when(k.replayerDied(look.When.From), AwaitingRepair)
 	for _, w := range suspects {
 		life, working := k.Lives[w.Client], k.working(w)
 		settled := k.reachedFor(Bound, w.Client, Span{working.To, life.To}, k.homes[:]...)
@@ -30,7 +38,7 @@ func (k *checker) checkCopies(look *Call) {
 			excuse = ForgottenMiss
 		}
 	}
-	k.judge(CopiesAgree, look, agree, excuse, "a tier differs from the master")
+	return excuse
 }
 
 // replayerDied reports whether a repair of the key may be waiting for a dead client's lock to run out.

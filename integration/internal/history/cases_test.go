@@ -175,6 +175,7 @@ func TestCheckerOnHandMadeHistories(t *testing.T) {
 		{name: "two loaders and a cut", faults: []Fault{fault(Cut, master, 2, 0, 200)}, calls: []Call{loaded(0, 100, 1, "a"), loaded(50, 150, 2, "b")}, excused: Partition},
 		{name: "load undoes a delete", calls: []Call{loaded(0, 100, 1, "a"), did(20, 2, Delete, Miss, ""), got(200, 1, "a", client.Master)}, breaks: LoadsLose},
 
+		{name: "a healed pool lacks a copy", calls: []Call{first, new(looked(61000, "a", "", "a")).with(func(c *Call) { c.Healed = true })}, breaks: SelfHeals},
 		{name: "copies differ", calls: []Call{first, set(0, 2, "b"), looked(1100, "a", "a", "b")}, breaks: CopiesAgree},
 		{name: "copies differ too soon", calls: []Call{first, set(0, 2, "b"), looked(900, "a", "a", "b")}},
 		{name: "a copy is absent", calls: []Call{first, looked(1100, "a", "", "a")}},

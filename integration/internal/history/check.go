@@ -76,6 +76,7 @@ func (k *checker) checkCall(c *Call) {
 	case Inspect:
 		k.checkCopies(c)
 		k.checkLastCopy(c)
+		k.checkHealed(c)
 	case Add:
 		k.checkLock(c)
 	case Increment, Decrement:

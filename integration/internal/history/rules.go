@@ -24,12 +24,13 @@ const (
 	ExpiredIsStale Rule = "P6 an expired value is flagged"
 	AnswerIsTrue   Rule = "P6 a read names a live tier and a written value"
 	ErrorIsKnown   Rule = "P6 every error is a documented one"
+	SelfHeals      Rule = "P8 a healed pool can lose any one server"
 )
 
 func allRules() []Rule {
 	return []Rule{
 		WritesSucceed, ReadsSucceed, HeldIsFound, LastCopyStays, DeadIsFree, DelayIsBounded, NoGoingBack, WritesAreSeen, LockIsHeld, CounterIsExact,
-		TokenOfDead, TokenOfOld, OneLoader, LoadsLose, CopiesAgree, OutageIsError, ExpiredIsStale, AnswerIsTrue, ErrorIsKnown,
+		TokenOfDead, TokenOfOld, OneLoader, LoadsLose, CopiesAgree, OutageIsError, ExpiredIsStale, AnswerIsTrue, ErrorIsKnown, SelfHeals,
 	}
 }
 

@@ -1,0 +1,90 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/twinring/twinring/client"
+)
+
+type waitCmd struct {
+	Timeout time.Duration `placeholder:"TIME" help:"Give up after this long, as in 10m (default: never)."`
+}
+
+func (waitCmd) Help() string {
+	return `The pool is whole when every server is up, believed and filled, and has missed nothing. Call this between the nodes of a rolling restart. It says what it is waiting for, and repairs and sweeps by itself if no client does, also with TWINRING_AUTO_SWEEP=off. Its first run fills the backup ring and Redis.
+
+Exits with 0 once the pool is whole, and 1 if the time runs out first.`
+}
+
+func (cmd waitCmd) Run(ctx context.Context, out output) error {
+	if cmd.Timeout < 0 {
+		return usagef("--timeout cannot be negative")
+	}
+	start, limited := time.Now(), ctx
+	if cmd.Timeout > 0 {
+		var cancel context.CancelFunc
+		limited, cancel = context.WithTimeout(ctx, cmd.Timeout)
+		defer cancel()
+	}
+	p, err := openQuietly(operator)
+	if err != nil {
+		return err
+	}
+	defer p.close()
+
+	var (
+		r   waitReport
+		bar progress
+	)
+	err = p.admin.Wait(limited, func(now client.Waiting) {
+		for _, reason := range now.For {
+			if !slices.Contains(r.For, reason) {
+				bar.clear()
+				warn("waiting: %s", reason)
+			}
+		}
+		if r.Waiting = now; len(now.Sweeps) > 0 {
+			bar.show(now.Sweeps[0])
+		} else {
+			bar.clear()
+		}
+	})
+	bar.clear()
+	switch {
+	case ctx.Err() != nil:
+		return errInterrupted
+	case err == nil:
+		r = waitReport{Whole: true}
+	case !errors.Is(err, context.DeadlineExceeded):
+		return err
+	}
+	r.Seconds = time.Since(start).Seconds()
+	if err := out.print(r); err != nil || r.Whole {
+		return err
+	}
+	return errFound
+}
+
+type waitReport struct {
+	Whole bool `json:"whole"`
+	client.Waiting
+	Seconds float64 `json:"seconds"`
+}
+
+func (r waitReport) writeText(w io.Writer) {
+	if r.Whole {
+		linef(w, "The pool is whole (%.1f s).", r.Seconds)
+		return
+	}
+	linef(w, "The pool is not known to be whole after %.1f s.", r.Seconds)
+	for _, reason := range r.For {
+		linef(w, "! %s", reason)
+	}
+	for _, s := range r.Sweeps {
+		linef(w, "Sweep: %s", describeSweep(s))
+	}
+}

@@ -1,0 +1,141 @@
+package failover
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twinring/twinring/internal/journal"
+)
+
+const announceEvery = 30 * time.Second
+
+var (
+	errLayoutsDiffer = errors.New("live clients disagree about the rings")
+	errFirstRelease  = errors.New("a client of the first release is live, and does not say which tiers it writes")
+)
+
+// A fleet is what this process knows of the other live clients. It is replaced, never changed.
+type fleet struct {
+	known bool // Redis has told us at least once, or there is none
+	journal.News
+	layouts []string // that differ from ours
+	// writers has, for each announcement, the tiers that it writes by prefix.
+	writers []map[string]string
+}
+
+// announcement is our layout, and then a line for each rule: its tiers, a space and its prefix.
+func (cfg *Config) announcement() string {
+	lines := []string{cfg.Layout}
+	for _, prefix := range slices.Sorted(maps.Keys(cfg.Rules)) {
+		tiers := Master.String()
+		if cfg.Rules[prefix].Backup {
+			tiers += "+" + Backup.String()
+		}
+		if cfg.Rules[prefix].Redis {
+			tiers += "+" + Redis.String()
+		}
+		lines = append(lines, tiers+" "+prefix)
+	}
+	return strings.Join(lines, "\n")
+}
+
+// next takes in the news. What we knew before counts until it runs out, since Redis may have lost it.
+func (f *fleet) next(news journal.News, ownLayout string) *fleet {
+	keep := func(now, before map[string]time.Time) {
+		for text, at := range before {
+			if time.Since(at) < journal.AnnouncementLife && at.After(now[text]) {
+				now[text] = at
+			}
+		}
+	}
+	keep(news.Others, f.Others)
+	keep(news.FirstRelease, f.FirstRelease)
+	next, layouts := &fleet{known: true, News: news}, slices.Collect(maps.Keys(news.FirstRelease))
+	for text := range news.Others {
+		lines, byPrefix := strings.Split(text, "\n"), make(map[string]string)
+		for _, line := range lines[1:] {
+			tiers, prefix, _ := strings.Cut(line, " ")
+			byPrefix[prefix] = tiers
+		}
+		next.writers, layouts = append(next.writers, byPrefix), append(layouts, lines[0])
+	}
+	slices.Sort(layouts)
+	next.layouts = slices.DeleteFunc(slices.Compact(layouts), func(layout string) bool { return layout == ownLayout })
+	return next
+}
+
+// writes reports whether every other live client writes key to a tier. A copy in any other would miss their writes.
+func (f *fleet) writes(key string, source Source) bool {
+	for _, byPrefix := range f.writers {
+		longest := ""
+		for prefix := range byPrefix {
+			if len(prefix) > len(longest) && strings.HasPrefix(key, prefix) {
+				longest = prefix
+			}
+		}
+		if tiers, ok := byPrefix[longest]; ok && !strings.Contains(tiers, source.String()) {
+			return false
+		}
+	}
+	return true
+}
+
+// obstacle says why nothing may be copied, unless an operator asks for it.
+func (f *fleet) obstacle(asked bool) error {
+	switch {
+	case len(f.layouts) > 0:
+		return errLayoutsDiffer
+	case len(f.FirstRelease) > 0 && !asked:
+		return errFirstRelease
+	}
+	return nil
+}
+
+// sweepsRun reports whether a server that needs a sweep can expect one.
+func (p *pool) sweepsRun() bool {
+	asked := p.waiters.Load() > 0
+	return (asked || !p.cfg.NoAutoSweep) && p.fleet.Load().obstacle(asked) == nil
+}
+
+// announce tells the pool of this client, unless it is only an operator's, and learns of the others.
+func (p *pool) announce(ctx context.Context, heard map[*journal.List]time.Time) error {
+	if !p.journal.Shared() {
+		return nil
+	}
+	news, err := p.journal.Announce(ctx, journal.Announcement{Text: p.cfg.announcement(), Silent: p.cfg.Observer || p.cfg.Operator, Heard: heard})
+	if err == nil {
+		p.fleet.Store(p.fleet.Load().next(news, p.cfg.Layout))
+	}
+	return err
+}
+
+func (s *surveyor) announceIfDue(ctx context.Context) {
+	lost := s.journal.ReturnedWithin(time.Since(s.announcedAt)) || s.vetter.redisChanged.After(s.announcedAt)
+	if s.journal.Reachable() && (lost || time.Since(s.announcedAt) > announceEvery) {
+		s.vetter.runsDue = true
+		if s.announce(ctx, s.vetter.heardSince(s.announcedAt)) == nil {
+			s.announcedAt = time.Now()
+		}
+	}
+}
+
+// Layouts returns this client's description of the rings, and those of all the
+// clients that have used the namespace in the last two minutes.
+func (c *Chain) Layouts(ctx context.Context) (own string, inUse []string, err error) {
+	own = c.pool.cfg.Layout
+	if !c.pool.journal.Shared() {
+		return own, nil, nil
+	}
+	news, err := c.pool.journal.Announce(ctx, journal.Announcement{Silent: true})
+	if err != nil {
+		return own, nil, err
+	}
+	return own, new(fleet).next(news, "").layouts, nil
+}
+
+// SweepObstacle says why other clients keep sweeps from starting unasked, and is nil if they do not.
+func (c *Chain) SweepObstacle() error { return c.pool.fleet.Load().obstacle(false) }
