@@ -14,13 +14,13 @@ import (
 
 const (
 	// A caller's read earns its mirror one credit. A bump costs bumpCost, and the reads of a copy cost
-	// copyCost more, so that keeping warm adds at most a sixth to the reads.
-	bumpCost  = 6
+	// copyCost more, so that keeping warm adds at most a fifth to the reads.
+	bumpCost  = 5
 	copyCost  = 6 * bumpCost
 	maxCredit = maxBumps * bumpCost
 	// maxBumps is how many may wait for their turn.
 	maxBumps = 4096
-	// bumpsPerLife is how often a key is bumped in the time that its mirror keeps an unread item. memcached spares only those read twice.
+	// bumpsPerLife is how often a key is bumped in the time that its mirror keeps an unread item.
 	bumpsPerLife = 3
 	// askEvictionsEvery is in timeouts.
 	askEvictionsEvery = 25
@@ -154,7 +154,7 @@ func (k *keeper) askEvictions(ctx context.Context) {
 	batch.Each(len(mirrors), func(i int) {
 		var parts map[string]tier.Occupancy
 		if !mirrors[i].isDown() {
-			parts, _ = mirrors[i].Evictions(ctx) // one that does not say is not kept warm
+			parts, _ = mirrors[i].Occupancy(ctx) // one that does not say is not kept warm
 		}
 		w, items, evicted, every := &mirrors[i].warmth, uint64(0), uint64(0), 0.0
 		for name, now := range parts {
@@ -187,7 +187,8 @@ func (k *keeper) bumpAll(ctx context.Context, bumps []bump) {
 		b := bumps[i]
 		b.mirror.warmth.bumps.Add(1)
 		if node, ok := b.mirror.store.(bumper); ok {
-			if found, err := node.bump(b.key); found || err != nil {
+			found, reads, err := node.bump(b.key)
+			if b.mirror.warmth.credit.Add(-bumpCost * int64(reads-1)); found || err != nil {
 				return
 			}
 		}

@@ -79,9 +79,13 @@ func (s memcachedStore) inspect(key string) (snapshot, error) {
 	return snapshotOfReply(&reply)
 }
 
-func (s memcachedStore) bump(key string) (found bool, err error) {
-	reply := s.Do(ring.Command{Verb: ring.Inspect, Item: memcache.Item{Key: key}, Bump: true})
-	return reply.Err == nil, ignoreMiss(reply.Err)
+// bump reads a new item twice, since memcached spares only those that have been.
+func (s memcachedStore) bump(key string) (found bool, reads int, err error) {
+	for reply := (ring.Command{FirstUse: true}); reply.FirstUse && reads < 2; reads++ {
+		reply = s.Do(ring.Command{Verb: ring.Inspect, Item: memcache.Item{Key: key}, Bump: true})
+		found, err = reply.Err == nil, ignoreMiss(reply.Err)
+	}
+	return found, reads, err
 }
 
 func (s memcachedStore) write(c change, meanwhile func()) receipt {

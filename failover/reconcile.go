@@ -109,7 +109,7 @@ func (c *reconciler) copy(rt *route, source, target snapshot) error {
 		}
 		unanswered := added && to.tier != Master && errors.Is(err, tier.ErrOutcomeUnknown)
 		now, lookErr := from.inspect(rt.key)
-		if next.item != nil && (err == nil || unanswered) && (added || !target.waited || lookErr != nil) {
+		if next.item != nil && (err == nil || unanswered) && (added || !target.waited || lookErr != nil || now.digest() != source.digest()) {
 			w := newUnsettled(next, from, source.incarnation)
 			w.copiedTo, w.added, w.awaitsTarget = to, added, unanswered
 			if w.token, w.notice = source.CasID, notice.CasID; err == nil && to.can.decide {
@@ -131,6 +131,9 @@ func (c *reconciler) copy(rt *route, source, target snapshot) error {
 		added = added || !target.found
 		if source, err = from.inspectClean(rt.key); err != nil {
 			break
+		}
+		if next.item != nil && source.digest() == target.digest() && now.digest() != source.digest() {
+			return nil // it has come back, perhaps as a copy of ours, which the second look can tell
 		}
 	}
 	c.checkLater(rt.key, false, to)

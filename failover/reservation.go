@@ -243,7 +243,11 @@ func (r *Reservation) swapAll(item *memcache.Item, noRow bool) bool {
 			if isRefusal(a.err) {
 				r.refusal = a.err
 			}
-			undoFill(d, order[:i+1])
+			if undoFill(d, order[:i+1]); anyFilled && r.decider.tier == Backup { // a repair may have given our value to the master
+				for _, mirror := range r.route.mirrors() {
+					d.reconciler.fillLater(r.route.key, mirror)
+				}
+			}
 			return false
 		}
 	}

@@ -97,12 +97,9 @@ func (j *healing) provesGone(miss *snapshot) bool {
 func evictionsOf(ctx context.Context, servers []*replica) map[*replica]uint64 {
 	totals, errs := make([]uint64, len(servers)), make([]error, len(servers))
 	batch.Each(len(servers), func(i int) {
-		var parts map[string]tier.Occupancy
-		if errs[i] = servers[i].Status().Err; errs[i] == nil {
-			parts, errs[i] = servers[i].Evictions(ctx)
-		}
-		for _, part := range parts {
-			totals[i] += part.Evicted
+		errs[i] = errors.ErrUnsupported
+		if node, ok := servers[i].store.(statsReporter); ok && !servers[i].isDown() {
+			totals[i], errs[i] = node.Evicted(ctx)
 		}
 	})
 	known := make(map[*replica]uint64)

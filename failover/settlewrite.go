@@ -51,8 +51,10 @@ func (c *reconciler) settle(w *unsettled) strategy {
 		case winner.content() == w.digest:
 			return nil
 		case w.mirrorKeeps(winner) && !w.mayBeCopyOfCopy():
-			if !winner.isEmpty() {
+			if redis, ok := rt.in(Redis); !winner.isEmpty() {
 				c.fillLater(rt.key, target.replica)
+			} else if ok && redis != target.replica && rt.master().warming() { // the backup's item will refill the master
+				c.fillLater(rt.key, redis)
 			}
 			return nil
 		case w.digest == absent && !c.journal.Complete():
@@ -129,10 +131,13 @@ func (c *reconciler) recheck(rt *route, w *unsettled, target snapshot) error {
 	switch {
 	case tier.Failed(err) || err == nil && source.incarnation != w.incarnation:
 		switch third := firstClean(rt.replicas(), rt.key, from, to); {
-		case w.isConfirmedBy(&third):
+		case w.isConfirmedBy(&third) || w.copyToken != 0 && w.copyToken != target.CasID: // a new token is a caller's write of the same value
 		case err != nil && (third.digest() == w.digest || !third.wasRead()):
 			return errSourceDown
 		default:
+			if to.tier == Master && third.digest() == w.digest {
+				to.oweRefill() // which takes the third tier's item, if that lasts
+			}
 			c.takeBack(to, w)
 		}
 	case err != nil: // the source has missed a write
@@ -181,7 +186,7 @@ func (c *reconciler) withdrawCopiesOf(rt *route, w *unsettled) {
 		if m == w.source || m == w.copiedTo {
 			continue
 		}
-		if held, err := m.inspect(rt.key); err == nil && held.digest() == w.digest && !w.isConfirmedBy(&held) {
+		if held, err := m.inspect(rt.key); err == nil && held.digest() == w.digest && held.isCopySince(w.began, 0) {
 			c.takeBack(m, w)
 		}
 	}
@@ -189,5 +194,14 @@ func (c *reconciler) withdrawCopiesOf(rt *route, w *unsettled) {
 
 // isConfirmedBy reports whether a third tier holds what w copied, and not as a copy too.
 func (w *unsettled) isConfirmedBy(third *snapshot) bool {
-	return third.digest() == w.digest && !third.strict && (!third.replica.can.keepNotices || !third.mayBeCopySince(w.began))
+	return third.digest() == w.digest && !third.isCopySince(w.began, clockGrain)
+}
+
+// isCopySince reports whether a copier may have stored s at or after that time. Redis keeps no
+// notices, but a copy there is strict, and has its time by its maker's clock, which may be skew behind ours.
+func (s *snapshot) isCopySince(t time.Time, skew time.Duration) bool {
+	if s.replica.can.keepNotices {
+		return s.mayBeCopySince(t)
+	}
+	return s.strict && s.age < tier.Since(t)+skew
 }

@@ -35,8 +35,8 @@ type store interface {
 	flush(ctx context.Context) error
 	// Keys lists what it holds, and fails with [ring.ErrNoListing] if it cannot. A key may come twice.
 	Keys(ctx context.Context) iter.Seq2[string, error]
-	// Evictions describes each part of its memory.
-	Evictions(ctx context.Context) (map[string]tier.Occupancy, error)
+	// Occupancy describes each part of its memory.
+	Occupancy(ctx context.Context) (map[string]tier.Occupancy, error)
 
 	// get may leave out the item's expiry. If it is covered, which means that another tier
 	// can answer, it may fail rather than wait long for its turn.
@@ -83,7 +83,7 @@ type (
 	}
 	bumper interface {
 		// bump counts as a use of key's item, without moving its value.
-		bump(key string) (found bool, err error)
+		bump(key string) (found bool, reads int, err error)
 	}
 	renewer interface {
 		Renew(key, stamp string, keep time.Duration) error
@@ -91,6 +91,7 @@ type (
 	statsReporter interface {
 		Stats(ctx context.Context) (stats, settings map[string]string, err error)
 		Abilities(ctx context.Context) (ring.Abilities, error)
+		Evicted(ctx context.Context) (uint64, error)
 	}
 )
 

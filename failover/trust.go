@@ -133,7 +133,7 @@ func (v *vetter) vet(ctx context.Context, withRedis bool) {
 	v.putOnRecord(ctx, adopted...)
 	batch.Each(len(changed), func(i int) { v.judgeByRecord(ctx, changed[i]) })
 	for _, m := range v.replicasOf(Redis) {
-		if withRedis && (m.runs.sawOther.Swap(false) || v.runsDue) {
+		if withRedis && (m.runs.sawOther.Swap(false) || v.redis.MayHaveNewRun() || v.runsDue) {
 			v.runsDue = v.vetRedis(ctx, m) != nil
 		}
 	}

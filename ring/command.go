@@ -68,7 +68,9 @@ type Command struct {
 	Cover *tier.Cover
 	// Bump makes an Inspect count as a use of the item, which puts off its eviction. The reply may lack the value.
 	Bump bool
-	Err  error
+	// FirstUse means that a bump found an item that had never been read.
+	FirstUse bool
+	Err      error
 
 	// recache is the right to reload an item that another program has marked as stale. memcached
 	// gives it to the next meta read, asked or not. A Delete that has it hands it back.

@@ -35,7 +35,12 @@ type listed struct {
 // where, unlike in its LRU lists, a key does not move when it is read.
 func (n *Node) Keys(ctx context.Context) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
-		if err := n.list(ctx, crawlerPatience, func(item listed) bool { return yield(item.key, nil) }); err != nil {
+		each := func(item listed) bool { return yield(item.key, nil) }
+		err := n.list(ctx, crawlerPatience, each)
+		if errors.Is(err, ErrNoListing) { // a server that dies hangs up just as one that refuses, but not twice
+			err = n.list(ctx, crawlerPatience, each)
+		}
+		if err != nil {
 			yield("", fmt.Errorf("listing the keys of %s (%s): %w", n.Name(), n.Addr(), err))
 		}
 	}

@@ -36,9 +36,8 @@ func (n *Node) Stats(ctx context.Context) (stats, settings map[string]string, er
 	return c.stats, c.settings, nil
 }
 
-// Evictions returns, for each of the node's slab classes, how many items it holds and how
-// many it has evicted. It uses a pooled connection, and never counts against the node.
-func (n *Node) Evictions(ctx context.Context) (map[string]tier.Occupancy, error) {
+// askStats uses a pooled connection, and never counts against the node.
+func (n *Node) askStats(ctx context.Context, request string) (stats map[string]string, err error) {
 	if n.Identity().Proxy {
 		return nil, errRefused
 	}
@@ -46,8 +45,7 @@ func (n *Node) Evictions(ctx context.Context) (map[string]tier.Occupancy, error)
 	if err != nil {
 		return nil, err
 	}
-	var stats map[string]string
-	if err = c.ask("stats items\r\n"); err == nil {
+	if err = c.ask(request); err == nil {
 		stats, err = c.r.stats()
 	}
 	if err != nil {
@@ -55,6 +53,24 @@ func (n *Node) Evictions(ctx context.Context) (map[string]tier.Occupancy, error)
 		return nil, err
 	}
 	n.pool.put(c)
+	return stats, nil
+}
+
+// Evicted returns how many items the node has evicted since its start.
+func (n *Node) Evicted(ctx context.Context) (uint64, error) {
+	stats, err := n.askStats(ctx, "stats\r\n")
+	if err != nil {
+		return 0, err
+	}
+	return strconv.ParseUint(stats["evictions"], 10, 64)
+}
+
+// Occupancy describes each of the node's slab classes that is not empty.
+func (n *Node) Occupancy(ctx context.Context) (map[string]tier.Occupancy, error) {
+	stats, err := n.askStats(ctx, "stats items\r\n")
+	if err != nil {
+		return nil, err
+	}
 	classes := make(map[string]tier.Occupancy)
 	for name, text := range stats {
 		if class, ok := strings.CutSuffix(name, ":number"); ok {

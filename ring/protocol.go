@@ -46,7 +46,7 @@ func encode(w *bufio.Writer, cmd *Command, casID uint64) {
 	switch cmd.Verb {
 	case Inspect:
 		if cmd.Bump {
-			line = append(line, " c"...)
+			line = append(line, " c h"...)
 		} else {
 			line = append(line, " v f c t u"...) // value, flags, cas id, the time left, which no classic command tells, and no bump
 		}
@@ -112,7 +112,7 @@ func (p parser) reply(cmd *Command) (answer, err error) {
 	case cmd.Verb == Inspect && cmd.Bump && isMetaSuccess(word):
 		casID, flags := cutWord(bytes.TrimPrefix(rest, []byte("c")))
 		cmd.CasID, _ = strconv.ParseUint(string(casID), 10, 64)
-		cmd.recache = bytes.ContainsRune(flags, 'W')
+		cmd.FirstUse, cmd.recache = bytes.HasPrefix(flags, []byte("h0")), bytes.ContainsRune(flags, 'W')
 		return nil, nil
 	case cmd.Verb == Delete && cmd.recache && (isMetaSuccess(word) || string(word) == "EX" || string(word) == "NF"):
 		return nil, nil

@@ -76,7 +76,7 @@ func TestDoctorTellsFrozenFromDeadFromRestarted(t *testing.T) {
 	found := diagnose(t, exitFound, c.Env()...)
 	assert.Regexp(t, `problem unreachable master-0 .* frozen`, found)
 	assert.Regexp(t, `problem unreachable master-1 .* Nothing listens`, found)
-	assert.Regexp(t, `warning restarted backup-0 .* --from master --to backup`, found)
+	assert.Regexp(t, `warning restarted backup-0 .*twinring wait`, found)
 	assert.NotRegexp(t, `backup-1 \(|layouts-differ`, found)
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"log/slog"
 	"os"
@@ -74,7 +75,7 @@ func smallCluster(t *testing.T) *testcluster.Cluster {
 func connect(t *testing.T, c *testcluster.Cluster, cfg client.Config) *client.Client {
 	t.Helper()
 	cfg.Master, cfg.Backup, cfg.RedisURL = testcluster.Addrs(c.Master), testcluster.Addrs(c.Backup), c.Redis.Addr()
-	cfg.Timeout, cfg.Logger = timeout, slog.New(slog.DiscardHandler)
+	cfg.Timeout, cfg.Logger = cmp.Or(cfg.Timeout, timeout), slog.New(slog.DiscardHandler)
 	tw, err := client.New(cfg)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = tw.Close() })

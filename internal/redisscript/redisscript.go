@@ -19,7 +19,11 @@ import (
 type Sender struct {
 	hashes  sync.Map                  // by the script's text
 	refused atomic.Pointer[time.Time] // when EVALSHA last was
+	unknown atomic.Bool
 }
+
+// FoundUnknown reports whether Redis has not known some script since the last call. A restart or a failover makes it forget them all.
+func (s *Sender) FoundUnknown() bool { return s.unknown.Swap(false) }
 
 // retryAfter is how long scripts go as text after a refusal, which may have been a busy or loading server's.
 const retryAfter = time.Minute
@@ -53,6 +57,9 @@ func (s *Sender) Send(commands []redis.Cmder, send func([]redis.Cmder) error) er
 		if args[0], args[1] = "eval", script.text; isRefusal(err) {
 			again, unknown = append(again, script.cmd), unknown || redis.HasErrorPrefix(err, "NOSCRIPT")
 		}
+	}
+	if unknown {
+		s.unknown.Store(true)
 	}
 	if lost != nil || len(again) == 0 {
 		return lost

@@ -45,6 +45,9 @@ func (s *Store) askEach(ctx context.Context, sections ...string) (map[string]Inf
 	return byAddr, errors.Join(errs...)
 }
 
+// MayHaveNewRun reports whether there has been a sign of one since the last call.
+func (s *Store) MayHaveNewRun() bool { return s.scripts.FoundUnknown() }
+
 // Runs names the run of each shard, as a [Copy] does, in order. It returns none unless all of them say.
 func (s *Store) Runs(ctx context.Context) (runs []uint64, err error) {
 	infos, err := s.askEach(ctx, "server")
@@ -60,8 +63,8 @@ func (s *Store) Runs(ctx context.Context) (runs []uint64, err error) {
 	return runs, nil
 }
 
-// Evictions returns, for each shard, how many keys it holds and how many it has evicted.
-func (s *Store) Evictions(ctx context.Context) (map[string]tier.Occupancy, error) {
+// Occupancy describes each shard, with other programs' keys.
+func (s *Store) Occupancy(ctx context.Context) (map[string]tier.Occupancy, error) {
 	infos, err := s.askEach(ctx, "stats", "keyspace")
 	if err != nil {
 		return nil, err
