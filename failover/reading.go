@@ -147,7 +147,7 @@ func (r *reading) noteFailure(cause error) {
 // note takes in m's answer. A value ends the read, and so does the miss of a master that
 // is not warming. An expired or suspect copy counts only while no ring answers.
 func (r *reading) note(m *replica, held *snapshot, err error) {
-	if err == nil && m.isSuspectNode() { // asked after the reply, which may have come from a new process
+	if err == nil && m.isDistrusted() {
 		err = suspectError(m.name)
 	}
 	if err != nil {

@@ -161,6 +161,7 @@ func (r *replayer) replay(ctx context.Context, m *replica, list *journal.List, e
 		return r.runFlushes(ctx, m, flushes)
 	case len(flushes) > 0: // m has missed nothing, so this is no reason to empty it
 		r.cfg.Logger.Warn("twinring: dropped more checks than the journal holds; copies of keys whose writes raced may differ", "node", m.name)
+		m.oweRefill()
 		list.Clear(flushes[0])
 		return true
 	}

@@ -89,7 +89,7 @@ func (m *replica) isBacklogged() bool {
 
 func (m *replica) isDown() bool { return m.Status().Err != nil }
 
-func (m *replica) needsFlush() bool { return len(m.missed.PendingFlushes()) > 0 }
+func (m *replica) needsFlush() bool { return m.missed.NeedsFlush() }
 
 func (m *replica) incarnation() uint64 { return m.Identity().Incarnation }
 
@@ -125,6 +125,9 @@ func (m *replica) oweRefill() {
 func (m *replica) restartedSince(e journal.Entry) bool {
 	missedBy, overflowed := e.Overflow()
 	id := m.Identity()
+	if e.Suspect() && id.Started.Before(e.Recorded()) { // the name may just have moved on to another live process
+		return false
+	}
 	return overflowed && id.Incarnation != 0 && id.Incarnation != missedBy && !id.StartedBefore(e.Recorded()) && !id.Restored
 }
 
@@ -149,7 +152,7 @@ func (m *replica) inspectClean(key string) (snapshot, error) {
 		return snapshot{}, behindError(m.name)
 	}
 	held, err := m.inspect(key)
-	if err == nil && (held.suspect || m.isSuspectNode()) {
+	if err == nil && (held.suspect || m.isDistrusted()) {
 		return snapshot{}, suspectError(m.name)
 	}
 	return held, err

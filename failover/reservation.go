@@ -103,7 +103,7 @@ func (r *Reservation) contend() (holder uint64, err error) {
 			noMarkers = noMarkers || errors.Is(err, tier.ErrNoRoom)
 			continue
 		}
-		if m.isSuspectNode() {
+		if m.isDistrusted() {
 			err = suspectError(m.name)
 			continue
 		}

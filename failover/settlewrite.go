@@ -83,7 +83,7 @@ func (c *reconciler) follow(rt *route, w *unsettled, source, target snapshot) er
 }
 
 // readWinner reads the ring that w must agree with: the first that has missed no write to
-// the key. A ring that has restarted since it took w, and lacks the key, says nothing.
+// the key. A ring that has restarted or been readmitted since it took w, and lacks the key, says nothing.
 func (w *unsettled) readWinner(rt *route) (snapshot, error) {
 	for _, m := range rt.rings() {
 		if m == w.copiedTo {
@@ -92,7 +92,7 @@ func (w *unsettled) readWinner(rt *route) (snapshot, error) {
 		held, err := m.inspectClean(rt.key)
 		emptied := m.warming()
 		if m == w.source {
-			emptied = held.incarnation != w.incarnation
+			emptied = held.incarnation != w.incarnation || m.flushedAt.Load() > w.began.UnixNano()
 		}
 		if tier.Failed(err) && m == w.source || err == nil && (!held.isEmpty() || !emptied) {
 			return held, err

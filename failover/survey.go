@@ -159,7 +159,9 @@ func (s *surveyor) survey(ctx context.Context) {
 	}
 	err := s.journal.Survey(ctx, func(l *journal.List) journal.Interest { return interests[l] })
 	s.journal.ForgetBacklogs()
-	s.vetter.readRecords()
+	if err == nil { // a record must not be known before the entries that were made for it
+		s.vetter.readRecords()
+	}
 	complete, incarnations := err == nil, make(map[*journal.List]uint64)
 	for i, m := range replicas {
 		if err == nil {

@@ -33,6 +33,9 @@ func (m *replica) isSuspectNode() bool {
 	return id != m.judged.Load() && m.distrustsAlone(id) || distrusts(m.record.Load(), id)
 }
 
+// isDistrusted is asked after a reply, which may have come from a new process. The journal may have been told of that meanwhile.
+func (m *replica) isDistrusted() bool { return m.isSuspectNode() || m.needsFlush() }
+
 // distrustsAlone goes by what this client has seen. With only one tier, nothing better could be served.
 func (m *replica) distrustsAlone(id *ring.Identity) bool {
 	return (id.Suspect || id.Restored && id.Restarted && !believes(m.record.Load(), id.Incarnation)) && !m.pool.hasOneTier()

@@ -102,8 +102,11 @@ func (d dialer) try(ctx context.Context, witness *conn, command func(spare *conn
 // mayBeRefusal is true of a hang-up, and of any reply that is not the expected one.
 func mayBeRefusal(err error) bool {
 	_, complained := errors.AsType[complaintError](err)
-	return complained || errors.Is(err, errGarbled) ||
-		errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+	return complained || errors.Is(err, errGarbled) || isHangUp(err)
+}
+
+func isHangUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
 // identify learns which process this is, and what it can do.

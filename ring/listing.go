@@ -37,7 +37,7 @@ func (n *Node) Keys(ctx context.Context) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
 		each := func(item listed) bool { return yield(item.key, nil) }
 		err := n.list(ctx, crawlerPatience, each)
-		if errors.Is(err, ErrNoListing) { // a server that dies hangs up just as one that refuses, but not twice
+		if errors.Is(err, ErrNoListing) && isHangUp(err) { // a server that dies hangs up just as one that refuses, but not twice
 			err = n.list(ctx, crawlerPatience, each)
 		}
 		if err != nil {

@@ -3,7 +3,9 @@ package fake
 import (
 	"encoding/binary"
 	"encoding/hex"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 )
@@ -67,6 +69,25 @@ func (r *Redis) Restart() {
 	}
 	r.runID, r.started, r.clients = hex.EncodeToString(id[:]), time.Now(), 0
 	r.keys, r.loaded = make(map[string]*entry), make(map[string]*script)
+}
+
+// Snapshot returns a function that gives the server its present keys back. Call that just after a Restart.
+func (r *Redis) Snapshot() (load func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	saved := make(map[string]*entry, len(r.keys))
+	for key, e := range r.keys {
+		clone := *e
+		if clone.fields = slices.Clone(e.fields); e.zset != nil {
+			clone.zset = &zset{scores: maps.Clone(e.zset.scores), sorted: slices.Clone(e.zset.sorted)}
+		}
+		saved[key] = &clone
+	}
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.keys = saved
+	}
 }
 
 // Evict drops key as memory pressure would, and reports whether it was there.

@@ -138,6 +138,9 @@ func (l *List) Has(key string) bool {
 	return listed || len(l.flushes) > 0
 }
 
+// NeedsFlush reports whether this process knows of a pending flush.
+func (l *List) NeedsFlush() bool { return l.size.Load() > 0 && l.Has(Flush) }
+
 // TooLong reports whether Redis lists entries that we have not fetched, so that only Clean can tell about a key.
 func (l *List) TooLong() bool { return l.tooLong.Load() }
 
