@@ -14,7 +14,7 @@ import (
 const announceEvery = 30 * time.Second
 
 var (
-	errLayoutsDiffer = errors.New("live clients disagree about the rings")
+	errLayoutsDiffer = errors.New("live clients disagree with this one about the rings")
 	errFirstRelease  = errors.New("a client of the first release is live, and does not say which tiers it writes")
 )
 

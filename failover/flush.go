@@ -46,18 +46,39 @@ func (c *Chain) Readmit(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	f := &flush{replica: m, pending: m.missed.PendingFlushes()}
-	c.pool.empty(ctx, f)
-	return f.err
+	return c.pool.believeOnceEmptied(ctx, m, func() error {
+		f := &flush{replica: m, pending: m.missed.PendingFlushes()}
+		c.pool.empty(ctx, f)
+		return f.err
+	})
+}
+
+// believeOnceEmptied also ends the suspicion of a Redis, which no journal entry stands for.
+func (p *pool) believeOnceEmptied(ctx context.Context, m *replica, empty func() error) error {
+	if !m.isSuspectRedis() {
+		return empty()
+	}
+	record, runs, err := p.readRuns(ctx, m)
+	if err == nil {
+		err = empty()
+	}
+	if err != nil {
+		return err
+	}
+	m.oweRefill()
+	return p.believeRuns(ctx, m, record, runs)
 }
 
 // Trust is Readmit for a server that cannot be flushed, and has been emptied some other way.
 func (c *Chain) Trust(name string) error {
 	m, err := c.pool.named(name)
-	if err == nil {
-		m.clearFlushes(m.missed.PendingFlushes())
+	if err != nil {
+		return err
 	}
-	return err
+	return c.pool.believeOnceEmptied(context.Background(), m, func() error {
+		m.clearFlushes(m.missed.PendingFlushes())
+		return nil
+	})
 }
 
 // A flush is the emptying of one replica.

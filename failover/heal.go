@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -32,13 +33,14 @@ type healer struct {
 	reconciler *reconciler
 	running    sync.WaitGroup
 	busy       atomic.Bool
-	unlistable sync.Map              // the identities of the nodes that have refused to list their keys
-	failure    atomic.Pointer[error] // of the last attempt
+	unlistable sync.Map                   // the identities of the nodes that have refused to list their keys
+	failure    atomic.Pointer[error]      // of the last attempt
+	lease      atomic.Pointer[sweepLease] // of the attempt under way
 
 	// Whoever has set busy uses these.
 	notBefore time.Time
 	failures  int
-	kept      [Redis + 1]journal.Checkpoint // for when there is no Redis to keep them
+	kept      [Redis + 1]journal.Checkpoint // the last that this client has known, by tier
 }
 
 // A need is why one server has to be swept.
@@ -48,6 +50,11 @@ type need struct {
 	// corrects means that its items cannot be believed. Otherwise it only lacks some.
 	corrects           bool
 	overflows, refills []journal.Entry
+}
+
+// hasWarmed reports whether reads have had all their time to refill the server.
+func (n need) hasWarmed() bool {
+	return !slices.ContainsFunc(n.refills, func(e journal.Entry) bool { return time.Since(e.Recorded()) < n.pool.cfg.WarmFor })
 }
 
 func (h *healer) cannotList(m *replica) bool {
@@ -92,7 +99,11 @@ func (h *healer) jobFor(target Source) *healing {
 	if slices.ContainsFunc(sources, h.isWorthAwaiting) {
 		return nil
 	}
-	return &healing{healer: h, target: target, needs: needs, down: slices.DeleteFunc(sources, func(m *replica) bool { return !m.isDown() })}
+	job := &healing{healer: h, target: target, needs: needs, down: slices.DeleteFunc(sources, func(m *replica) bool { return !m.isDown() })}
+	if last := h.kept[target]; last.Position == unfinishedAt && last.Job == job.id() && (len(job.down) > 0 || !slices.ContainsFunc(needs, need.hasWarmed)) {
+		return nil // all that can be done has been
+	}
+	return job
 }
 
 // isWorthAwaiting is true of a source that may soon be back. Without Redis it is also true of one that has just come
@@ -117,6 +128,8 @@ func (h *healer) start(ctx context.Context) {
 	h.running.Go(func() {
 		defer h.busy.Store(false)
 		lease := h.newLease("heal", "starting")
+		h.lease.Store(lease)
+		defer h.lease.Store(nil)
 		err := lease.during(ctx, func(ctx context.Context) error { return h.healAll(ctx, lease) })
 		pause := sweepLeaseLife * h.cfg.Timeout
 		if err == nil || errors.Is(err, errLeaseHeld) || ctx.Err() != nil {
@@ -135,17 +148,17 @@ func (h *healer) healAll(ctx context.Context, lease *sweepLease) error {
 	if err := h.surveyor.awaitSurvey(ctx); err != nil { // the lease's last holder may have done the work
 		return err
 	}
-	var failures error
+	var failure error
 	for target := Master; target <= Redis; target++ {
 		job := h.jobFor(target)
 		if job == nil {
 			continue
 		}
 		err := job.run(ctx, lease)
-		failures = errors.Join(failures, err)
+		failure = cmp.Or(failure, err)
 		if job.report.Copied > 0 {
 			tier.Sleep(ctx, 2*h.fastWrite) // for their second look, before they are sources themselves
 		}
 	}
-	return failures
+	return failure
 }

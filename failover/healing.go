@@ -46,8 +46,11 @@ type healing struct {
 }
 
 // id is the same in every client that would run the same sweep.
-func (j *healing) id(runs []uint64) uint64 {
-	text := fmt.Sprint(runs)
+func (j *healing) id() uint64 {
+	var text string
+	if runs := j.needs[0].runs; runs != nil {
+		text = fmt.Sprint(runs.current.Load())
+	}
 	for _, n := range j.needs {
 		var newest int64
 		for _, e := range slices.Concat(n.overflows, n.refills) {
@@ -85,8 +88,12 @@ func (j *healing) run(ctx context.Context, lease *sweepLease) (err error) {
 		if record, runs, err = j.readRuns(ctx, j.needs[0].replica); err != nil {
 			return err
 		}
+		if known := j.needs[0].runs.current.Load(); known != nil && !slices.Equal(*known, runs) {
+			j.needs[0].runs.sawOther.Store(true)
+			return errTargetChanged
+		}
 	}
-	first, err := j.resume(lease, j.id(runs))
+	first, err := j.resume(lease, j.id())
 	if err != nil {
 		return err
 	}
@@ -178,7 +185,10 @@ func (j *healing) list(ctx context.Context, m *replica, keys *spool.Spool) error
 		err = j.sweep.list(ctx, m, keys)
 	}
 	if errors.Is(err, ring.ErrNoListing) {
-		if j.unlistable.Store(id, true); isSource {
+		if m.can.decide { // Redis has no identity, and may have refused for a passing reason
+			j.unlistable.Store(id, true)
+		}
+		if isSource {
 			j.unlisted = true
 			return nil
 		}
@@ -239,16 +249,17 @@ func (j *healing) finish(ctx context.Context, lease *sweepLease, n need) error {
 	if n.Identity() != n.id {
 		return errTargetChanged
 	}
-	mayWarm := slices.ContainsFunc(n.refills, func(e journal.Entry) bool { return time.Since(e.Recorded()) < j.cfg.WarmFor })
 	switch {
 	case n.corrects && len(j.down) > 0:
 		n.oweRefill()
-	case len(j.down) > 0 || j.unlisted && mayWarm && n.tier == Master:
+	case len(j.down) > 0 || j.unlisted && !n.hasWarmed() && n.tier == Master:
 		j.reach(lease, unfinishedAt)
 		_, _ = lease.renew() // otherwise another client does it all again
 	default:
-		if err := n.missed.SetFilled(ctx); err != nil {
-			return err
+		if !j.unlisted {
+			if err := n.missed.SetFilled(ctx); err != nil {
+				return err
+			}
 		}
 		for _, e := range n.refills {
 			n.replica.refills.Clear(e)

@@ -2,6 +2,9 @@ package failover
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"iter"
 	"sync"
 	"time"
 
@@ -29,6 +32,19 @@ func (redisStore) LastHeard() time.Time { return time.Time{} }
 
 func (redisStore) abilities() abilities {
 	return abilities{leaseBesideItem: true, dropWhenFull: true, flushOwnKeys: true}
+}
+
+func (s redisStore) Keys(ctx context.Context) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		for key, err := range s.Store.Keys(ctx) {
+			if errors.Is(err, redistier.ErrRefused) {
+				err = fmt.Errorf("%w: %w", ring.ErrNoListing, err)
+			}
+			if !yield(key, err) {
+				return
+			}
+		}
+	}
 }
 
 func (s redisStore) ping(ctx context.Context) error { return s.Ping(ctx) }

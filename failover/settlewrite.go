@@ -138,10 +138,10 @@ func (c *reconciler) recheck(rt *route, w *unsettled, target snapshot) error {
 			if to.tier == Master && third.digest() == w.digest {
 				to.oweRefill() // which takes the third tier's item, if that lasts
 			}
-			c.takeBack(to, w)
+			c.takeBackWithCopies(rt, to, w)
 		}
 	case err != nil: // the source has missed a write
-		c.takeBack(to, w)
+		c.takeBackWithCopies(rt, to, w)
 	case source.digest() != w.digest:
 		return c.follow(rt, w, source, target)
 	default:
@@ -165,7 +165,7 @@ func (c *reconciler) breakCircle(rt *route, w *unsettled, source, target snapsho
 		return
 	}
 	if third := firstClean(rt.replicas(), rt.key, w.source, target.replica); !w.isConfirmedBy(&third) {
-		c.takeBack(target.replica, w)
+		c.takeBackWithCopies(rt, target.replica, w)
 		c.takeBack(w.source, w)
 	}
 }
@@ -174,6 +174,11 @@ func (c *reconciler) breakCircle(rt *route, w *unsettled, source, target snapsho
 func (c *reconciler) takeBack(m *replica, w *unsettled) {
 	c.withdraw(m, w.key, w.digest)
 	c.fillLater(w.key, m)
+}
+
+func (c *reconciler) takeBackWithCopies(rt *route, m *replica, w *unsettled) {
+	c.takeBack(m, w)
+	c.withdrawCopiesOf(rt, w)
 }
 
 // withdrawCopiesOf follows a copy that did not last into the third tier:

@@ -37,8 +37,13 @@ func (m *replica) isSuspectNode() bool {
 func (m *replica) isDistrusted() bool { return m.isSuspectNode() || m.needsFlush() }
 
 // distrustsAlone goes by what this client has seen. With only one tier, nothing better could be served.
+// A client that has slept through a change that the pool has dealt with has written nothing to the old process since.
 func (m *replica) distrustsAlone(id *ring.Identity) bool {
-	return (id.Suspect || id.Restored && id.Restarted && !believes(m.record.Load(), id.Incarnation)) && !m.pool.hasOneTier()
+	record := m.record.Load()
+	if believes(record, id.Incarnation) && id.FormerUsed.Add(m.pool.lateWrite).Before(record.Heard) {
+		return false
+	}
+	return (id.Suspect || id.Restored && id.Restarted && !believes(record, id.Incarnation)) && !m.pool.hasOneTier()
 }
 
 func believes(record *journal.Process, incarnation uint64) bool {
@@ -149,7 +154,8 @@ func (v *vetter) judgeAlone(m *replica, id *ring.Identity) {
 	case m.judged.Load() == id || v.cfg.Observer:
 	case m.distrustsAlone(id):
 		m.distrust(id)
-	case m.replacesAnother(id) && id.Incarnation != 0 && (!believes(record, id.Incarnation) || len(record.Former) == 0): // or the pool has noticed too
+	case believes(record, id.Incarnation) && (len(record.Former) > 0 || m.refills.Depth() > 0): // the pool has noticed too
+	case m.replacesAnother(id) && id.Incarnation != 0:
 		m.oweRefill()
 	}
 	m.judged.Store(id)

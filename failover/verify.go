@@ -102,7 +102,14 @@ func (c *Chain) mayVerify(ctx context.Context, opts VerifyOptions) error {
 	case p.hasOneTier():
 		return errors.New("twinring: there is only one tier, and so nothing to compare")
 	}
+	healing, err := p.journal.Healing(ctx)
+	if err != nil {
+		return err
+	}
 	for _, m := range p.replicas() {
+		if m.tier == Master && !m.warming() && !healing.Filled(m.missed) && p.isYoungerThanABackup(m) && time.Since(m.Identity().Started) < p.cfg.WarmFor {
+			return errors.New("twinring: " + m.name + " has just restarted, and may lack what the mirrors rightly hold; run `twinring wait`, and without Redis let TWINRING_WARM_FOR pass")
+		}
 		if m.Identity().Proxy {
 			return errors.New("twinring: " + m.name + " is a proxy: " + ring.ErrNoListing.Error())
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/tier"
+	"github.com/twinring/twinring/ring"
 )
 
 // Waiting says why a pool is not whole yet.
@@ -20,6 +21,7 @@ type Waiting struct {
 
 // AwaitWhole returns nil once every server is up, believed and filled, and has missed nothing, so that any one
 // may be lost. Meanwhile this client repairs and sweeps if no other does, and calls progress, if not nil, at each look.
+// If a node cannot list its keys, it ends with [ring.ErrNoListing] instead.
 func (c *Chain) AwaitWhole(ctx context.Context, progress func(Waiting)) error {
 	p := c.pool
 	p.waiters.Add(1)
@@ -45,7 +47,7 @@ func (c *Chain) AwaitWhole(ctx context.Context, progress func(Waiting)) error {
 		case wholeSince.IsZero():
 			wholeSince = time.Now()
 		case time.Since(wholeSince) > p.lateWrite:
-			return nil
+			return p.requireListings(ctx)
 		}
 		if !tier.Sleep(ctx, p.cfg.Timeout/2) {
 			return ctx.Err()
@@ -53,15 +55,37 @@ func (c *Chain) AwaitWhole(ctx context.Context, progress func(Waiting)) error {
 	}
 }
 
-// mayLackKeys is true of a mirror that no sweep is known to have filled. It may be new, or have restarted while no client
-// was running. Without Redis, an operator's client knows of no restart, so it is also true of a master that is younger than a backup.
+// mayLackKeys is true of a server that no sweep is known to have filled, and that may be new or have restarted unseen.
+// A refill can copy old values from a ring whose missed writes we do not know, so without Redis only a recent start counts.
 func (p *pool) mayLackKeys(m *replica, healing journal.Healing) bool {
-	if m.tier != Master {
-		return !healing.Filled(m.missed)
+	id := m.Identity()
+	switch {
+	case healing.Filled(m.missed):
+		return false
+	case !p.journal.Shared():
+		return time.Since(id.Started) < p.cfg.WarmFor && slices.ContainsFunc(p.replicas(), func(other *replica) bool {
+			return other.tier != m.tier && !id.StartedBefore(other.Identity().Started)
+		})
 	}
-	return !p.journal.Shared() && p.cfg.Operator && slices.ContainsFunc(p.replicasOf(Backup), func(backup *replica) bool {
-		return !m.Identity().StartedBefore(backup.Identity().Started)
+	return m.tier != Master || p.isYoungerThanABackup(m)
+}
+
+func (p *pool) isYoungerThanABackup(m *replica) bool {
+	return slices.ContainsFunc(p.replicasOf(Backup), func(backup *replica) bool {
+		return backup.incarnation() != 0 && backup.Identity().StartedBefore(m.Identity().Started)
 	})
+}
+
+// requireListings fails if some node's keys can never have been copied from it.
+func (p *pool) requireListings(ctx context.Context) error {
+	for _, m := range p.replicas() {
+		if node, ok := m.store.(statsReporter); ok && !p.hasOneTier() {
+			if can, err := node.Abilities(ctx); err == nil && !can.Listing {
+				return fmt.Errorf("twinring: every server is up and repaired, but the other tiers may lack what %s holds: %w", m.name, ring.ErrNoListing)
+			}
+		}
+	}
+	return nil
 }
 
 // lookAtPool asks for a refill of each server that may lack keys, unless it has asked before.
@@ -69,6 +93,9 @@ func (c *Chain) lookAtPool(ctx context.Context, asked map[*replica]bool) (w Wait
 	p := c.pool
 	healing, err := p.journal.Healing(ctx)
 	w.Sweeps = sweepsOf(healing)
+	if own := c.healer.lease.Load(); own != nil && !own.shared {
+		w.Sweeps = append(w.Sweeps, own.progress())
+	}
 	needsSweep := false
 	for _, m := range p.replicas() {
 		if err == nil && !m.isDown() && !asked[m] && p.mayLackKeys(m, healing) && !p.cfg.Observer {
@@ -81,8 +108,8 @@ func (c *Chain) lookAtPool(ctx context.Context, asked map[*replica]bool) (w Wait
 		}
 		needsSweep = needsSweep || m.refills.Depth() > 0 || m.needsFlush() || m.isSuspectRedis()
 	}
-	if obstacle := p.fleet.Load().obstacle(true); obstacle != nil && needsSweep {
-		w.For = append(w.For, "no sweep can run: "+obstacle.Error())
+	if obstacle := p.fleet.Load().obstacle(true); obstacle != nil {
+		w.For = append(w.For, obstacle.Error())
 	}
 	if failure := c.healer.failure.Load(); failure != nil && needsSweep {
 		w.For = append(w.For, "the last sweep stopped: "+causeOf(*failure))

@@ -122,7 +122,7 @@ func TestWaitFinishesWhatShortJobsLeave(t *testing.T) {
 	p.restart(p.B)
 	job(func(c *caller) { c.set("missed", "newer") })
 
-	p.client(func(cfg *client.Config) { cfg.Operator = true }).awaitWhole()
+	p.client(operator).awaitWhole()
 	assert.Equal(t, []string{"newer", "newer", "newer"}, p.copies("missed"))
 	assert.Equal(t, []string{"v", "v", "v"}, p.copies("lost"))
 }
@@ -141,7 +141,7 @@ func TestWithoutRedisEachClientRefillsAndSoDoesWait(t *testing.T) {
 		for _, s := range p.Servers() {
 			time.Sleep(time.Minute)
 			p.restart(s)
-			p.client(func(cfg *client.Config) { cfg.Operator = true }).awaitWhole()
+			p.client(operator).awaitWhole()
 			assert.Equal(t, []string{"v", "v"}, p.copies("k"))
 		}
 	})
@@ -190,4 +190,65 @@ func TestOurOwnReadsLeaveNoTrace(t *testing.T) {
 	assert.Contains(t, p.raw(p.M, "mg marked\r\n"), " W", "the right to recache is still to be had")
 	assert.Equal(t, []string{"v", "v", "v"}, p.copies("marked"), "handing the right back changes the token, which must not stop a repair")
 	assert.Contains(t, p.raw(p.B, "mg plain h\r\n"), "h0")
+}
+
+func operator(cfg *client.Config) { cfg.Operator = true }
+
+func TestWaitRefillsAMasterThatRestartedWithRedisWhileNoClientRan(t *testing.T) {
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client()
+		c.set("k", "v")
+		require.NoError(t, c.Close())
+		time.Sleep(time.Minute)
+		p.restart(p.M)
+		p.restart(p.Redis)
+		o := p.client(operator)
+		_, err := o.Admin().Verify(t.Context(), client.VerifyOptions{Repair: true})
+		require.ErrorContains(t, err, "master-0 has just restarted")
+		o.awaitWhole()
+		assert.Equal(t, []string{"v", "v", "v"}, p.copies("k"))
+	})
+}
+
+func TestWithoutRedisWaitCopiesNothingBetweenOldNodes(t *testing.T) {
+	opts := rig.Single()
+	opts.Redis = false
+	simulatedWith(t, opts, func(t *testing.T, p *pool) {
+		p.raw(p.M, "set deleted 0 0 3\r\nold\r\n") // some writer has yet to repair this
+		time.Sleep(10 * time.Minute)
+		p.client(operator).awaitWhole()
+		assert.Equal(t, miss, p.holds(p.B, "deleted"))
+	})
+}
+
+func TestWaitDoesNotCallWholeWhatItCannotSee(t *testing.T) {
+	t.Run("other rings", func(t *testing.T) {
+		simulated(t, func(t *testing.T, p *pool) {
+			p.client().awaitWhole()
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
+			var last client.Waiting
+			assert.Error(t, p.client(operator, func(cfg *client.Config) { cfg.Backup = nil }).Admin().Wait(ctx, func(w client.Waiting) { last = w }))
+			assert.Contains(t, last.For, "live clients disagree with this one about the rings")
+		})
+	})
+	t.Run("no listing", func(t *testing.T) {
+		opts := rig.Single()
+		opts.MemcachedArgs = []string{"-X"}
+		assert.ErrorContains(t, start(t, opts).client(operator).Admin().Wait(t.Context(), nil), "may lack what master-0 holds")
+	})
+}
+
+func TestARedisThatRefusesToScanHoldsUpNoNode(t *testing.T) {
+	opts := rig.Single()
+	opts.RedisArgs = []string{"--rename-command", "SCAN", ""}
+	p := start(t, opts)
+	c := p.linked(func(cfg *client.Config) { cfg.JournalLimit = 2 })
+	c.setAll(names(5), "old")
+	c.awaitCalm()
+	c.lose(p.M, "master-0")
+	c.setAll(names(5), "new")
+	c.heal(p.M)
+	c.await("master-0", client.Up)
+	assert.Equal(t, "new from master", c.read("k0"))
 }

@@ -81,6 +81,18 @@ func TestASuspectRedisIsSweptUnaskedAndThenBelieved(t *testing.T) {
 	}
 }
 
+func TestReadmitEndsTheSuspicionOfRedis(t *testing.T) {
+	p := snapshotting(t)
+	c := p.client(noAutoSweep)
+	c.set("k", "v")
+	require.NoError(t, p.rdb.Save(t.Context()).Err())
+	p.restart(p.Redis)
+	c.await("redis", client.Suspect)
+	require.NoError(t, p.client(observer).Admin().Readmit(t.Context(), "redis"))
+	c.await("redis", client.Up)
+	assert.Equal(t, miss, p.holds(p.Redis, "k"))
+}
+
 // A movingName is a master's name, which leads to one server or another.
 type movingName struct {
 	*pool
@@ -145,6 +157,26 @@ func TestAProcessThatRanBesideTheOneOnRecordIsNotBelieved(t *testing.T) {
 		n.to.Store(p.Master[1])
 		p.client(n.install).readsOnly("k", "new")
 		assert.Equal(t, "new", p.holds(p.Master[1], "k"))
+	})
+}
+
+func TestAClientThatSleptThroughAMoveStartsNoSecondSweep(t *testing.T) {
+	simulatedWith(t, testcluster.Options{Masters: 2, Backups: 1, Redis: true}, func(t *testing.T, p *pool) {
+		n, asleep := &movingName{pool: p}, &movingName{pool: p}
+		n.to.Store(p.M)
+		asleep.to.Store(p.M)
+		a, z := p.client(n.install), p.client(asleep.install)
+		time.Sleep(time.Minute)
+		z.set("k", "v")
+		time.Sleep(time.Minute)
+		p.kill(p.M)
+		time.Sleep(2 * bound)
+		n.follow(a, p.Master[1])
+		a.awaitWhole()
+		asleep.to.Store(p.Master[1])
+		z.await("master-0", client.Up)
+		throughout(10*bound, func() { require.Equal(t, client.Up, a.node("master-0").State) })
+		assert.Equal(t, "v from master", z.read("k"))
 	})
 }
 

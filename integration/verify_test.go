@@ -69,9 +69,9 @@ func TestVerifyRaisesNoFalseAlarmUnderTraffic(t *testing.T) {
 			c.setFor(key, strconv.Itoa(round), int32(rand.IntN(2)*(2+rand.IntN(3))))
 		}
 	})
-	operator := p.client(observer)
+	verifier := p.client(observer)
 	for range 3 {
-		report := operator.verify(client.VerifyOptions{})
+		report := verifier.verify(client.VerifyOptions{})
 		assert.Empty(t, report.Discrepancies)
 		assert.Positive(t, report.Compared)
 	}

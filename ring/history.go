@@ -8,6 +8,7 @@ import (
 // A history is what this client knows of the processes that have answered for one node.
 type history struct {
 	heard  time.Time // when the present one was last known to be running
+	used   time.Time // when it last ran our commands, at the latest
 	former [4]uint64 // incarnations, the latest first
 }
 
@@ -26,9 +27,9 @@ func (h *history) succeed(known, next *Identity) {
 	switch {
 	case known.Incarnation == 0:
 	case known.Incarnation == next.Incarnation:
-		next.Restarted, next.Suspect = known.Restarted, known.Suspect
+		next.Restarted, next.Suspect, next.FormerUsed = known.Restarted, known.Suspect, known.FormerUsed
 	default:
-		next.Restarted = true
+		next.Restarted, next.FormerUsed = true, h.used
 		next.Suspect = next.Incarnation != 0 && !next.Empty &&
 			(slices.Contains(h.former[:], next.Incarnation) || !next.Restored && next.StartedBefore(h.heard))
 		copy(h.former[1:], h.former[:])

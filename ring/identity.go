@@ -29,6 +29,8 @@ type Identity struct {
 	Restored bool
 	// Suspect means that this client has used another process as this node while this one held items.
 	Suspect bool
+	// FormerUsed is when this client last used the process before this one.
+	FormerUsed time.Time
 
 	hasMeta bool
 }

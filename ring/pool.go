@@ -260,6 +260,7 @@ func (p *pool) put(c *conn) {
 	current := p.isCurrent(c)
 	if current {
 		p.history.hear(c.aliveAt)
+		p.history.used = c.lastUsed
 	}
 	switch {
 	case !current || len(p.idle) == maxConns:

@@ -117,6 +117,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"sync --from=redis --to=master":    "TWINRING_REDIS_URL is not set",
 		"verify":                           "nothing to compare",
 		"verify --keys=0":                  "--keys",
+		"wait":                             "can lose no server",
 		"wait --timeout=-1s":               "--timeout",
 		"wait --timeout=10":                "missing unit",
 		"sync --from=Master --to=BACKUP":   "TWINRING_BACKUP is not set",

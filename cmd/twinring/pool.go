@@ -227,6 +227,10 @@ func (p *pool) nodes() (nodes []nodeReport) {
 	return nodes
 }
 
+func (p *pool) hasOneTier() bool {
+	return !slices.ContainsFunc(p.nodes(), func(n nodeReport) bool { return n.Tier != client.Master })
+}
+
 func (r nodeReport) label() string {
 	if r.Addr == "" {
 		return r.Name

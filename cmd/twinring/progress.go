@@ -23,7 +23,7 @@ func (p *progress) show(s client.SweepProgress) {
 		p.what = s.What
 		p.bar = progressbar.NewOptions(1, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))),
 			progressbar.OptionSetDescription(printable(s.What)), progressbar.OptionSetRenderBlankState(true),
-			progressbar.OptionShowIts(), progressbar.OptionSetItsString("keys"), progressbar.OptionThrottle(100*time.Millisecond))
+			progressbar.OptionShowCount(), progressbar.OptionThrottle(100*time.Millisecond))
 	}
 	// Keys come and go meanwhile, so the bar must not finish by itself.
 	p.bar.ChangeMax(max(s.Total, s.Done) + 1)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -45,7 +44,7 @@ func (cmd verifyCmd) Run(ctx context.Context, out output) error {
 		return err
 	}
 	defer p.close()
-	if !slices.ContainsFunc(p.nodes(), func(n nodeReport) bool { return n.Tier != client.Master }) {
+	if p.hasOneTier() {
 		return usagef("neither TWINRING_BACKUP nor TWINRING_REDIS_URL is set, so there is nothing to compare")
 	}
 

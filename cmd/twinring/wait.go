@@ -17,7 +17,7 @@ type waitCmd struct {
 func (waitCmd) Help() string {
 	return `The pool is whole when every server is up, believed and filled, and has missed nothing. Call this between the nodes of a rolling restart. It says what it is waiting for, and repairs and sweeps by itself if no client does, also with TWINRING_AUTO_SWEEP=off. Its first run fills the backup ring and Redis.
 
-Exits with 0 once the pool is whole, and 1 if the time runs out first.`
+Exits with 0 once the pool is whole, 1 if the time runs out first, and 3 if a node cannot list its keys.`
 }
 
 func (cmd waitCmd) Run(ctx context.Context, out output) error {
@@ -35,6 +35,9 @@ func (cmd waitCmd) Run(ctx context.Context, out output) error {
 		return err
 	}
 	defer p.close()
+	if p.hasOneTier() {
+		return usagef("neither TWINRING_BACKUP nor TWINRING_REDIS_URL is set, so the pool can lose no server")
+	}
 
 	var (
 		r   waitReport

@@ -1,16 +1,18 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
+	"math"
+	"os"
+	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/twinring/twinring/client"
@@ -35,27 +37,43 @@ One node in each ring and Redis, with %s keys of 100 bytes. The commands run unp
 	b.printHeader("Command", "Seconds", "Peak MB")
 	for _, args := range []string{"sync --from master --to backup", "sync --from master --to redis", "verify", "verify --sample"} {
 		fmt.Fprintln(b.progress, "sweep:", args)
-		cmd, began := s.command(ctx, strings.Fields(args+" --rate 0")...), time.Now()
-		if output, err := cmd.CombinedOutput(); err != nil {
-			return fmt.Errorf("twinring %s: %w\n%s", args, err, output)
+		began := time.Now()
+		peak, err := runForPeak(s.command(ctx, strings.Fields(args+" --rate 0")...))
+		if err != nil {
+			return fmt.Errorf("twinring %s: %w", args, err)
 		}
-		seconds, peak := time.Since(began).Seconds(), peakMegabytes(cmd.ProcessState.SysUsage())
+		seconds := time.Since(began).Seconds()
 		b.printRow(args, decimals(seconds, 1), decimals(peak, 0))
 		b.verdicts = append(b.verdicts, atMost(args+": seconds", 60, seconds), atMost(args+": MB", 100, peak))
 	}
 	return b.pacedSweep(ctx, cluster, data)
 }
 
-// peakMegabytes takes what os.ProcessState gives, which has no narrower type.
-func peakMegabytes(usage any) float64 {
-	u, ok := usage.(*syscall.Rusage)
-	switch {
-	case !ok:
-		return 0
-	case runtime.GOOS == "darwin":
-		return float64(u.Maxrss) / 1e6
+// runForPeak returns the command's peak memory in MB, which is NaN outside Linux. What wait4 reports would include ours, from before the exec.
+func runForPeak(cmd *exec.Cmd) (peak float64, err error) {
+	var output bytes.Buffer
+	cmd.Stdout, cmd.Stderr, peak = &output, &output, math.NaN()
+	if err := cmd.Start(); err != nil {
+		return peak, err
 	}
-	return float64(u.Maxrss) * 1024 / 1e6
+	ended := make(chan error, 1)
+	go func() { ended <- cmd.Wait() }()
+	for {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))
+		_, line, _ := strings.Cut(string(status), "VmHWM:")
+		var kilobytes float64
+		if _, err := fmt.Sscan(line, &kilobytes); err == nil {
+			peak = kilobytes * 1024 / 1e6
+		}
+		select {
+		case <-time.After(10 * time.Millisecond):
+		case err := <-ended:
+			if err != nil {
+				err = fmt.Errorf("%w\n%s", err, &output)
+			}
+			return peak, err
+		}
+	}
 }
 
 // pacedSweep measures callers before, during and after the refill of a backup, which their own client runs.

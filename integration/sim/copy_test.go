@@ -40,10 +40,26 @@ func TestACopyThatRacedADeleteIsTakenBackHoweverLateItsMakerLooksAgain(t *testin
 		a, z := refilling(p)
 		deleteReachesBackupLate(p, a, z)
 		a.Pause()
-		time.Sleep(patience)
+		time.Sleep(bound)
 		assert.Equal(t, []string{"old", "", ""}, p.copies(), "the deleter must not spread it")
+		time.Sleep(patience)
+		p.assertEverywhere("old") // as its maker may have died, and a key on one server alone is not safe
 		a.Resume()
 		p.awaitCalm()
+		p.assertEverywhere("")
+	})
+}
+
+func TestCopiesOfACopyThatRacedADeleteAreTakenBackThoughItsSourceHasRestarted(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := refilling(p)
+		deleteReachesBackupLate(p, a, z)
+		a.Pause()
+		time.Sleep(patience)
+		p.assertEverywhere("old")
+		p.hosts[backup].Restart()
+		a.Resume()
+		time.Sleep(patience)
 		p.assertEverywhere("")
 	})
 }

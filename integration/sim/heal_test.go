@@ -59,6 +59,23 @@ func TestOneClientSweepsAtAPaceAndAnotherGoesOnWhereItDied(t *testing.T) {
 	})
 }
 
+func TestClientsThatKeepStartingDoNotStartARefillAgain(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		const keys = 8000
+		a := p.client()
+		a.putMany(keys, "v")
+		p.awaitCalm()
+		p.hosts[redis].Restart()
+		p.restart(master)
+		for range 10 {
+			time.Sleep(2 * bound)
+			p.client()
+		}
+		assert.Equal(t, client.Up, a.status(master).State)
+		assert.Equal(t, keys, p.holding(master, keys))
+	})
+}
+
 func TestASweepCopiesOnlyBetweenTiersThatEveryClientWrites(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
 		a := p.client()
@@ -108,6 +125,9 @@ func TestARefillGoesOnWithoutADeadSourceAndEndsWhenThatReturns(t *testing.T) {
 		assert.Equal(t, 10, p.holding(master, 10), "from Redis")
 		assert.Equal(t, client.Warming, z.status(master).State)
 		assert.Less(t, a.status(master).Swept+z.status(master).Swept, uint64(20), "the part that could be done is done once")
+		leases := p.net.Trace("\r\nheal\r\n")
+		time.Sleep(time.Minute)
+		assert.Equal(t, leases, p.net.Trace("\r\nheal\r\n"), "and then nobody tries again")
 		p.hosts[backup].Thaw()
 		time.Sleep(10 * bound)
 		assert.Equal(t, "v from master", z.read())

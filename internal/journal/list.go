@@ -110,6 +110,7 @@ type List struct {
 	// lost is when Redis was last found to have lost foreign entries, perhaps. restoreDue
 	// means that we have yet to ask whether it falls to us to share those.
 	lost       time.Time
+	lostSerial uint64 // the entries up to this serial were learnt before that
 	restoreDue bool
 }
 

@@ -44,7 +44,7 @@ func (l *List) follow(generation string) {
 	l.generation, l.copied, l.pulled = generation, cursor{}, cursor{}
 	l.unshare(false, func(e Entry) bool {
 		if e.foreign && !e.NeedsFlush() {
-			l.restoreDue, l.lost = true, time.Now()
+			l.restoreDue, l.lost, l.lostSerial = true, time.Now(), l.serial
 			return false
 		}
 		return true
@@ -60,7 +60,7 @@ func (l *List) restoreForeign() {
 	if !due || !j.Reachable() {
 		return
 	}
-	mayBeLost := func(e Entry) bool { return e.foreign && e.version != 0 && !e.At().After(l.lost) }
+	mayBeLost := func(e Entry) bool { return e.foreign && e.version != 0 && e.serial <= l.lostSerial }
 	count, newest := 0, int64(0)
 	l.mu.RLock()
 	for key, e := range l.entries {
@@ -80,7 +80,7 @@ func (l *List) restoreForeign() {
 
 // mayBeRestored reports whether e's absence from Redis does not yet mean that it has been repaired. It needs l.mu.
 func (l *List) mayBeRestored(e entry) bool {
-	return e.foreign && e.at <= l.lost.UnixNano() && (l.restoreDue || time.Since(l.lost) < l.journal.lag)
+	return e.foreign && e.serial <= l.lostSerial && (l.restoreDue || time.Since(l.lost) < l.journal.lag)
 }
 
 // Returned notes that this process reaches the server again. Its unanswered

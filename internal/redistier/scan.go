@@ -3,11 +3,13 @@ package redistier
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/twinring/twinring/internal/redisinfo"
 	"github.com/twinring/twinring/internal/tier"
 )
 
@@ -88,7 +90,9 @@ func (sh *shard) scan(ctx context.Context, server redis.Cmdable, each func(*shar
 			scan = server.Scan(ctx, cursor, sh.prefix+"*", 500)
 			return scan.Err()
 		})
-		if err != nil {
+		if redisinfo.IsReply(err) {
+			return fmt.Errorf("%w: %w", ErrRefused, redisinfo.Redact(err))
+		} else if err != nil {
 			return sh.named(err)
 		}
 		var keys []string

@@ -14,18 +14,25 @@ import (
 // Parts is how many parts a set has.
 const Parts = 1024
 
-// blockSize is how much of each part stays in memory. The rest goes to a temporary file.
-const blockSize = 4096
+const (
+	// blockSize is how much of each part stays in memory. The rest goes to a temporary file.
+	blockSize = 4096
+	// maxKept is how many more blocks stay there if no file can be made, as in a container with a read-only root.
+	maxKept = 64 << 20 / blockSize
+)
 
 // A Spool is for one goroutine at a time. The zero value is empty, and must be closed.
 type Spool struct {
 	parts  [Parts]part
 	file   *os.File
 	length int64 // of the file
+	noFile error
+	kept   int
 }
 
 type part struct {
-	blocks []int64 // offsets in the file
+	blocks []int64  // offsets in the file
+	kept   [][]byte // in place of those
 	tail   []byte
 	count  int
 }
@@ -49,12 +56,18 @@ func (s *Spool) Add(key string) error {
 	return nil
 }
 
-func (s *Spool) write(p *part) (err error) {
-	if s.file == nil {
-		if s.file, err = os.CreateTemp("", "twinring-keys-"); err != nil {
-			return err
+func (s *Spool) write(p *part) error {
+	if s.file == nil && s.noFile == nil {
+		if s.file, s.noFile = os.CreateTemp("", "twinring-keys-"); s.noFile == nil {
+			_ = os.Remove(s.file.Name()) // it lasts while it is open, and no longer, however we end
 		}
-		_ = os.Remove(s.file.Name()) // it lasts while it is open, and no longer, however we end
+	}
+	if s.noFile != nil {
+		if s.kept++; s.kept > maxKept {
+			return s.noFile
+		}
+		p.kept, p.tail = append(p.kept, slices.Clone(p.tail)), p.tail[:0]
+		return nil
 	}
 	if _, err := s.file.WriteAt(p.tail, s.length); err != nil {
 		return err
@@ -69,13 +82,13 @@ func (s *Spool) Count(part int) int { return s.parts[part].count }
 // Part returns one part's keys, sorted, and each once.
 func (s *Spool) Part(part int) ([]string, error) {
 	p := &s.parts[part]
-	text := make([]byte, len(p.blocks)*blockSize, len(p.blocks)*blockSize+len(p.tail))
+	text := make([]byte, len(p.blocks)*blockSize)
 	for i, offset := range p.blocks {
 		if _, err := s.file.ReadAt(text[i*blockSize:][:blockSize], offset); err != nil {
 			return nil, err
 		}
 	}
-	keys := strings.Split(string(append(text, p.tail...)), "\n")
+	keys := strings.Split(string(slices.Concat(text, slices.Concat(p.kept...), p.tail)), "\n")
 	keys = keys[:len(keys)-1]
 	slices.Sort(keys)
 	return slices.Compact(keys), nil

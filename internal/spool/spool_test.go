@@ -37,14 +37,19 @@ func TestEachKeyComesBackOnceInItsPart(t *testing.T) {
 	assert.Equal(t, 867, PartOf("k"), "checkpoints in Redis count on this")
 }
 
-func TestOnlyALongListNeedsATemporaryFile(t *testing.T) {
+func TestOnlyAVeryLongListNeedsATemporaryFile(t *testing.T) {
 	t.Setenv("TMPDIR", filepath.Join(t.TempDir(), "missing"))
 	var s Spool
 	added := 0
 	var err error
 	for ; err == nil; added++ {
-		err = s.Add(keyN(added))
+		if err = s.Add(keyN(added)); added == 100_000 {
+			keys, err := s.Part(PartOf(keyN(0)))
+			require.NoError(t, err)
+			assert.Contains(t, keys, keyN(0))
+			assert.Len(t, keys, s.Count(PartOf(keyN(0))))
+		}
 	}
-	assert.Greater(t, added, 5000)
+	assert.InDelta(t, 66<<20/207, added, 10_000)
 	assert.ErrorContains(t, err, "TMPDIR")
 }
