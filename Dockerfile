@@ -2,7 +2,7 @@
 #
 #   docker build --build-arg VERSION="$(git describe --tags --always)" -t twinring .
 #
-# The runtime image needs only CA certificates, for TLS, and a /tmp, for sync.
+# The runtime image needs only CA certificates, for TLS, and a /tmp, for sweeps.
 ARG GO_IMAGE=golang:1.26
 ARG RUNTIME_IMAGE=gcr.io/distroless/static-debian12:nonroot
 
