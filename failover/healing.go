@@ -180,7 +180,7 @@ func (j *healing) list(ctx context.Context, m *replica, keys *spool.Spool) error
 	if isSource && j.goesWithout(m) {
 		return nil
 	}
-	id, err := m.Identity(), error(ring.ErrNoListing)
+	id, err := m.Identity(), ring.ErrNoListing
 	if !j.cannotList(m) {
 		err = j.sweep.list(ctx, m, keys)
 	}

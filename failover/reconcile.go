@@ -111,12 +111,8 @@ func (c *reconciler) copy(rt *route, source, target snapshot) error {
 		now, lookErr := from.inspect(rt.key)
 		if next.item != nil && (err == nil || unanswered) && (added || !target.waited || lookErr != nil || now.digest() != source.digest()) {
 			w := newUnsettled(next, from, source.incarnation)
-			w.copiedTo, w.added, w.awaitsTarget = to, added, unanswered
-			if w.token, w.notice = source.CasID, notice.CasID; err == nil && to.can.decide {
-				made, _ := to.inspect(rt.key)
-				w.copyToken = made.CasID
-			}
-			c.settleLater(w)
+			w.copiedTo, w.added, w.awaitsTarget, w.token, w.notice = to, added, unanswered, source.CasID, notice.CasID
+			c.settleCopyLater(w)
 		}
 		if err != nil || lookErr != nil || now.matches(&source) || now.incarnation != source.incarnation {
 			return err
@@ -180,6 +176,15 @@ func (c *reconciler) withdraw(m *replica, key string, digest uint64) {
 func (c *reconciler) settleLater(w unsettled) {
 	w.due = time.Now().Add(c.fastWrite)
 	c.unsettled.add(w)
+}
+
+// settleCopyLater also notes the copy's own token, by which it can be told from a caller's write of the same value.
+func (c *reconciler) settleCopyLater(w unsettled) {
+	if !w.awaitsTarget && w.copiedTo.can.decide {
+		made, _ := w.copiedTo.inspect(w.key)
+		w.copyToken = made.CasID
+	}
+	c.settleLater(w)
 }
 
 // checkLater has a replay compare these replicas' copies, because this process cannot

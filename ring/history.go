@@ -24,9 +24,9 @@ func (h *history) hear(at time.Time) {
 //  1. The node's name moves from P to Q, and we overwrite a key there.
 //  2. The name moves back to P, which has the old value.
 func (h *history) succeed(known, next *Identity) {
-	switch {
-	case known.Incarnation == 0:
-	case known.Incarnation == next.Incarnation:
+	switch known.Incarnation {
+	case 0:
+	case next.Incarnation:
 		next.Restarted, next.Suspect, next.FormerUsed = known.Restarted, known.Suspect, known.FormerUsed
 	default:
 		next.Restarted, next.FormerUsed = true, h.used

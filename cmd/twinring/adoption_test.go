@@ -100,7 +100,7 @@ func (s *site) check(withoutMasters bool) (lost int) {
 			continue
 		}
 		back, _ := service.GetMulti(s.loggedOut) // with every tier out there is an error, and no session
-		assert.Zero(s.t, len(back), "deleted sessions that came back")
+		assert.Empty(s.t, back, "deleted sessions that came back")
 		found, _ := service.GetMulti(s.loggedIn)
 		lost += len(s.loggedIn) - len(found)
 	}

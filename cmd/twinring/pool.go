@@ -115,8 +115,6 @@ type server struct {
 	canErr error
 }
 
-func (s server) uptime() time.Duration { return time.Duration(s.stats.number("uptime")) * time.Second }
-
 // items counts all of Redis's keys, though they may be other programs' too.
 func (s server) items() int {
 	n := s.stats.number("curr_items")
