@@ -17,7 +17,7 @@ import (
 
 const (
 	// healRate is the pace, in keys a second, for each server that is being swept, up to healRateServers of them.
-	healRate        = 2500
+	healRate        = 2000
 	healRateServers = 4
 	// awaitSourceFor, in timeouts, is how long a sweep waits for a source that is down before it does what it can without.
 	awaitSourceFor = 150

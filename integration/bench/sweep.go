@@ -85,24 +85,22 @@ func (b *bench) pacedSweep(ctx context.Context, cluster *testcluster.Cluster, da
 	}
 	defer c.Close()
 	backup := func() client.NodeStatus { return c.Stats().Nodes[1] }
-	without := b.getRates(ctx, c, data)
+	without := b.getRates(ctx, c, data, lasting(6*b.steady))
 	began := time.Now()
-	if err := errors.Join(cluster.Backup[0].Restart(), c.Ping(ctx), await(ctx, "the sweep to start", time.Minute, func() bool { return backup().Swept > 0 })); err != nil {
+	if err := errors.Join(cluster.Backup[0].Restart(), c.Ping(ctx), await(ctx, "the restart to be noticed", time.Minute, func() bool { return backup().State == client.Warming })); err != nil {
 		return err
 	}
-	during := b.getRates(ctx, c, data)
-	if err := await(ctx, "the sweep to end", time.Hour, func() bool { return backup().State == client.Up }); err != nil {
-		return err
-	}
+	tooLong := lasting(time.Hour)
+	during := b.getRates(ctx, c, data, func() bool { return backup().State == client.Up || tooLong() })
 	seconds := time.Since(began).Seconds()
-	without = append(without, b.getRates(ctx, c, data)...)
+	without = append(without, b.getRates(ctx, c, data, lasting(6*b.steady))...)
 	stats, _, err := c.Admin().ServerStats(ctx, "backup-0")
 	if err != nil {
 		return err
 	}
 	items, _ := strconv.Atoi(stats["curr_items"])
 
-	fmt.Fprint(b.out, "\nThe backup is then restarted, and a client with 64 callers refills it unasked. Rates are medians, with the lowest and highest.\n")
+	fmt.Fprint(b.out, "\nThe backup is then restarted, and a client refills it unasked, with 64 callers throughout. Rates are medians, with the lowest and highest.\n")
 	b.printHeader("Seconds from the restart", "Gets a second before and after", "During it")
 	spread := func(rates []float64) string {
 		return fmt.Sprintf("%s (%s to %s)", whole(median(rates)), whole(slices.Min(rates)), whole(slices.Max(rates)))
@@ -114,8 +112,13 @@ func (b *bench) pacedSweep(ctx context.Context, cluster *testcluster.Cluster, da
 	return nil
 }
 
+func lasting(d time.Duration) (isOver func() bool) {
+	began := time.Now()
+	return func() bool { return time.Since(began) >= d }
+}
+
 // getRates measures 64 callers in many short stretches, whose median a busy moment of the machine's does not move.
-func (b *bench) getRates(ctx context.Context, c *client.Client, data dataSet) (rates []float64) {
+func (b *bench) getRates(ctx context.Context, c *client.Client, data dataSet, isOver func() bool) (rates []float64) {
 	const callers = 64
 	var (
 		calls   atomic.Int64
@@ -131,9 +134,9 @@ func (b *bench) getRates(ctx context.Context, c *client.Client, data dataSet) (r
 			}
 		})
 	}
-	for range 30 {
+	for len(rates) == 0 || !isOver() && ctx.Err() == nil {
 		before, began := calls.Load(), time.Now()
-		_ = sleep(ctx, b.steady/5) // the next wait reports an interruption
+		_ = sleep(ctx, b.steady/5) // the next request reports an interruption
 		rates = append(rates, float64(calls.Load()-before)/time.Since(began).Seconds())
 	}
 	stop.Store(true)
