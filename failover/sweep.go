@@ -79,7 +79,7 @@ func (s *sweep) listAll(ctx context.Context, from []*replica, keys *spool.Spool)
 	return nil
 }
 
-// batchSize is a twentieth of a second's keys, or enough to keep the pace though each batch waits.
+// batchSize is half a second's keys, since small batches cost more for each key, or enough to keep the pace though each batch waits.
 func (s *sweep) batchSize() int {
 	most := maxBatch
 	if s.waits > 0 {
@@ -88,7 +88,7 @@ func (s *sweep) batchSize() int {
 	if s.rate == 0 {
 		return most
 	}
-	return min(most, int(float64(s.rate)*max(0.05, 1.5*s.waits.Seconds()))+1)
+	return min(most, int(float64(s.rate)*max(0.5, 1.5*s.waits.Seconds()))+1)
 }
 
 // walk visits the keys from one part on, less those in except, which may be nil. It
