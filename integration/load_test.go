@@ -119,7 +119,7 @@ func TestALargeReadFromRedisLeavesItUp(t *testing.T) {
 
 			var log logbook
 			found, err := p.client(log.install, func(cfg *client.Config) { settings(p, cfg) }).GetMulti(t.Context(), keys)
-			require.NoError(t, err)
+			require.NoError(t, err, log.String())
 			assert.Len(t, found, len(keys))
 			assert.Len(t, found[keys[0]].Value, 2*len(value))
 			assert.Zero(t, log.count(`is down" node=redis`), log.String())

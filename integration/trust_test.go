@@ -174,9 +174,10 @@ func TestAClientThatSleptThroughAMoveStartsNoSecondSweep(t *testing.T) {
 		n.follow(a, p.Master[1])
 		a.awaitWhole()
 		asleep.to.Store(p.Master[1])
-		z.await("master-0", client.Up)
+		z.await("master-0", client.Up, client.Warming)
 		throughout(10*bound, func() { require.Equal(t, client.Up, a.node("master-0").State) })
 		assert.Equal(t, "v from master", z.read("k"))
+		z.await("master-0", client.Up) // an idle client learns that late
 	})
 }
 

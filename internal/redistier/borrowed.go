@@ -30,7 +30,7 @@ func (l *liveness) answeredWithin(d time.Duration) bool {
 //
 // A go-redis client ignores deadlines unless it was told otherwise, so a borrowed one is left to
 // finish by itself. Its call may need a new connection or be a long transfer, which we cannot
-// see. So it is late only once the server has answered nothing at all for a timeout.
+// see. So it is late only once the server has answered nothing at all for a timeout, though it was asked.
 func (sh *shard) within(ctx context.Context, weight int, do func(context.Context) error) error {
 	timeout := sh.cfg.Timeout
 	bounded, cancel := redisinfo.PerRoundTrip(ctx, timeout)
@@ -44,6 +44,7 @@ func (sh *shard) within(ctx context.Context, weight int, do func(context.Context
 	}
 	result := make(chan error, 1)
 	go func() { result <- sh.noteAnswer(do(bounded)) }()
+	asked := false
 	for waited := timeout / 2; waited <= lasts; waited += timeout / 2 {
 		due := time.Now().Add(timeout / 2)
 		select {
@@ -53,10 +54,10 @@ func (sh *shard) within(ctx context.Context, weight int, do func(context.Context
 			return ctx.Err()
 		case <-time.After(timeout / 2):
 		}
-		if waited >= timeout && !sh.liveness.answeredWithin(timeout) && !tier.Overslept(due, timeout) {
+		if asked && !sh.liveness.answeredWithin(timeout) && !tier.Overslept(due, timeout) {
 			break
 		}
-		if !sh.liveness.answeredWithin(timeout/2) && !sh.liveness.asking.Swap(true) {
+		if asked = !sh.liveness.answeredWithin(timeout / 2); asked && !sh.liveness.asking.Swap(true) {
 			go sh.askIfAlive()
 		}
 	}
