@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
@@ -114,7 +115,14 @@ func TestABurstThatEveryTierIsBehindWithWaitsAndMissesNone(t *testing.T) {
 		a, began := p.client(), time.Now()
 		a.link(master).SetDelay(timeout / 20)
 		a.link(backup).SetDelay(timeout / 20)
-		together(400, func(i int) { assert.NoError(t, a.put(name("k", i), make([]byte, 40_000))) })
+		var burst sync.WaitGroup
+		for i := range 400 {
+			burst.Go(func() { assert.NoError(t, a.put(name("k", i), make([]byte, 40_000))) })
+			// No time passes, but the write joins both queues before the next one starts. If it were
+			// preempted between them it would be far behind on the backup alone, and rightly give up there.
+			synctest.Wait()
+		}
+		burst.Wait()
 		assert.Greater(t, time.Since(began), bound)
 		assert.Zero(t, a.status(master).MissedWrites+a.status(backup).MissedWrites)
 	})
