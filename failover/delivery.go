@@ -165,7 +165,7 @@ func (d *delivery) journalMisses() error {
 		a := &d.attempts[i]
 		if unanswered := errors.Is(a.err, tier.ErrOutcomeUnknown); !a.journalled && (unanswered || taken && a.missed()) {
 			if a.replica.missedWrites.Add(1); errors.Is(a.err, batch.ErrBacklog) {
-				a.replica.backloggedAt.Store(new(time.Now()))
+				a.replica.backlogged.Note()
 			}
 			misses, a.journalled = append(misses, journal.Miss{List: a.replica.missed, Unanswered: unanswered}), true
 		}

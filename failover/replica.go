@@ -36,7 +36,7 @@ type replica struct {
 	knownAs      atomic.Uint64                 // the incarnation that Redis has on record for it
 	flushedAt    atomic.Int64                  // when it last had a pending flush, Unix nanoseconds
 	refilled     atomic.Pointer[ring.Identity] // the last process that was found to need no refill
-	backloggedAt atomic.Pointer[time.Time]     // when a write last gave up waiting for it
+	backlogged   tier.LastTime                 // when a write last gave up waiting for it
 	missedWrites atomic.Uint64
 	hedges       atomic.Uint64
 	swept        atomic.Uint64
@@ -82,10 +82,7 @@ func (m *replica) readableOnAsking(ctx context.Context, key string, lastResort b
 }
 
 // isBacklogged reports whether m cannot keep up with this process's callers.
-func (m *replica) isBacklogged() bool {
-	at := m.backloggedAt.Load()
-	return at != nil && time.Since(*at) < 2*m.pool.cfg.Timeout
-}
+func (m *replica) isBacklogged() bool { return m.backlogged.Within(2 * m.pool.cfg.Timeout) }
 
 func (m *replica) isDown() bool { return m.Status().Err != nil }
 

@@ -196,13 +196,7 @@ func (n *Node) noteSize(key string, size int) {
 	}
 }
 
-func (n *Node) runAndMeasure(calls []*Call) time.Duration {
-	took := n.run(calls)
-	if took > 0 {
-		n.roundTrips.Add(took)
-	}
-	return took
-}
+func (n *Node) runAndMeasure(calls []*Call) time.Duration { return n.roundTrips.Add(n.run(calls)) }
 
 // run carries a batch to the server, and judges the node by how that goes. It returns
 // the time of the last round trip, or zero.

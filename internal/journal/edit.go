@@ -44,7 +44,7 @@ func (r *Request) GivesUp(stretch time.Duration) bool {
 	if !r.patience.RunsOut(stretch, j.store.Timeout()) {
 		return false
 	}
-	j.block()
+	j.blocked.Note()
 	r.endUnanswered()
 	return true
 }

@@ -43,7 +43,7 @@ type Journal struct {
 	// edited means that we have dealt with Redis about some entry since the last survey began.
 	edited atomic.Bool
 	// blocked is when the journal last could not be used though Redis was up, as while a Cluster moves its keys.
-	blocked atomic.Pointer[time.Time]
+	blocked tier.LastTime
 
 	// Only surveys use these. runInDoubt means that the summary has changed since we last asked for Redis's run_id.
 	runInDoubt bool
@@ -111,12 +111,12 @@ func (j *Journal) Shared() bool { return j.store != nil }
 
 // Reachable reports whether there is a Redis, and the journal in it can be used.
 func (j *Journal) Reachable() bool {
-	return j.Shared() && j.status().Err == nil && !j.blockedWithin(j.lag)
+	return j.Shared() && j.status().Err == nil && !j.blocked.Within(j.lag)
 }
 
 // Complete is false from when Redis goes down until writers have had time to tell it what was missed meanwhile.
 func (j *Journal) Complete() bool {
-	return !j.Shared() || j.status().Err == nil && !j.ReturnedWithin(j.lag) && !j.blockedWithin(2*j.lag)
+	return !j.Shared() || j.status().Err == nil && !j.ReturnedWithin(j.lag) && !j.blocked.Within(2*j.lag)
 }
 
 // ReturnedWithin reports whether Redis has come back that lately.
@@ -128,15 +128,8 @@ func (j *Journal) ReturnedWithin(d time.Duration) bool {
 	return status.Returned && time.Since(status.Since) <= d
 }
 
-func (j *Journal) blockedWithin(d time.Duration) bool {
-	at := j.blocked.Load()
-	return at != nil && time.Since(*at) < d
-}
-
 // status is that of the server that holds the journal.
 func (j *Journal) status() *tier.Status { return j.store.StatusAt(j.summaryKey) }
-
-func (j *Journal) block() { j.blocked.Store(new(time.Now())) }
 
 // runSection is the part of INFO that tells which run of Redis answered.
 func runSection() []string { return []string{"server"} }
@@ -147,7 +140,7 @@ func runSection() []string { return []string{"server"} }
 func (j *Journal) do(ctx context.Context, sections []string, commands ...*redis.Cmd) (redistier.Info, error) {
 	info, err := j.store.DoNow(ctx, j.summaryKey, sections, commands...)
 	if errors.Is(err, redistier.ErrMoving) || errors.Is(err, redistier.ErrRefused) && j.status().Err == nil {
-		j.block()
+		j.blocked.Note()
 	}
 	return info, err
 }

@@ -100,12 +100,12 @@ func (j *Journal) refresh(ctx context.Context, s *summary, interest func(*List) 
 		return false, nil
 	}
 	born, run := redistier.Command("hget", j.summaryKey, "born"), ""
-	if err = errBlocked; !j.blockedWithin(j.lag) {
+	if err = errBlocked; !j.blocked.Within(j.lag) {
 		run, err = j.read(ctx, runSection(), append(commands, born)...)
 	}
 	if err != nil {
 		for _, l := range lists {
-			if j.blockedWithin(j.lag) {
+			if j.blocked.Within(j.lag) {
 				l.leaveUnread(s)
 			}
 		}

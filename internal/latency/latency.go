@@ -58,10 +58,13 @@ type Meter struct {
 	count  atomic.Uint32
 }
 
-// Add counts one round trip.
-func (m *Meter) Add(took time.Duration) {
-	m.all.Add(took)
-	m.latest[m.count.Add(1)%Recent].Store(int64(max(took, 1)))
+// Add counts one round trip, and passes its time on. Zero means that there was no answer, and is not counted.
+func (m *Meter) Add(took time.Duration) time.Duration {
+	if took > 0 {
+		m.all.Add(took)
+		m.latest[m.count.Add(1)%Recent].Store(int64(took))
+	}
+	return took
 }
 
 // Snapshot returns the counts so far.

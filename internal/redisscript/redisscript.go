@@ -13,12 +13,13 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/twinring/twinring/internal/redisinfo"
+	"github.com/twinring/twinring/internal/tier"
 )
 
 // A Sender is for one Redis. The zero value is ready, and it is safe for concurrent use.
 type Sender struct {
-	hashes  sync.Map                  // by the script's text
-	refused atomic.Pointer[time.Time] // when EVALSHA last was
+	hashes  sync.Map      // by the script's text
+	refused tier.LastTime // when EVALSHA last was
 	unknown atomic.Bool
 }
 
@@ -27,11 +28,6 @@ func (s *Sender) FoundUnknown() bool { return s.unknown.Swap(false) }
 
 // retryAfter is how long scripts go as text after a refusal, which may have been a busy or loading server's.
 const retryAfter = time.Minute
-
-func (s *Sender) isRefused() bool {
-	at := s.refused.Load()
-	return at != nil && time.Since(*at) < retryAfter
-}
 
 // Send passes commands to send, with each EVAL made an EVALSHA. Those that Redis turns down,
 // in any words, are passed once more with their text. So every script must be safe to repeat.
@@ -42,7 +38,7 @@ func (s *Sender) Send(commands []redis.Cmder, send func([]redis.Cmder) error) er
 	}
 	var scripts []hashed
 	for _, cmd := range commands {
-		if args := cmd.Args(); args[0] == "eval" && !s.isRefused() {
+		if args := cmd.Args(); args[0] == "eval" && !s.refused.Within(retryAfter) {
 			text, _ := args[1].(string)
 			scripts = append(scripts, hashed{cmd, text})
 			args[0], args[1] = "evalsha", s.hashOf(text)
@@ -65,7 +61,7 @@ func (s *Sender) Send(commands []redis.Cmder, send func([]redis.Cmder) error) er
 		return lost
 	}
 	if lost = send(again); lost == nil && !unknown && !isRefusal(again[0].Err()) {
-		s.refused.Store(new(time.Now()))
+		s.refused.Note()
 	}
 	return lost
 }

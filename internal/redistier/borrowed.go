@@ -17,13 +17,8 @@ const (
 
 // liveness is the evidence that a server is at work, where its sockets are not ours to watch.
 type liveness struct {
-	answered atomic.Pointer[time.Time]
+	answered tier.LastTime
 	asking   atomic.Bool
-}
-
-func (l *liveness) answeredWithin(d time.Duration) bool {
-	at := l.answered.Load()
-	return at != nil && time.Since(*at) < d
 }
 
 // within runs do, which moves about weight bytes, with a timeout for each round trip.
@@ -54,10 +49,10 @@ func (sh *shard) within(ctx context.Context, weight int, do func(context.Context
 			return ctx.Err()
 		case <-time.After(timeout / 2):
 		}
-		if asked && !sh.liveness.answeredWithin(timeout) && !tier.Overslept(due, timeout) {
+		if asked && !sh.liveness.answered.Within(timeout) && !tier.Overslept(due, timeout) {
 			break
 		}
-		if asked = !sh.liveness.answeredWithin(timeout / 2); asked && !sh.liveness.asking.Swap(true) {
+		if asked = !sh.liveness.answered.Within(timeout / 2); asked && !sh.liveness.asking.Swap(true) {
 			go sh.askIfAlive()
 		}
 	}
@@ -73,7 +68,7 @@ func (sh *shard) askIfAlive() {
 
 func (sh *shard) noteAnswer(err error) error {
 	if err == nil {
-		sh.liveness.answered.Store(new(time.Now()))
+		sh.liveness.answered.Note()
 	}
 	return err
 }

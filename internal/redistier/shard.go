@@ -69,13 +69,7 @@ func (sh *shard) do(ctx context.Context, c *call) error {
 	return c.err
 }
 
-func (sh *shard) runAndMeasure(calls []*call) time.Duration {
-	took := sh.run(calls)
-	if took > 0 {
-		sh.roundTrips.Add(took)
-	}
-	return took
-}
+func (sh *shard) runAndMeasure(calls []*call) time.Duration { return sh.roundTrips.Add(sh.run(calls)) }
 
 // run carries a batch to the server, and judges the shard by how that goes. It returns
 // how long the server took, or zero.
