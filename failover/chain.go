@@ -106,6 +106,7 @@ func New(cfg Config) *Chain {
 			c.healer.start(extras)
 		})
 	})
+	c.background.Go(func() { c.surveyor.vetter.run(ctx) })
 	c.background.Go(func() { c.settler.run(ctx) })
 	c.background.Go(func() { c.keeper.run(extras) })
 	return c
@@ -154,7 +155,7 @@ func (c *Chain) Close() error {
 	ctx, cancel := context.WithDeadline(context.Background(), c.closeBy)
 	defer cancel()
 	c.surveyor.noteCall()
-	c.surveyor.survey(ctx)
+	c.surveyor.surveyAndVet(ctx)
 	c.settler.drain(ctx)
 	c.replayer.drain(ctx)
 	c.settler.drain(ctx) // the copies that the replay added have a second look to come

@@ -113,12 +113,12 @@ func (p *pool) announce(ctx context.Context, heard map[*journal.List]time.Time) 
 	return err
 }
 
-func (s *surveyor) announceIfDue(ctx context.Context) {
-	lost := s.journal.ReturnedWithin(time.Since(s.announcedAt)) || s.vetter.redisChanged.After(s.announcedAt)
-	if s.journal.Reachable() && (lost || time.Since(s.announcedAt) > announceEvery) {
-		s.vetter.runsDue = true
-		if s.announce(ctx, s.vetter.heardSince(s.announcedAt)) == nil {
-			s.announcedAt = time.Now()
+func (v *vetter) announceIfDue(ctx context.Context) {
+	lost := v.journal.ReturnedWithin(time.Since(v.announcedAt)) || v.redisChanged.After(v.announcedAt)
+	if v.journal.Reachable() && (lost || time.Since(v.announcedAt) > announceEvery) {
+		v.runsDue.Store(true)
+		if v.announce(ctx, v.heardSince(v.announcedAt)) == nil {
+			v.announcedAt = time.Now()
 		}
 	}
 }

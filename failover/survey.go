@@ -40,7 +40,6 @@ type surveyor struct {
 	// Surveys never overlap, so these need no lock.
 	began       time.Time // when the last one did
 	lastCall    time.Time
-	announcedAt time.Time
 	affordable  time.Time           // when an idle process may make the next
 	traffic     int64               // the journal's, when that was worked out
 	neededFlush map[*replica]bool   // at the last survey
@@ -49,7 +48,7 @@ type surveyor struct {
 
 func newSurveyor(p *pool) *surveyor {
 	s := &surveyor{pool: p, wake: make(chan struct{}, 1), neededFlush: make(map[*replica]bool), announced: make(map[*replica]uint64)}
-	s.vetter = &vetter{pool: p, surveyAgain: s.request, states: make(map[*replica]*vetting)}
+	s.vetter = newVetter(p, s.request)
 	s.latest.Store(new(time.Now()))
 	s.noteCall()
 	return s
@@ -57,11 +56,17 @@ func newSurveyor(p *pool) *surveyor {
 
 // begin learns all that the first answer depends on. That takes a second survey if a node has changed its process.
 func (s *surveyor) begin(ctx context.Context) {
-	s.announceIfDue(ctx)
-	s.survey(ctx)
+	s.vetter.announceIfDue(ctx)
+	s.surveyAndVet(ctx)
 	if s.vetter.pings.Wait(); s.requested.Swap(false) {
-		s.survey(ctx)
+		s.surveyAndVet(ctx)
 	}
+}
+
+// surveyAndVet is for a client that is starting or closing, whose goroutines are not running.
+func (s *surveyor) surveyAndVet(ctx context.Context) {
+	s.survey(ctx)
+	s.vetter.vetIfDue(ctx)
 }
 
 // noteCall keeps this process from counting as idle.
@@ -100,7 +105,7 @@ func (s *surveyor) run(ctx context.Context, afterwards func(lastSurvey time.Time
 		if s.isDue() {
 			s.survey(ctx)
 		}
-		s.announceIfDue(ctx)
+		tier.Signal(s.vetter.wake)
 		afterwards(s.began)
 	}
 }
@@ -182,7 +187,10 @@ func (s *surveyor) survey(ctx context.Context) {
 		s.latest.Store(&began)
 	}
 	s.journal.SetSeen(ctx, incarnations)
-	s.vetter.vet(ctx, err == nil && s.journal.Reachable())
+	for _, m := range replicas {
+		s.vetter.judgeAlone(m)
+	}
+	s.vetter.due.Store(err == nil)
 }
 
 // noteRefilled ends m's warming early, if whatever emptied it has been noted and no refill is owed any more.
@@ -239,9 +247,9 @@ func (s *surveyor) catchUp(ctx context.Context) {
 	if s.noteCall(); !s.overdue() || s.stopped.Load() {
 		return
 	}
-	began := time.Now()
+	began, longest := time.Now(), surveyEvery*s.cfg.Timeout-s.cfg.Timeout/10 // P1's three timeouts include the read itself
 	for s.request(); tier.Sleep(ctx, s.cfg.Timeout/200) && s.overdue(); s.request() {
-		if waited := time.Since(began); waited > surveyEvery*s.cfg.Timeout || waited > s.cfg.Timeout && !s.journal.Reachable() {
+		if waited := time.Since(began); waited > longest || waited > s.cfg.Timeout && !s.journal.Reachable() {
 			// Count this as the attempt, so that later callers need not wait as well.
 			// If we were paused again meanwhile, it is already overdue and they will.
 			s.latest.Store(&began)

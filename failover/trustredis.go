@@ -120,7 +120,9 @@ func (v *vetter) vetRedis(ctx context.Context, m *replica) error {
 		return err
 	}
 	before := m.runs.current.Load()
-	changed := before != nil && !slices.Equal(*before, runs)
+	// If we first see Redis after it was down, a record that is younger than this client is our only sign of a restart.
+	changed := before != nil && !slices.Equal(*before, runs) ||
+		before == nil && m.Status().Returned && (!isFinal(&record) || v.localRecord(m, record).Heard.After(v.started))
 	believed := slices.DeleteFunc(slices.Clone(runs), func(run uint64) bool { return distrustsRun(&record, run) })
 	if changed && len(believed) == len(runs) && !v.cfg.Observer { // it has restarted empty, or has been swept since
 		healing, err := v.journal.Healing(ctx)
@@ -139,10 +141,7 @@ func (v *vetter) vetRedis(ctx context.Context, m *replica) error {
 	if changed {
 		v.redisChanged = time.Now()
 	}
-	if !record.Same(v.states[m].record) { // or the new runs would be held against the old record
-		v.states[m].record = record
-		m.record.Store(&record)
-	}
+	v.noteRecord(m, record) // or the new runs would be held against the old record
 	m.runs.current.Store(&runs)
 	return nil
 }
