@@ -25,6 +25,10 @@ func did(at, who int, o Op, result Outcome, value string) Call {
 
 func set(at, who int, value string) Call { return did(at, who, Set, OK, value) }
 
+func setFor(at int, ttl time.Duration) Call {
+	return new(set(at, 1, "b")).with(func(c *Call) { c.TTL = ttl })
+}
+
 func got(at, who int, value string, from client.Source) Call {
 	c := did(at, who, Get, OK, value)
 	c.Source = from
@@ -164,6 +168,8 @@ func TestCheckerOnHandMadeHistories(t *testing.T) {
 		{name: "a check copies a master that only the writer doubts", faults: writerOnlyOnBackup, calls: []Call{set(1900, 1, "a"), set(4000, 1, "b"), got(9500, 1, "a", client.Master)}, excused: UnknownMiss},
 		{name: "nothing to check, so the master is repaired", faults: writerOnlyOnBackup, calls: []Call{first, set(4000, 1, "b"), got(9500, 1, "a", client.Master)}, breaks: NoGoingBack},
 		{name: "refill races a delete", faults: killed, calls: []Call{first, did(5000, 1, Delete, OK, ""), got(5500, 2, "a", client.Master)}, excused: CopyRacesDelete},
+		{name: "refill races an expiry", faults: killed, calls: []Call{first, setFor(5000, time.Second), got(5500, 2, "a", client.Master)}, excused: CopyRacesDelete},
+		{name: "refill undoes a write that has not expired", faults: killed, calls: []Call{first, setFor(5000, time.Minute), got(5500, 2, "a", client.Master)}, breaks: WritesAreSeen},
 		{name: "refill is never withdrawn", faults: killed, calls: []Call{first, did(5000, 1, Delete, OK, ""), got(6100, 2, "a", client.Master)}, breaks: WritesAreSeen},
 
 		{name: "token outlives its node", faults: killed, calls: []Call{first, tokenRead, token(did(5000, 1, CAS, OK, "b"))}, breaks: TokenOfDead},

@@ -3,6 +3,7 @@ package history
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/twinring/twinring/client"
 )
@@ -96,11 +97,14 @@ func (k *checker) cutOff(who int, n Node, s Span) bool {
 func (k *checker) cannotSurvey(who int, s Span) bool { return k.cutOff(who, Redis, s) }
 
 // copyRacedDelete reports whether r may have seen a copy that was added to a node from
-// which w, or a later delete, had just removed the key, before the copy's maker looked again.
+// which w, or a later delete or expiry, had just removed the key, before the copy's maker looked again.
 func (k *checker) copyRacedDelete(r, w *Call) bool {
 	return slices.ContainsFunc(k.writes, func(d *Call) bool {
 		deleting := k.working(d)
-		if !d.removes() || deleting.To < w.When.From || deleting.From > r.When.To {
+		if d.TTL != 0 { // memcached counts whole seconds, so an item can expire one early
+			deleting = Span{deleting.From + d.TTL - time.Second, deleting.To + d.TTL}
+		}
+		if !d.removes() && d.TTL == 0 || deleting.To < w.When.From || deleting.From > r.When.To {
 			return false
 		}
 		// Unasked, only a node that was emptied or left behind is given a copy.
