@@ -187,7 +187,9 @@ func (d *delivery) settleLater() {
 	for i := range d.route.rings() {
 		if a := &d.attempts[i]; !a.missed() && len(d.attempts) > 1 {
 			w := newUnsettled(d.change, a.replica, a.incarnation)
+			last := &d.attempts[len(d.attempts)-1]
 			w.lane = d.lane
+			w.mayBeRefilled = w.digest != absent && i == 0 && len(d.attempts) == maxTiers && last.err == nil && a.replica.warming()
 			d.reconciler.settleLater(w)
 			return
 		}

@@ -132,17 +132,41 @@ func (s *settler) readBack(writes []unsettled) (overtaken []*unsettled) {
 	for _, request := range asked {
 		request.Wait()
 	}
-	answer := source.getAll(context.Background(), keys, false)
+	answer, lacked := source.getAll(context.Background(), keys, false), s.lackedByRedis(writes)
 	for i := range writes {
 		held, err := answer(i)
 		switch w := &writes[i]; {
 		case tier.Failed(err) && !w.added:
 			s.retryLater(w)
-		case !w.isShownBy(&held) || source.missed.Bypasses(w.key):
+		case !w.isShownBy(&held) || source.missed.Bypasses(w.key) || lacked[i]:
 			overtaken = append(overtaken, w)
 		}
 	}
 	return overtaken
+}
+
+// lackedByRedis finds, by their indexes, the writes that a warming master may show only because it was refilled with them:
+//
+//  1. Our Set reaches the master and Redis. Z's delete reaches every tier, and Z settles.
+//  2. Our Set reaches the backup, and a read refills the master from there.
+//  3. We find our write on the master, and Redis is left without it.
+func (s *settler) lackedByRedis(writes []unsettled) map[int]bool {
+	var indexes []int
+	var keys []string
+	for i := range writes {
+		if writes[i].mayBeRefilled {
+			indexes, keys = append(indexes, i), append(keys, writes[i].key)
+		}
+	}
+	if len(keys) == 0 {
+		return nil
+	}
+	lacked, answer := make(map[int]bool), s.replicasOf(Redis)[0].getAll(context.Background(), keys, false)
+	for n, i := range indexes {
+		held, err := answer(n)
+		lacked[i] = err == nil && held.isEmpty()
+	}
+	return lacked
 }
 
 // mustWaitFor reports whether w should be settled when m is back, and not left to a check.

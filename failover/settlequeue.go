@@ -37,6 +37,8 @@ type unsettled struct {
 	// awaitsTarget means that copiedTo did not answer, so the copy is looked at once it
 	// is back and nothing can land there late.
 	awaitsTarget bool
+	// mayBeRefilled means that Redis took a caller's value too, and that the source is a master which is being refilled.
+	mayBeRefilled bool
 }
 
 func newUnsettled(c change, source *replica, incarnation uint64) unsettled {

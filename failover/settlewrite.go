@@ -30,7 +30,10 @@ var (
 func (c *reconciler) settle(w *unsettled) strategy {
 	return func(rt *route, target snapshot) error {
 		switch {
-		case w.unanswered || target.digest() != w.digest || c.unsettled.superseded(w):
+		case w.unanswered || target.content() != w.digest || c.unsettled.superseded(w):
+			return nil
+		case target.hidesDelete():
+			c.settleLater(*w)
 			return nil
 		case w.added:
 			return c.recheck(rt, w, target)
@@ -42,7 +45,7 @@ func (c *reconciler) settle(w *unsettled) strategy {
 		switch {
 		case err != nil:
 			return err
-		case winner.replica == target.replica:
+		case winner.replica == target.replica || winner.content() == w.digest && w.mayBeRefilled:
 			c.compareRedis(rt, winner)
 			return nil
 		case winner.content() == w.digest && w.copiedTo != nil && winner.replica == w.source:
@@ -63,6 +66,14 @@ func (c *reconciler) settle(w *unsettled) strategy {
 		return c.follow(rt, w, winner, target)
 	}
 }
+
+// hidesDelete is true of a lease, which says nothing until it has ended. Replacing it would defeat a
+// good load, and taking it for another's write would lose a copy:
+//
+//  1. Z's Set reaches every tier. Our delete reached the rings before it, and Redis after.
+//  2. A loader, which our delete has already defeated on the master, takes Redis's lease.
+//  3. We leave Redis alone. The loader gives up its lease, and Redis is left with nothing.
+func (s *snapshot) hidesDelete() bool { return s.found && s.isEmpty() }
 
 // follow replaces w with the source's item. If w is a copy that has been written again since, it looks again later instead:
 //

@@ -1,0 +1,88 @@
+package sim
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/twinring/twinring/client"
+	"github.com/twinring/twinring/internal/simnet"
+)
+
+// The race on lackedByRedis.
+func TestASetThatLostToADeleteAndRefillsTheMasterReachesRedisAgain(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(withoutSweeps), p.client(withoutSweeps)
+		p.restart(master)
+		time.Sleep(2 * bound)
+		a.link(backup).Trap(simnet.Trap{Text: key, Late: timeout * 9 / 10})
+		set := inBackground(func() { a.set("v") })
+		z.remove()
+		p.await(set)
+		time.Sleep(timeout) // z has settled, and a has not
+		require.Equal(t, []string{"", "v", ""}, p.copies())
+		assert.Equal(t, "v from backup", z.read())
+		p.awaitCalm()
+		p.assertEverywhere("v")
+	})
+}
+
+// The race on hidesDelete.
+func TestADeleteThatTookAFillFromRedisIsSettledThoughALeaseFollowedIt(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z, slow := p.client(), p.client(), p.client()
+		slow.link(redis).Trap(simnet.Trap{Text: aRecordScript, Late: timeout * 3 / 4})
+		fetched := inBackground(func() {
+			_, err := slow.Cache.Fetch(t.Context(), key, time.Hour, func(context.Context) ([]byte, error) {
+				time.Sleep(bound)
+				return []byte("late"), nil
+			})
+			assert.NoError(t, err)
+		})
+		z.link(redis).Trap(simnet.Trap{Text: key, Late: timeout / 2})
+		deleted := inBackground(z.remove)
+		a.set("v")
+		p.await(deleted)
+		p.await(fetched)
+		require.Equal(t, "v", p.copies()[0])
+		p.awaitCalm()
+		p.assertEverywhere("v")
+	})
+}
+
+func TestRedisIsRefilledByAClientThatStartedWhileItWasDown(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a := p.client()
+		a.set("v")
+		a.close()
+		p.hosts[redis].Kill()
+		p.client()
+		p.hosts[redis].Restart()
+		time.Sleep(10 * bound)
+		p.assertEverywhere("v")
+	})
+}
+
+// A Redis that has restarted takes a dozen round trips to put on record.
+func TestTheReturnOfASlowRedisDoesNotStarveSurveys(t *testing.T) {
+	const roundTrip = timeout * 3 / 4
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a := p.client()
+		a.link(redis).SetDelay(roundTrip / 2)
+		p.hosts[redis].Kill()
+		a.lose(backup)
+		a.set("v")
+		p.hosts[redis].Restart()
+		for a.status(redis).State == client.Down {
+			time.Sleep(time.Millisecond)
+		}
+		took := paced(t, 100, 3*bound, func(int) error {
+			_, err := a.Cache.Get(t.Context(), key)
+			return err
+		})
+		assert.Less(t, quantile(took, 1), 2*timeout)
+	})
+}
