@@ -98,8 +98,11 @@ func (k *checker) checkCounter(change *Call) {
 		}
 	}
 	life := Span{k.calls[0].When.From, change.When.To}
-	// Another client may have repaired one ring from the other, not knowing that both were behind.
-	unknownMiss := k.behind(k.master(), life.To) && k.behind(k.backup(), life.To) && !k.reaches(everyClient, Redis, life)
+	// Another client may have repaired one ring from the other, or checked the backup against the master, not knowing that the master was behind.
+	checked := slices.ContainsFunc(k.writes, func(w *Call) bool {
+		return w.When.To < change.When.From && k.mayHaveMissed(k.master(), w) && k.troubled(w.Client, Redis, w.When) && k.mayHaveLeftEntry(w)
+	})
+	unknownMiss := k.behind(k.master(), life.To) && (k.behind(k.backup(), life.To) || checked) && !k.reaches(everyClient, Redis, life)
 	switch {
 	case change.Outcome == OK:
 		k.judge(CounterIsExact, change, least <= change.Number && change.Number <= most, when(unknownMiss, UnknownMiss), fmt.Sprintf("want %d to %d", least, most))
