@@ -42,7 +42,7 @@ func (c *reconciler) repair(e journal.Entry) strategy {
 			return tier.ErrUnavailable
 		case source.isEmpty():
 			err := c.repairWithoutSource(rt, source, target)
-			if err == nil && source.replica != rt.master() {
+			if err == nil && (source.replica != rt.master() || to.tier == Redis && source.mayBeCopy()) {
 				c.fillLater(rt.key, to)
 			}
 			return err
@@ -63,8 +63,7 @@ func (c *reconciler) repair(e journal.Entry) strategy {
 // repairWithoutSource removes the target's item, unless that is known to be no older than the miss.
 func (c *reconciler) repairWithoutSource(rt *route, source, target snapshot) error {
 	to := target.replica
-	switch {
-	case !target.found:
+	if !target.found {
 		// It may be empty because it missed a Set, so settling must not take that for a delete.
 		if notice := noticeOf(rt.key, absent); to.can.keepNotices {
 			if err := to.write(change{key: notice.Key, item: notice}, func() {}).err; tier.Failed(err) {
@@ -72,8 +71,13 @@ func (c *reconciler) repairWithoutSource(rt *route, source, target snapshot) err
 			}
 		}
 		return nil
-	case c.redisAgrees(rt, target) || to.missed.Rewritten(rt.key, target.digest()):
+	}
+	switch inRedis, agrees := c.redisAgrees(rt, target); {
+	case agrees || to.missed.Rewritten(rt.key, target.digest()):
 		c.checkLater(rt.key, false, rt.mirrors()...) // they may have kept a write that raced with it
+		if agrees && !inRedis.matches(&target) {     // the write that it missed may be a Touch
+			return c.put(rt.changeTo(inRedis.copyable(), time.Now()), target)
+		}
 		return nil
 	case !to.missed.StillHas(rt.key): // a newer write has cleared the entry, and may be what the target holds
 		return errUnlisted
@@ -83,7 +87,7 @@ func (c *reconciler) repairWithoutSource(rt *route, source, target snapshot) err
 	return c.put(change{key: rt.key}, target)
 }
 
-// redisAgrees reports whether Redis has missed nothing, and holds what the target does. That
+// redisAgrees reports whether Redis has missed nothing, and holds the same value as the target. That
 // is then no old value, though the other ring is gone or has evicted it:
 //
 //  1. Z's write misses the master.
@@ -91,13 +95,13 @@ func (c *reconciler) repairWithoutSource(rt *route, source, target snapshot) err
 //  3. The backup dies, and Z's entry is replayed.
 //
 // A strict record does not count, since it may be a copy of that very value which raced with a delete.
-func (c *reconciler) redisAgrees(rt *route, target snapshot) bool {
+func (c *reconciler) redisAgrees(rt *route, target snapshot) (held snapshot, agrees bool) {
 	redis, ok := rt.in(Redis)
 	if !ok || redis == target.replica || !c.journal.Complete() {
-		return false
+		return held, false
 	}
 	held, err := redis.inspectClean(rt.key)
-	return err == nil && held.matches(&target) && !held.strict && !held.expired
+	return held, err == nil && held.digest() == target.digest() && !held.strict && !held.expired
 }
 
 // check makes a mirror agree with the master, once that is clean. The mirror has missed
@@ -110,7 +114,8 @@ func (c *reconciler) check(rt *route, target snapshot) error {
 	if err != nil || !c.journal.Complete() {
 		return tier.ErrUnavailable
 	}
-	if source.isEmpty() && rt.master().warming() { // the backup's item counts, and will refill the master
+	// What a restart or a copier has removed is no delete, and does not spread: see mirrorKeeps. The backup's item counts instead.
+	if warming := rt.master().warming(); source.isEmpty() && (warming || source.mayBeCopy()) {
 		backup, ok := rt.in(Backup)
 		if backup == target.replica {
 			c.compareRedis(rt, target)
@@ -118,24 +123,32 @@ func (c *reconciler) check(rt *route, target snapshot) error {
 		if !ok || backup == target.replica {
 			return nil
 		}
-		if source, err = backup.inspectClean(rt.key); err != nil || source.isEmpty() {
+		if source, err = backup.inspectClean(rt.key); err != nil && warming {
 			return err
+		} else if err != nil || source.isEmpty() {
+			return nil
 		}
 	}
-	// What a copier has removed is no write, and does not spread: see mirrorKeeps. What it has added does, once it has had its second look.
 	switch {
-	case source.matches(&target) || source.isEmpty() && source.mayBeCopy():
+	case source.matches(&target):
 		return nil
-	case !target.found && source.mayBeCopySince(time.Now().Add(-c.lateWrite)):
+	case !target.found && source.mayBeCopySince(time.Now().Add(-c.lateWrite)): // it spreads once it has had its second look
 		return tier.ErrUnavailable
 	}
-	if err := c.copy(rt, source, target); err != nil && !isConflict(err) { // a write that conflicts is settled by its own writer
+	if err := c.copy(rt, source, target); err != nil && (!isConflict(err) || !holdsItem(target.replica, rt.key)) {
 		return err
 	}
 	if redis, ok := rt.in(Redis); ok && redis != target.replica { // it may have been given the backup's item
 		c.checkLater(rt.key, false, redis)
 	}
 	return nil
+}
+
+// holdsItem tells a swap that lost to a write, which its own writer will settle, from one that lost to
+// a lease's marker. That may have landed late, and will run out with nobody to put the value in its place.
+func holdsItem(m *replica, key string) bool {
+	held, err := m.inspect(key)
+	return err == nil && !held.isEmpty()
 }
 
 // compareRedis queues a check if Redis differs from the item that a ring is given. Whoever

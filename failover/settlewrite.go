@@ -45,7 +45,7 @@ func (c *reconciler) settle(w *unsettled) strategy {
 		switch {
 		case err != nil:
 			return err
-		case winner.replica == target.replica || winner.content() == w.digest && w.mayBeRefilled:
+		case winner.replica == target.replica || winner.content() == w.digest && w.copiedTo == nil:
 			c.compareRedis(rt, winner)
 			return nil
 		case winner.content() == w.digest && w.copiedTo != nil && winner.replica == w.source:

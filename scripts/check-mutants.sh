@@ -51,7 +51,7 @@ mutant checks failover/reconcile.go 'list := m.checks' 'if m.tier != Master { re
 mutant checks-answer failover/reconcile.go 'list := m.checks' 'list := m.missed'
 mutant resent failover/memcached.go 'if last.Resent &&' 'if false &&'
 mutant catch-up failover/survey.go 's.noteCall(); !s.overdue() ||' 's.noteCall(); true ||'
-mutant redis-agrees failover/repair.go 'return err == nil && held.matches(&target) &&' 'return false && err == nil &&'
+mutant redis-agrees failover/repair.go 'return held, err == nil &&' 'return held, false && err == nil &&'
 mutant rewritten failover/repair.go 'to.missed.Rewritten(rt.key, target.digest())' 'false'
 mutant compare-redis failover/repair.go 'counts.isEmpty() ||' 'true ||'
 mutant skipped-entry failover/repair.go $'missed.Has(rt.key) {\n\t\t\treturn errUnlisted' $'missed.Has(rt.key) {\n\t\t\treturn nil'

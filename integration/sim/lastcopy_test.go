@@ -41,6 +41,20 @@ func TestARepairKeepsAValueThatRedisHoldsToo(t *testing.T) {
 	}
 }
 
+func TestARepairKeepsAValueThatRedisHoldsWithAnotherExpiry(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := missedByMaster(p)
+		a.set("new")
+		require.NoError(t, z.Cache.Touch(t.Context(), key, 30))
+		p.hosts[backup].Kill()
+		z.link(master).Heal()
+		time.Sleep(3 * bound)
+		assert.Equal(t, "new from master", z.read())
+		time.Sleep(30 * time.Second)
+		assert.Equal(t, "miss", z.read())
+	})
+}
+
 // The race on askForEntries.
 func TestAWriteThatMissesARingSurvivesAnEntryThatItHadNotHeardOf(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {

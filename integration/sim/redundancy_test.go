@@ -2,6 +2,7 @@ package sim
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/twinring/twinring/client"
+	"github.com/twinring/twinring/internal/marker"
 	"github.com/twinring/twinring/internal/simnet"
 )
 
@@ -84,5 +86,61 @@ func TestTheReturnOfASlowRedisDoesNotStarveSurveys(t *testing.T) {
 			return err
 		})
 		assert.Less(t, quantile(took, 1), 2*timeout)
+	})
+}
+
+func TestASetThatASyncPutsBackWhileItSettlesReachesRedisAgain(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client()
+		a.link(backup).Trap(simnet.Trap{Text: key, Late: timeout / 2})
+		set := inBackground(func() { a.set("v") })
+		z.remove()
+		p.await(set)
+		settling, settle := a.hold(backup, "mg "+key)
+		p.await(settling)
+		_, err := z.Cache.Admin().Sync(t.Context(), client.SyncOptions{From: client.Backup, To: client.Master})
+		require.NoError(t, err)
+		settle()
+		p.awaitCalm()
+		p.assertEverywhere("v")
+	})
+}
+
+// Redis is repaired from a master that a repair has emptied, and the backup still has the value.
+func TestRedisGetsTheValueThatOnlyTheBackupKept(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client(leaveRepairsToOthers)
+		a.set("old")
+		p.awaitCalm()
+		a.lose(master, redis)
+		a.set("v")
+		a.lose(backup)
+		a.link(master).Heal()
+		time.Sleep(3 * bound)
+		require.Equal(t, []string{"", "v", "old"}, p.copies())
+		a.link(backup).Heal()
+		a.link(redis).Heal()
+		p.awaitCalm()
+		z.lose(master, backup)
+		assert.Equal(t, "v from redis", z.read())
+	})
+}
+
+func TestACheckThatMeetsALateMarkerIsMadeAgain(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a := p.client()
+		a.lose(backup)
+		a.set("v")
+		time.Sleep(bound)
+		a.lose(master) // so that the backup's repair has no source, and leaves a check
+		a.link(backup).Heal()
+		time.Sleep(3 * bound)
+		a.link(backup).Trap(simnet.Trap{Text: "add " + key, Before: func() {
+			lease := marker.New(marker.Lease, 1)
+			p.memcached[backup].Connect().Step(fmt.Appendf(nil, "add %s %d 5 %d\r\n%s\r\n", key, marker.Flags, len(lease), lease), nil)
+		}})
+		a.link(master).Heal()
+		time.Sleep(10 * bound)
+		p.assertEverywhere("v")
 	})
 }

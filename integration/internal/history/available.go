@@ -93,11 +93,8 @@ func (k *checker) redisVouches(latest []*Call, s Span) bool {
 	mayLandLate := func(f *Fault) bool {
 		return f.When.Overlaps(s.Lagged()) && slices.Contains([]Kind{Freeze, Reset, Late, Slow}, f.Kind)
 	}
-	missedTouch := func(c *Call) bool { // it leaves the same value with another expiry
-		return (c.Op == Touch || c.Op == GetAndTouch) && c.When.Overlaps(s) && k.mayHaveMissed(k.master(), c)
-	}
 	return len(latest) == 1 && w.Op == Set && !k.mayHaveMissed(k.master(), w) && !k.emptied(k.master(), s) &&
-		!slices.ContainsFunc(k.calls, missedTouch) && !k.noSource(Redis, s) && !k.any(everyClient, k.master(), mayLandLate)
+		!k.noSource(Redis, s) && !k.any(everyClient, k.master(), mayLandLate)
 }
 
 // noSource reports whether a repair in s may have been unable to copy from n.
