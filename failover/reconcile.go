@@ -180,9 +180,13 @@ func (c *reconciler) settleLater(w unsettled) {
 
 // settleCopyLater also notes the copy's own token, by which it can be told from a caller's write of the same value.
 func (c *reconciler) settleCopyLater(w unsettled) {
-	if !w.awaitsTarget && w.copiedTo.can.decide {
+	switch {
+	case w.awaitsTarget:
+	case w.copiedTo.can.decide:
 		made, _ := w.copiedTo.inspect(w.key)
-		w.copyToken = made.CasID
+		w.copyToken = made.token()
+	default:
+		w.copyToken = uint64(w.began.UnixNano())
 	}
 	c.settleLater(w)
 }

@@ -81,16 +81,21 @@ func (s *snapshot) hidesDelete() bool { return s.found && s.isEmpty() }
 //  2. Z increments it. That reaches the master, and is on its way to the backup.
 //  3. We take the master's 7 for our copy, and replace it with the backup's 6.
 func (c *reconciler) follow(rt *route, w *unsettled, source, target snapshot) error {
-	if w.copyToken == 0 || w.copyToken == target.CasID {
+	if !w.wasStoredAgain(target) {
 		if w.copiedTo != nil && source.isEmpty() {
 			defer c.withdrawCopiesOf(rt, w)
 		}
 		return c.copy(rt, source, target)
 	}
 	again := *w
-	again.copyToken, again.rewritten = target.CasID, true
+	again.copyToken, again.rewritten = target.token(), true
 	c.settleLater(again)
 	return nil
+}
+
+// wasStoredAgain reports whether the target, which holds what w copied, has a new token. That is a caller's write of the same value.
+func (w *unsettled) wasStoredAgain(target snapshot) bool {
+	return w.copyToken != 0 && w.copyToken != target.token()
 }
 
 // readWinner reads the ring that w must agree with: the first that has missed no write to
@@ -142,7 +147,7 @@ func (c *reconciler) recheck(rt *route, w *unsettled, target snapshot) error {
 	switch {
 	case tier.Failed(err) || err == nil && source.incarnation != w.incarnation:
 		switch third := firstClean(rt.replicas(), rt.key, from, to); {
-		case w.isConfirmedBy(&third) || w.copyToken != 0 && w.copyToken != target.CasID: // a new token is a caller's write of the same value
+		case w.isConfirmedBy(&third) || w.wasStoredAgain(target):
 		case err != nil && (third.digest() == w.digest || !third.wasRead()):
 			return errSourceDown
 		default:
@@ -169,7 +174,7 @@ func (c *reconciler) recheck(rt *route, w *unsettled, target snapshot) error {
 //  3. We add v to the master. Z repairs the backup from the master.
 //  4. We find v in the backup, as before, but with another token and a new notice.
 func (c *reconciler) breakCircle(rt *route, w *unsettled, source, target snapshot) {
-	if source.CasID == w.token || w.rewritten || w.copyToken != 0 && w.copyToken != target.CasID { // if both tokens changed, a caller wrote the value again
+	if source.CasID == w.token || w.rewritten || w.wasStoredAgain(target) { // if both tokens changed, a caller wrote the value again
 		return
 	}
 	if notice, err := source.notice(); err == nil && (!notice.found || notice.CasID == w.notice) {

@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/twinring/twinring/internal/expiry"
 	"github.com/twinring/twinring/internal/latency"
 	"github.com/twinring/twinring/internal/marker"
+	"github.com/twinring/twinring/internal/redistier"
 	"github.com/twinring/twinring/internal/tier"
 	"github.com/twinring/twinring/ring"
 )
@@ -183,6 +185,9 @@ func (s *snapshot) content() uint64 {
 	}
 	return s.digest()
 }
+
+// token changes whenever the item is stored again, even with the same value. Redis has no CasID, so there it is the write's time.
+func (s *snapshot) token() uint64 { return cmp.Or(s.CasID, redistier.WrittenOf(s.stamp)) }
 
 // expiresSoon is also true of an item whose remaining time is not known.
 func (s *snapshot) expiresSoon() bool {

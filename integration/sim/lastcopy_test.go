@@ -55,6 +55,25 @@ func TestARepairKeepsAValueThatRedisHoldsWithAnotherExpiry(t *testing.T) {
 	})
 }
 
+func TestAWriteThatReplacedItsOwnCopyInRedisOutlivesBothRings(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client()
+		a.link(redis).Trap(simnet.Trap{Text: recordPrefix + key, Late: timeout / 2})
+		set := inBackground(func() { a.set("v") })
+		synced := inBackground(func() {
+			_, _ = z.Cache.Admin().Sync(t.Context(), client.SyncOptions{From: client.Master, To: client.Redis}) // it may outlast the rings
+		})
+		time.Sleep(timeout / 4)
+		require.Equal(t, "v", p.copies()[2], "the copy did not come first")
+		p.await(set)
+		p.hosts[master].Restart()
+		p.hosts[backup].Restart()
+		p.await(synced)
+		time.Sleep(3 * bound)
+		assert.Equal(t, "v", p.copies()[2])
+	})
+}
+
 // The race on askForEntries.
 func TestAWriteThatMissesARingSurvivesAnEntryThatItHadNotHeardOf(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {

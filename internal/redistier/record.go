@@ -43,6 +43,14 @@ func (r *Record) Expired(now time.Time) bool {
 	return !r.Expires.IsZero() && !now.Before(r.Expires)
 }
 
+// WrittenOf returns the write time in a record's stamp, in Unix nanoseconds, or zero if it has none.
+func WrittenOf(stamp string) uint64 {
+	if len(stamp) != stampSize {
+		return 0
+	}
+	return binary.BigEndian.Uint64([]byte(stamp[6:]))
+}
+
 // life is how long Redis keeps the record, in milliseconds: at least keep, unless
 // it would be of no use that long.
 func (r *Record) life(keep time.Duration) int64 {

@@ -82,8 +82,7 @@ return 1`
 // Restamp makes every Swap with this stamp fail, by moving the record's write time
 // on by a nanosecond. If key has another stamp already, it returns [memcache.ErrCASConflict].
 func (s *Store) Restamp(key, stamp string) error {
-	written := binary.BigEndian.Uint64([]byte(stamp[6:]))
-	return s.writeIf(key, 0, Command("eval", restampScript, 1, s.prefix+key, stamp, binary.BigEndian.AppendUint64(nil, written+1)))
+	return s.writeIf(key, 0, Command("eval", restampScript, 1, s.prefix+key, stamp, binary.BigEndian.AppendUint64(nil, WrittenOf(stamp)+1)))
 }
 
 const renewScript = `
