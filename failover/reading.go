@@ -90,6 +90,7 @@ type reading struct {
 	unfetched, foundClean [maxTiers]bool // by position in the route
 
 	done         bool
+	wasWarming   bool      // the master, before it was asked
 	lockInDoubt  bool      // only a suspect record was found, which may be a lock or a counter
 	decider      *replica  // the first ring node that answered
 	incarnations [2]uint64 // of the master and the backup, if they answered
@@ -101,6 +102,9 @@ type reading struct {
 func (r *reading) shouldAsk(position int) bool {
 	if r.done || position >= r.n {
 		return false
+	}
+	if position == 0 {
+		r.wasWarming = r.master().warming()
 	}
 	err := r.mayBelieve(position)
 	if err != nil {
@@ -170,7 +174,7 @@ func (r *reading) note(m *replica, held *snapshot, err error) {
 	default: // every operation treats a marker as absent
 		r.Lease, r.NoRow = cmp.Or(r.Lease, held.lease), held.kind == marker.NoRow
 	}
-	r.done = r.Source != 0 || r.NoRow || m.tier == Master && !m.warming()
+	r.done = r.Source != 0 || r.NoRow || m.tier == Master && !r.wasWarming && !m.warming()
 }
 
 // needsRefill reports whether a warming master lacks what the backup holds.

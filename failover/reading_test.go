@@ -59,3 +59,32 @@ func TestWhichAnswerCounts(t *testing.T) {
 		}
 	})
 }
+
+// The race on warming.
+func TestAMissFromBeforeTheEndOfARefillIsNotFinal(t *testing.T) {
+	onServers(t, func(t *testing.T, s *servers) {
+		rt := routeOf(t, s.pool())
+		r, master := reading{route: *rt}, rt.master()
+		master.flushedAt.Store(time.Now().UnixNano())
+		assert.True(t, r.shouldAsk(0))
+		master.flushedAt.Store(0)
+		r.note(master, &snapshot{}, nil)
+		assert.True(t, r.shouldAsk(1), "a read")
+
+		master.flushedAt.Store(time.Now().UnixNano())
+		give(t, rt, "", "v")
+		master.store = refilledOnInspection{master.store, master}
+		source := firstClean(rt.rings(), rt.key)
+		assert.Equal(t, "v", string(source.Value), "a repair")
+	})
+}
+
+type refilledOnInspection struct {
+	store
+	replica *replica
+}
+
+func (s refilledOnInspection) inspect(key string) (snapshot, error) {
+	defer s.replica.flushedAt.Store(0)
+	return s.store.inspect(key)
+}

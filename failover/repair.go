@@ -115,7 +115,7 @@ func (c *reconciler) check(rt *route, target snapshot) error {
 		return tier.ErrUnavailable
 	}
 	// What a restart or a copier has removed is no delete, and does not spread: see mirrorKeeps. The backup's item counts instead.
-	if warming := rt.master().warming(); source.isEmpty() && (warming || source.mayBeCopy()) {
+	if warming := source.warming; source.isEmpty() && (warming || source.mayBeCopy()) {
 		backup, ok := rt.in(Backup)
 		if backup == target.replica {
 			c.compareRedis(rt, target)
@@ -174,7 +174,7 @@ func firstClean(replicas []*replica, key string, except ...*replica) snapshot {
 		if slices.Contains(except, m) {
 			continue
 		}
-		if held, err := m.inspectClean(key); err == nil && (held.found || !m.warming()) {
+		if held, err := m.inspectClean(key); err == nil && (held.found || !held.warming) {
 			return held
 		}
 	}

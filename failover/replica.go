@@ -92,6 +92,12 @@ func (m *replica) incarnation() uint64 { return m.Identity().Incarnation }
 
 // warming reports whether m was emptied, so that a miss there says nothing. That lasts
 // until a sweep has refilled it or, where none will, for a set time.
+//
+// A miss is final only if this is false both before and after the read. Otherwise:
+//
+//  1. The master answers us with a miss, which is slow on its way.
+//  2. A sweep refills the key and ends, and a survey tells us so.
+//  3. We take the miss for a delete.
 func (m *replica) warming() bool {
 	if m.refills.Depth() > 0 && m.pool.sweepsRun() {
 		return true
@@ -148,8 +154,9 @@ func (m *replica) inspectClean(key string) (snapshot, error) {
 	if !m.missed.Clean(key) {
 		return snapshot{}, behindError(m.name)
 	}
+	wasWarming := m.warming()
 	held, err := m.inspect(key)
-	if err == nil && (held.suspect || m.isDistrusted()) {
+	if held.warming = wasWarming || m.warming(); err == nil && (held.suspect || m.isDistrusted()) {
 		return snapshot{}, suspectError(m.name)
 	}
 	return held, err

@@ -84,7 +84,7 @@ func (j *healing) sourceFor(rt *route, to *replica) (source snapshot, err error)
 func (j *healing) provesGone(miss *snapshot) bool {
 	m := miss.replica
 	switch {
-	case m.warming() || m.tier == Redis:
+	case miss.warming || m.tier == Redis:
 		return false
 	case m.tier == Master:
 		return true

@@ -106,7 +106,7 @@ func (w *unsettled) readWinner(rt *route) (snapshot, error) {
 			continue
 		}
 		held, err := m.inspectClean(rt.key)
-		emptied := m.warming()
+		emptied := held.warming
 		if m == w.source {
 			emptied = held.incarnation != w.incarnation || m.flushedAt.Load() > w.began.UnixNano()
 		}

@@ -146,6 +146,8 @@ type snapshot struct {
 	kind        marker.Kind // None for an ordinary value
 	// waited means that every fast write which began before the snapshot has since ended.
 	waited bool
+	// warming means that a miss says nothing. Only [replica.inspectClean] sets it.
+	warming bool
 
 	// Only a store that keeps items past their expiry gives these.
 	expired, strict bool

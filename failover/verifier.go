@@ -183,7 +183,7 @@ func (v *verifier) mend(sourceTier Source) strategy {
 			return tier.Unavailable(err)
 		case !v.journal.Complete():
 			return tier.Unavailable(errJournalIncomplete)
-		case source.isEmpty() && (from.warming() || target.expired) || target.replica.tier == Master && target.found:
+		case source.isEmpty() && (source.warming || target.expired) || target.replica.tier == Master && target.found:
 			return errSkipped
 		}
 		return v.reconciler.correct(rt, source, target)
