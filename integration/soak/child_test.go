@@ -127,7 +127,13 @@ func (c *child) measure() usage {
 	runtime.GC() // pools take two to empty
 	var m runtime.MemStats
 	runtime.ReadMemStats(&m)
-	return usage{At: c.Clock.now(), Heap: int(m.HeapAlloc), Goroutines: runtime.NumGoroutine()}
+	// Sweeps and surveys go on at rest, and start goroutines in bursts. Only one that has leaked is in every count.
+	goroutines := runtime.NumGoroutine()
+	for range 10 {
+		time.Sleep(timeout / 4)
+		goroutines = min(goroutines, runtime.NumGoroutine())
+	}
+	return usage{At: c.Clock.now(), Heap: int(m.HeapAlloc), Goroutines: goroutines}
 }
 
 // send is unbuffered, so what it has sent survives a kill.
