@@ -151,8 +151,8 @@ func (c *reconciler) recheck(rt *route, w *unsettled, target snapshot) error {
 		case err != nil && (third.digest() == w.digest || !third.wasRead()):
 			return errSourceDown
 		default:
-			if to.tier == Master && third.digest() == w.digest {
-				to.oweRefill() // which takes the third tier's item, if that lasts
+			if to.tier != Redis && third.digest() == w.digest {
+				rt.master().oweRefill() // which takes the third tier's item, if that lasts
 			}
 			c.takeBackWithCopies(rt, to, w)
 		}

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/bradfitz/gomemcache/memcache"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -71,6 +72,29 @@ func TestAWriteThatReplacedItsOwnCopyInRedisOutlivesBothRings(t *testing.T) {
 		p.await(synced)
 		time.Sleep(3 * bound)
 		assert.Equal(t, "v", p.copies()[2])
+	})
+}
+
+// A lock's record is strict, like a copy's, so it cannot confirm the backup's copy once the master has restarted.
+func TestALockWhoseCopyIsTakenBackIsRefilledFromRedis(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a := p.client(withoutSweeps)
+		a.lose(backup)
+		require.NoError(t, a.Cache.Add(t.Context(), &memcache.Item{Key: key, Value: []byte("held")}))
+		for a.link(backup).Heal(); p.copies()[1] == ""; {
+			time.Sleep(timeout / 10)
+		}
+		time.Sleep(timeout / 10)
+		adding, add := p.client().hold(master, "add "+key)
+		p.hosts[master].Restart()
+		a.link(master).Cut()
+		p.await(adding) // the other client's sweep, which will find its source gone and take its own copy back
+		for a.link(master).Heal(); p.copies()[1] != ""; {
+			time.Sleep(timeout / 10)
+		}
+		add()
+		time.Sleep(10 * bound)
+		p.assertEverywhere("held")
 	})
 }
 
