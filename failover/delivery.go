@@ -189,7 +189,8 @@ func (d *delivery) settleLater() {
 			w := newUnsettled(d.change, a.replica, a.incarnation)
 			last := &d.attempts[len(d.attempts)-1]
 			w.lane = d.lane
-			w.mayBeRefilled = w.digest != absent && i == 0 && len(d.attempts) == maxTiers && last.err == nil && a.replica.warming()
+			w.mayBeRefilled = w.digest != absent && i == 0 && len(d.attempts) == maxTiers && last.err == nil &&
+				(a.replica.warming() || tier.Since(d.began) > d.fastWrite)
 			d.reconciler.settleLater(w)
 			return
 		}

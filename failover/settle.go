@@ -145,7 +145,7 @@ func (s *settler) readBack(writes []unsettled) (overtaken []*unsettled) {
 	return overtaken
 }
 
-// lackedByRedis finds, by their indexes, the writes that a warming master may show only because it was refilled with them:
+// lackedByRedis finds, by their indexes, the writes that the master may show only because it was refilled with them:
 //
 //  1. Our Set reaches the master and Redis. Z's delete reaches every tier, and Z settles.
 //  2. Our Set reaches the backup, and a read refills the master from there.

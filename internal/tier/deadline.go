@@ -106,7 +106,7 @@ func (d *Deadline) move(io func([]byte) (int, error), p []byte) (int, error) {
 		case looks < 5 && Overslept(d.at(), timeout):
 			d.Start(time.Now(), timeout)
 		case looks < 3 && d.flow.Served.bytes.Load()-d.servedThen.Load() >= fillsLink: // our other calls have filled the link
-			d.Start(time.Now(), timeout)
+			d.Start(time.Now().Add(-timeout/20), timeout) // a little short, since P1's three timeouts include the next tier's answer
 		case looks == 1 && d.flow.request.Load() >= fillsLink: // we cannot see a large request drain from the buffers
 			d.Start(time.Now(), timeout)
 		case looks == 1:
