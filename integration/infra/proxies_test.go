@@ -89,7 +89,10 @@ func TestARefusedCommandTurnsOffAFeatureAndNeverTheNode(t *testing.T) {
 			require.NoError(t, err)
 			assert.Equal(t, tc.can, can)
 			assert.Equal(t, client.Up, node(c, "master-0").State)
-			assert.Empty(t, log.String())
+			for line := range strings.Lines(log.String()) {
+				assert.Regexp(t, `"twinring: node is warming" node=backup-0 |"twinring: node is up" node=backup-0 .* was=warming|sweep="refilling backup-0"`, line,
+					"only the refill that follows any FlushAll may be logged")
+			}
 		})
 	}
 }
