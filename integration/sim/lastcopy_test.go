@@ -81,17 +81,15 @@ func TestALockWhoseCopyIsTakenBackIsRefilledFromRedis(t *testing.T) {
 		a := p.client(withoutSweeps)
 		a.lose(backup)
 		require.NoError(t, a.Cache.Add(t.Context(), &memcache.Item{Key: key, Value: []byte("held")}))
-		for a.link(backup).Heal(); p.copies()[1] == ""; {
-			time.Sleep(timeout / 10)
-		}
+		a.link(backup).Heal()
+		p.awaitThat(func() bool { return p.copies()[1] != "" })
 		time.Sleep(timeout / 10)
 		adding, add := p.client().hold(master, "add "+key)
 		p.hosts[master].Restart()
 		a.link(master).Cut()
 		p.await(adding) // the other client's sweep, which will find its source gone and take its own copy back
-		for a.link(master).Heal(); p.copies()[1] != ""; {
-			time.Sleep(timeout / 10)
-		}
+		a.link(master).Heal()
+		p.awaitThat(func() bool { return p.copies()[1] == "" })
 		add()
 		time.Sleep(10 * bound)
 		p.assertEverywhere("held")

@@ -73,19 +73,19 @@ func TestTheReturnOfASlowRedisDoesNotStarveSurveys(t *testing.T) {
 	const roundTrip = timeout * 3 / 4
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
 		a := p.client()
-		a.link(redis).SetDelay(roundTrip / 2)
-		p.hosts[redis].Kill()
-		a.lose(backup)
+		a.lose(backup, redis)
 		a.set("v")
 		p.hosts[redis].Restart()
-		for a.status(redis).State == client.Down {
-			time.Sleep(time.Millisecond)
-		}
+		p.client().set("v") // it loads the scripts, whose round trips would otherwise fall among a's surveys by chance
+		time.Sleep(2 * bound)
+		a.link(redis).Heal()
+		a.link(redis).SetDelay(roundTrip / 2)
+		p.awaitThat(func() bool { return a.status(redis).State != client.Down })
 		took := paced(t, 100, 3*bound, func(int) error {
 			_, err := a.Cache.Get(t.Context(), key)
 			return err
 		})
-		assert.Less(t, quantile(took, 1), 2*timeout)
+		assert.Less(t, quantile(took, 1), timeout)
 	})
 }
 

@@ -161,6 +161,13 @@ func (p *pool) await(event <-chan struct{}) {
 	}
 }
 
+func (p *pool) awaitThat(holds func() bool) {
+	p.t.Helper()
+	for began := time.Now(); !holds(); time.Sleep(timeout / 10) {
+		require.Less(p.t, time.Since(began), patience, "the state never came")
+	}
+}
+
 // inBackground starts work, and lets it reach the servers that are not held up.
 func inBackground(work func()) (done <-chan struct{}) {
 	finished := make(chan struct{})
