@@ -235,9 +235,7 @@ func TestACopyIsNotTakenBackBecauseItsSourceWasACopyBefore(t *testing.T) {
 		time.Sleep(bound) // the backup gets a copy, and a notice
 		a.lose(master)
 		a.link(redis).Heal()
-		for began := time.Now(); p.copies()[2] == ""; time.Sleep(timeout / 10) {
-			require.Less(t, time.Since(began), patience, "Redis was never repaired")
-		}
+		p.awaitThat(func() bool { return p.copies()[2] != "" })
 		p.memcached[backup].Connect().Step([]byte("append "+key+" 0 0 0\r\n\r\n"), nil)
 		time.Sleep(bound)
 		assert.Equal(t, []string{"v", "v", "v"}, p.copies())
