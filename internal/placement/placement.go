@@ -17,11 +17,12 @@ type Picker func(key string) int
 
 // Schemes lists the names that New accepts, the default first.
 func Schemes() []string {
-	return []string{"gomemcache", "libmemcached-modula", "libmemcached-ketama", "twemproxy", "spymemcached", "dalli", "pymemcache"}
+	return []string{"gomemcache", "libmemcached-modula", "libmemcached-ketama", "twemproxy", "spymemcached", "dalli", "pymemcache", "jump"}
 }
 
 // New returns the named scheme's Picker; an empty name means gomemcache. Only
-// spymemcached calls resolve, once for each entry that has a host name.
+// spymemcached calls resolve, once for each entry that has a host name. No entry
+// may have a Lookup.
 func New(scheme string, servers []Server, resolve func(host string) (ip string, err error)) (Picker, error) {
 	if len(servers) == 0 {
 		return nil, errors.New("no servers")
@@ -44,6 +45,8 @@ func New(scheme string, servers []Server, resolve func(host string) (ip string, 
 		return dalli(servers), nil
 	case "pymemcache":
 		return pymemcache(servers), nil
+	case "jump":
+		return jump(servers), nil
 	}
 	return nil, fmt.Errorf("unknown placement %.40q; choose one of %s", scheme, strings.Join(Schemes(), ", "))
 }

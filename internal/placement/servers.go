@@ -14,9 +14,11 @@ import (
 const (
 	defaultPort = "11211"
 	maxWeight   = 1_000_000
-	maxServers  = 1024
 	maxHostLen  = 253
 )
+
+// MaxServers is the length of the longest server list.
+const MaxServers = 1024
 
 // Server is one entry of a server list.
 type Server struct {
@@ -24,6 +26,24 @@ type Server struct {
 	Network string // "tcp" or "unix"
 	Addr    string // host:port with the host as written, or a path
 	Weight  int    // zero counts as 1
+	// Lookup is empty for a plain server. Otherwise the entry stands for the servers found by
+	// looking Addr up in that way, and the Addr of an SRV lookup may have no port.
+	Lookup string
+}
+
+// String gives the entry in the form that ReadServers reads.
+func (s Server) String() string {
+	entry := s.Addr
+	if s.Lookup != "" {
+		entry = s.Lookup + "+" + entry
+	}
+	if s.Name != "" {
+		entry = s.Name + "=" + entry
+	}
+	if s.Weight > 1 {
+		entry += ":" + strconv.Itoa(s.Weight)
+	}
+	return entry
 }
 
 // ParseServers is ReadServers without the notes.
@@ -32,16 +52,17 @@ func ParseServers(list string) ([]Server, error) {
 	return servers, err
 }
 
-// ReadServers reads a list of [name=]host[:port[:weight]] and [name=]path[:weight] entries,
-// or one pasted from another tool. It keeps their order and any repeats, since both decide
-// placement. The notes say what it had to assume or ignore. An empty list is no error.
+// ReadServers reads a list of [name=]host[:port[:weight]], [name=]path[:weight] and
+// lookup+host[:port] entries, or one pasted from another tool. It keeps their order and any
+// repeats, since both decide placement. The notes say what it had to assume or ignore. An empty
+// list is no error.
 func ReadServers(list string) (servers []Server, notes []string, err error) {
 	entries := slices.DeleteFunc(strings.FieldsFunc(list, isSeparator), isListSyntax)
 	if named, ok := twemproxyEntries(list); ok {
 		entries, notes = named, []string{"each entry is read as in twemproxy's file, as host:port:weight and the server's name."}
 	}
-	if len(entries) > maxServers {
-		return nil, nil, fmt.Errorf("%d entries; the limit is %d", len(entries), maxServers)
+	if len(entries) > MaxServers {
+		return nil, nil, fmt.Errorf("%d entries; the limit is %d", len(entries), MaxServers)
 	}
 	// This comes first because a password may hold a separator, and its first
 	// half would then be reported as an entry of its own.
@@ -91,6 +112,9 @@ func parseServer(entry string) (Server, error) {
 	var s Server
 	if name, rest, ok := strings.Cut(entry, "="); ok && !strings.ContainsAny(name, "/?") {
 		s.Name, entry = name, rest
+	}
+	if isLookup(entry) {
+		return parseLookup(s.Name, entry)
 	}
 
 	var numbers []string // what follows the host or path

@@ -10,29 +10,29 @@ import (
 
 func TestParseEntry(t *testing.T) {
 	for entry, want := range map[string]Server{
-		"Cache-1.example":                  {"", "tcp", "Cache-1.example:11211", 1},
-		"my_cache:11212":                   {"", "tcp", "my_cache:11212", 1},
-		"a=10.0.0.1:11212:5":               {"a", "tcp", "10.0.0.1:11212", 5},
-		"10.0.0.1:11212:0":                 {"", "tcp", "10.0.0.1:11212", 1},
-		"[::1]":                            {"", "tcp", "[::1]:11211", 1},
-		"[::1]:9:2":                        {"", "tcp", "[::1]:9", 2},
-		"::1":                              {"", "tcp", "[::1]:11211", 1},
-		"::1:11212":                        {"", "tcp", "[::1]:11212", 1},
-		"2001:db8::7:11212:3":              {"", "tcp", "[2001:db8::7]:11212", 3},
-		"2001:db8::7:80":                   {"", "tcp", "[2001:db8::7:80]:11211", 1},
-		"fe80::1%eth0:11212":               {"", "tcp", "[fe80::1%eth0]:11212", 1},
-		"/run/memcached@a=b":               {"", "unix", "/run/memcached@a=b", 1},
-		"memcached://a:1":                  {"", "tcp", "a:1", 1},
-		"Memcache://a/":                    {"", "tcp", "a:11211", 1},
-		"x=tcp://[::1]?weight=3":           {"x", "tcp", "[::1]:11211", 3},
-		"inet:a:1":                         {"", "tcp", "a:1", 1},
-		"unix:/run/m@1.sock":               {"", "unix", "/run/m@1.sock", 1},
-		"unix:///run/m.sock":               {"", "unix", "/run/m.sock", 1},
-		"memcached:///run/m.sock?weight=2": {"", "unix", "/run/m.sock", 2},
-		"unix:11212":                       {"", "tcp", "unix:11212", 1},
-		"inet:11212:2":                     {"", "tcp", "inet:11212", 2},
-		"./mc.sock":                        {"", "unix", "./mc.sock", 1},
-		"a=/run/mc@first.sock:4":           {"a", "unix", "/run/mc@first.sock", 4},
+		"Cache-1.example":                  {"", "tcp", "Cache-1.example:11211", 1, ""},
+		"my_cache:11212":                   {"", "tcp", "my_cache:11212", 1, ""},
+		"a=10.0.0.1:11212:5":               {"a", "tcp", "10.0.0.1:11212", 5, ""},
+		"10.0.0.1:11212:0":                 {"", "tcp", "10.0.0.1:11212", 1, ""},
+		"[::1]":                            {"", "tcp", "[::1]:11211", 1, ""},
+		"[::1]:9:2":                        {"", "tcp", "[::1]:9", 2, ""},
+		"::1":                              {"", "tcp", "[::1]:11211", 1, ""},
+		"::1:11212":                        {"", "tcp", "[::1]:11212", 1, ""},
+		"2001:db8::7:11212:3":              {"", "tcp", "[2001:db8::7]:11212", 3, ""},
+		"2001:db8::7:80":                   {"", "tcp", "[2001:db8::7:80]:11211", 1, ""},
+		"fe80::1%eth0:11212":               {"", "tcp", "[fe80::1%eth0]:11212", 1, ""},
+		"/run/memcached@a=b":               {"", "unix", "/run/memcached@a=b", 1, ""},
+		"memcached://a:1":                  {"", "tcp", "a:1", 1, ""},
+		"Memcache://a/":                    {"", "tcp", "a:11211", 1, ""},
+		"x=tcp://[::1]?weight=3":           {"x", "tcp", "[::1]:11211", 3, ""},
+		"inet:a:1":                         {"", "tcp", "a:1", 1, ""},
+		"unix:/run/m@1.sock":               {"", "unix", "/run/m@1.sock", 1, ""},
+		"unix:///run/m.sock":               {"", "unix", "/run/m.sock", 1, ""},
+		"memcached:///run/m.sock?weight=2": {"", "unix", "/run/m.sock", 2, ""},
+		"unix:11212":                       {"", "tcp", "unix:11212", 1, ""},
+		"inet:11212:2":                     {"", "tcp", "inet:11212", 2, ""},
+		"./mc.sock":                        {"", "unix", "./mc.sock", 1, ""},
+		"a=/run/mc@first.sock:4":           {"a", "unix", "/run/mc@first.sock", 4, ""},
 	} {
 		got, err := ParseServers(entry)
 		require.NoError(t, err, entry)
@@ -41,7 +41,7 @@ func TestParseEntry(t *testing.T) {
 }
 
 func TestParseListsAsTyped(t *testing.T) {
-	a, b := Server{"", "tcp", "a:1", 1}, Server{"", "tcp", "b:11211", 1}
+	a, b := Server{"", "tcp", "a:1", 1, ""}, Server{"", "tcp", "b:11211", 1, ""}
 	for _, list := range []string{
 		"a:1,b,a:1", " a:1 , b ;a:1; ", "a:1\r\n\tb\na:1\n", `"a:1,,b a:1"`, `'a:1', 'b', “a:1”`, "a:1\u00a0b,a:1",
 		`["a:1", "b", "a:1"]`, "- a:1\n- b\n- a:1", "memcached://a:1,b;memcached://a:1",
@@ -101,7 +101,7 @@ func TestParseErrorsHidePasswords(t *testing.T) {
 }
 
 func TestTwemproxysListsAreReadAsItReadsThem(t *testing.T) {
-	want := []Server{{"a", "tcp", "10.0.0.1:11211", 1}, {"cache-2.eu", "tcp", "10.0.0.2:11211", 2}}
+	want := []Server{{"a", "tcp", "10.0.0.1:11211", 1, ""}, {"cache-2.eu", "tcp", "10.0.0.2:11211", 2, ""}}
 	for _, list := range []string{
 		"10.0.0.1:11211:1 a, 10.0.0.2:11211:2 cache-2.eu",
 		"servers:\r\n  - 10.0.0.1:11211:1 a\r\n  - \"10.0.0.2:11211:2  cache-2.eu\"\r\n",
