@@ -25,6 +25,8 @@ type (
 	SweepProgress = failover.SweepProgress
 	// Waiting says what a pool that is not whole is waiting For, and which Sweeps are running.
 	Waiting = failover.Waiting
+	// SharedLists are a pool's Lists as Redis holds them, with the Phase of a move and what that is WaitingFor. See [failover.SharedLists].
+	SharedLists = failover.SharedLists
 	// Abilities are a node's optional features: Meta, Stats, Listing, Flush and CAS. See [ring.Abilities].
 	Abilities = ring.Abilities
 )
@@ -69,7 +71,7 @@ func (a Admin) Verify(ctx context.Context, opts VerifyOptions) (VerifyReport, er
 	return a.chain.Verify(ctx, opts)
 }
 
-// Wait returns nil once the pool is whole, so that any one server may be lost. Meanwhile this client repairs
+// Wait returns nil once the pool is whole, so that any one server may be lost, and no move is wanted or under way. Meanwhile this client repairs
 // and sweeps if no other does, and calls progress, if that is not nil, with what it is waiting for.
 func (a Admin) Wait(ctx context.Context, progress func(Waiting)) error {
 	return a.chain.AwaitWhole(ctx, progress)
@@ -104,3 +106,11 @@ func (a Admin) Abilities(ctx context.Context, node string) (Abilities, error) {
 func (a Admin) Layouts(ctx context.Context) (own string, inUse []string, err error) {
 	return a.chain.Layouts(ctx)
 }
+
+// SharedLists asks Redis for the lists that clients with TWINRING_MEMBERSHIP=shared use. It returns nil if it holds none.
+func (a Admin) SharedLists(ctx context.Context) (*SharedLists, error) {
+	return a.chain.SharedLists(ctx)
+}
+
+// WantedLayout is the description that [Admin.Layouts] would give of this client's own settings, which shared lists may differ from.
+func (a Admin) WantedLayout() string { return a.chain.WantedLayout() }

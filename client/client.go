@@ -76,7 +76,9 @@ type Client struct {
 	policies  policies
 	latencies [operations]latency.Histogram
 	dropIn    func() *memcache.Client
-	endDials  context.CancelFunc // to Redis
+	endDials  context.CancelFunc // to Redis, and for discovery
+	wanted    *wantedLists       // nil if the lists cannot change
+	lookups   sync.WaitGroup
 }
 
 // FromEnv is [New] with the settings from [ConfigFromEnv].
@@ -89,7 +91,8 @@ func FromEnv() (*Client, error) {
 }
 
 // New fails on bad settings, and not on dead servers. It takes up to one timeout
-// to find out which are up.
+// to find out which are up. Discovery can add 5 seconds, and with shared lists
+// it waits up to ten timeouts for Redis.
 func New(cfg Config) (*Client, error) {
 	c := &Client{cfg: cfg.withDefaults()}
 	for _, name := range cfg.unknown {
@@ -105,6 +108,9 @@ func New(cfg Config) (*Client, error) {
 		c.cfg.Logger.Warn("twinring: " + warning)
 	}
 	c.chain = failover.New(chain)
+	if c.wanted != nil && c.wanted.isDynamic() {
+		c.lookups.Go(func() { c.wanted.follow(lifetime) })
+	}
 	c.rebuilder = cas.NewRebuilder(c.chain)
 	c.dropIn = sync.OnceValue(func() *memcache.Client { return textserver.NewClient(backend{c}, 3*c.cfg.Timeout) })
 	return c, nil
@@ -114,6 +120,7 @@ func New(cfg Config) (*Client, error) {
 // After recent writes that takes about a timeout and a half. It never takes more
 // than 30 timeouts: repairs that are left then go to other clients, through Redis.
 func (c *Client) Close() error {
+	defer c.lookups.Wait()
 	defer c.endDials()
 	c.chain.BeginClose()
 	c.rebuilder.Close()

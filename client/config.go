@@ -28,19 +28,34 @@ const (
 	Uncapped time.Duration = math.MaxInt64
 )
 
+// The values of [Config.Membership].
+const (
+	FixedMembership  = "fixed"
+	SharedMembership = "shared"
+)
+
 // Config describes a client. Only Master is required.
 type Config struct {
 	// Master and Backup list the rings' nodes, in the same order in every client.
 	// An entry is [name=]host[:port[:weight]] or a unix socket's path, and a string
-	// may hold several. The rings may differ in size, and may share no node.
+	// may hold several. dns+NAME:PORT, dnssrv+NAME, dnssrvnoa+NAME and elasticache+NAME:PORT
+	// stand for the nodes that they list. The rings may differ in size, and may share no node.
 	Master, Backup []string
 	// Placement names the client whose mapping of keys to nodes to match:
 	// gomemcache (the default), libmemcached-modula, libmemcached-ketama,
-	// twemproxy, spymemcached, dalli or pymemcache.
+	// twemproxy, spymemcached, dalli, pymemcache or jump.
 	Placement string
 	// MasterSelector and BackupSelector replace a ring's list and placement. Their
 	// servers are read once.
 	MasterSelector, BackupSelector memcache.ServerSelector
+	// Membership is "fixed", the default, or "shared". With that, Redis holds the pool's lists, and
+	// Master, Backup and Placement only say which this client wants. See docs/resizing.md.
+	Membership string
+	// MoveAfter is how long every client must have wanted the same new lists before the pool
+	// moves to them. The default is 30 seconds.
+	MoveAfter time.Duration
+	// Resolver looks up the nodes' names, and the entries that are discovered. The default is [net.DefaultResolver].
+	Resolver *net.Resolver
 
 	// RedisURL names one server (redis://), Sentinel (redis+sentinel://) or Cluster
 	// (redis+cluster://). rediss turns TLS on.
@@ -113,6 +128,8 @@ type Config struct {
 func (cfg Config) withDefaults() Config {
 	cfg.Namespace = cmp.Or(strings.TrimRight(strings.TrimSpace(cfg.Namespace), ":"), "twinring")
 	cfg.Placement = cmp.Or(strings.ToLower(strings.TrimSpace(cfg.Placement)), "gomemcache")
+	cfg.Membership = cmp.Or(strings.ToLower(strings.TrimSpace(cfg.Membership)), FixedMembership)
+	cfg.MoveAfter = cmp.Or(cfg.MoveAfter, 30*time.Second)
 	cfg.RedisTTL = cmp.Or(cfg.RedisTTL, 8*time.Hour)
 	cfg.MaxStale = cmp.Or(cfg.MaxStale, Uncapped)
 	cfg.Timeout = cmp.Or(cfg.Timeout, 200*time.Millisecond)
@@ -136,6 +153,9 @@ func (cfg Config) check() error {
 	}
 	require(regexp.MustCompile(`^[\w.:-]{1,64}$`).MatchString(cfg.Namespace), "NAMESPACE", "Namespace", "use up to 64 letters, digits and . : _ -")
 	require(!strings.Contains(cfg.Namespace+":", ":v:"), "NAMESPACE", "Namespace", `":v" would put it inside another namespace's records`)
+	require(cfg.Membership == FixedMembership || cfg.Membership == SharedMembership, "MEMBERSHIP", "Membership", "use fixed or shared")
+	require(cfg.Membership != SharedMembership || cfg.Redis != nil || strings.TrimSpace(cfg.RedisURL) != "", "MEMBERSHIP", "Membership", "shared needs TWINRING_REDIS_URL, since Redis holds the lists")
+	require(cfg.MoveAfter > 0, "MOVE_AFTER", "MoveAfter", "cannot be negative")
 	require(cfg.RedisTTL >= time.Millisecond, "REDIS_TTL", "RedisTTL", "must be at least 1ms")
 	require(cfg.MaxStale >= Never, "MAX_STALE", "MaxStale", "cannot be negative")
 	require(cfg.Timeout >= time.Millisecond && cfg.Timeout <= time.Minute, "TIMEOUT", "Timeout", "must be between 1ms and 1m")

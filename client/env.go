@@ -65,6 +65,8 @@ func (cfg *Config) variables(memcached, redis *tlsSettings) map[string]setter {
 		"MASTER":                into(&cfg.Master, parseList),
 		"BACKUP":                into(&cfg.Backup, parseList),
 		"PLACEMENT":             into(&cfg.Placement, parseName),
+		"MEMBERSHIP":            into(&cfg.Membership, parseText),
+		"MOVE_AFTER":            into(&cfg.MoveAfter, parsePositiveDuration),
 		"REDIS_URL":             into(&cfg.RedisURL, parseText),
 		"NAMESPACE":             into(&cfg.Namespace, parseText),
 		"REDIS_TTL":             into(&cfg.RedisTTL, parsePositiveDuration),

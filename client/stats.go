@@ -16,6 +16,8 @@ type (
 	NodeStatus = failover.NodeStatus
 	// A State is how far a server is relied on.
 	State = failover.State
+	// A Move has the Phase of a change to the pool's lists, its Ring, and the lists' Epoch. See [failover.Move].
+	Move = failover.Move
 )
 
 // The states, from best to worst.
@@ -27,6 +29,9 @@ const (
 	Suspect    = failover.Suspect    // it may have gone back in time, and is not believed until it is swept or emptied
 	Down       = failover.Down
 )
+
+// MovePhases lists the values of a [Move]'s Phase in their order, starting with "stable".
+func MovePhases() []string { return failover.Phases() }
 
 // Stats is a snapshot of a client. Its counts run from the client's start.
 type Stats struct {
@@ -43,6 +48,8 @@ type Stats struct {
 	RoundTrips map[string]Histogram
 	// Verified is the last [Admin.Verify] by any client of the pool, which takes up to 30 seconds to show here.
 	Verified Verified
+	// Move is how far a change to the pool's lists has come.
+	Move Move
 }
 
 // Verified is the outcome of a comparison of the tiers.
@@ -87,7 +94,7 @@ type Histogram struct {
 func (c *Client) Stats() Stats {
 	stats := Stats{
 		Policies: make(map[string]PolicyStats), Latency: make(map[string]Histogram),
-		Nodes: c.chain.Nodes(), Unsettled: c.chain.Unsettled(), RoundTrips: make(map[string]Histogram),
+		Nodes: c.chain.Nodes(), Unsettled: c.chain.Unsettled(), RoundTrips: make(map[string]Histogram), Move: c.chain.Move(),
 	}
 	stats.Verified.At, stats.Verified.Compared, stats.Verified.Differing = c.chain.Verified()
 	for _, p := range c.policies {

@@ -11,7 +11,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/redistier"
+	"github.com/twinring/twinring/internal/tier"
 	"github.com/twinring/twinring/ring"
 )
 
@@ -20,6 +22,8 @@ type Config struct {
 	Master ring.Config
 	Backup *ring.Config
 	Redis  *redistier.Config
+	// Membership is nil if the rings never change.
+	Membership *Membership
 	// NoBackupRule means that some rule keeps its keys out of the backup.
 	NoBackupRule bool
 	Rule         func(key string) *Rule
@@ -39,6 +43,8 @@ type Config struct {
 	Layout string
 	Logger *slog.Logger
 }
+
+func (cfg *Config) sharesLists() bool { return cfg.Membership != nil && cfg.Redis != nil }
 
 // A Rule says how some keys are kept.
 type Rule struct {
@@ -66,6 +72,7 @@ type Chain struct {
 	settler    *settler
 	replayer   *replayer
 	healer     *healer
+	member     *member // nil if the rings never change
 	keeper     *keeper
 	reader     *reader
 	writer     *writer
@@ -88,13 +95,19 @@ func New(cfg Config) *Chain {
 	c.surveyor = newSurveyor(p)
 	c.reconciler = newReconciler(p)
 	c.settler = &settler{pool: p, reconciler: c.reconciler, queue: c.reconciler.unsettled, busy: make(map[task]int)}
-	c.replayer = &replayer{pool: p, surveyor: c.surveyor, reconciler: c.reconciler, states: make(map[*replica]*replayState)}
-	c.healer = &healer{pool: p, surveyor: c.surveyor, reconciler: c.reconciler}
+	c.replayer = &replayer{pool: p, surveyor: c.surveyor, reconciler: c.reconciler}
+	c.healer = &healer{pool: p, surveyor: c.surveyor, reconciler: c.reconciler, kept: make(map[string]journal.Checkpoint)}
 	c.keeper = newKeeper(p, c.reconciler)
 	c.reader = &reader{pool: p, surveyor: c.surveyor, reconciler: c.reconciler, keeper: c.keeper}
 	c.writer = &writer{pool: p, reconciler: c.reconciler}
 	c.decider = &decider{c.writer}
 
+	if cfg.Membership != nil {
+		c.member = newMember(p, c.surveyor, c.healer, c.settler.queue)
+		c.surveyor.before, c.healer.swept = c.member.catchUp, func() { tier.Signal(c.member.wake) }
+		c.member.begin(ctx)
+		c.background.Go(func() { c.member.run(ctx) })
+	}
 	_ = c.Ping(ctx) // dead servers are no reason not to start
 	c.surveyor.begin(ctx)
 	extras, stopExtras := context.WithCancel(ctx)
@@ -126,12 +139,13 @@ func (c *Chain) BeginClose() {
 		c.stopExtras()
 		c.settler.queue.closing.Store(true)
 		c.closeBy = time.Now().Add(closeRedisAfter * c.pool.cfg.Timeout)
-		for _, t := range *c.pool.placement.Load() {
-			after := closeRingsAfter * c.pool.cfg.Timeout
-			if t.source == Redis {
-				after = time.Until(c.closeBy)
+		c.closeTimers = append(c.closeTimers, time.AfterFunc(closeRingsAfter*c.pool.cfg.Timeout, func() {
+			for _, node := range nodesOf(c.pool.replicas()) {
+				node.Abandon()
 			}
-			c.closeTimers = append(c.closeTimers, time.AfterFunc(after, t.abandon))
+		}))
+		if redis := c.pool.redis; redis != nil {
+			c.closeTimers = append(c.closeTimers, time.AfterFunc(time.Until(c.closeBy), redis.Abandon))
 		}
 	})
 }
@@ -162,6 +176,8 @@ func (c *Chain) Close() error {
 	c.settler.handOver()
 	c.replayer.warnOfUnshared()
 	c.surveyor.vetter.pings.Wait()
-	c.local.clear()
+	if c.local.clear(); c.member != nil {
+		c.member.close(ctx)
+	}
 	return c.pool.close()
 }

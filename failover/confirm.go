@@ -114,6 +114,9 @@ func (f *confirmation) read() error {
 	if err := f.journalMisses(); err != nil {
 		return tier.OutcomeUnknown(err)
 	}
+	if f.isLeftBehind(f.route.placement) {
+		return tier.OutcomeUnknown(errLeftBehind)
+	}
 	return nil
 }
 

@@ -39,12 +39,17 @@ func (dc *decider) decide(rt *route, group []*op) {
 
 // try says to try again only if none of the group's commands was sent.
 func (dc *decider) try(rt *route, group []*op) (again bool, err error) {
+	if rt.isHeld() {
+		return false, tier.Unavailable(errHeld)
+	}
 	r := dc.read(rt, slices.ContainsFunc(group, (*op).heedsRedis))
 	if r.decider == nil {
 		return false, r.Outage
 	}
 	node, ok := r.decider.store.(commandRunner)
 	switch {
+	case dc.isLeftBehind(rt.placement):
+		return false, tier.Unavailable(errLeftBehind)
 	case !ok || r.decider.missed.Has(rt.key) || r.decider.missed.TooLong() && !r.foundClean[r.decider.tier-Master]:
 		return true, tier.Unavailable(behindError(r.decider.name))
 	case r.lockInDoubt:
@@ -64,6 +69,9 @@ func (dc *decider) try(rt *route, group []*op) (again bool, err error) {
 	case failure != nil: // the replicas are compared once the write can no longer land
 		dc.reconciler.settleLater(unsettled{settleKey: settleKey{key: rt.key, source: r.decider, unanswered: true}, began: time.Now()})
 		return false, failure
+	case dc.isLeftBehind(rt.placement): // we were paused, and the node may no longer have been the key's home
+		dc.reconciler.checkLater(rt.key, false, dc.current(rt).mirrors()...)
+		return false, tier.OutcomeUnknown(errLeftBehind)
 	}
 	*d.attemptOn(r.decider) = attempt{replica: r.decider, decided: true, receipt: receipt{incarnation: replies[0].Incarnation}}
 
@@ -124,7 +132,7 @@ func (dc *decider) read(rt *route, heedRedis bool) *reading {
 		likely = lastRing
 	}
 	wait := func() {}
-	if rt.n > 1 {
+	if len(rt.written()) > 1 {
 		wait = likely.missed.Ask(rt.key).Wait
 	}
 	fallThrough(context.Background(), r, 0)
@@ -204,7 +212,12 @@ func mirror(d *delivery, applied []*op, lastReply *ring.Command) error {
 	}
 	c.strict, c.amends = slices.ContainsFunc(applied, (*op).isLockOrCounter), true
 	d.cover.Give()
-	if d.send(d.attempts); c.touch {
+	if d.send(d.attempts); d.isLeftBehind(d.route.placement) {
+		d.reconciler.checkLater(c.key, false, d.current(d.route).mirrors()...)
+		return tier.OutcomeUnknown(errLeftBehind)
+	}
+	defer d.noteWritten(d.route.placement, c.key)
+	if c.touch {
 		return d.journalMisses()
 	}
 	return d.finish()

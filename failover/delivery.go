@@ -11,6 +11,8 @@ import (
 	"github.com/twinring/twinring/internal/tier"
 )
 
+var errOnlyStandby = errors.New("only the key's other home in a move took the write")
+
 // A delivery is one write on its way to a key's replicas.
 type delivery struct {
 	*writer
@@ -43,10 +45,10 @@ func (a *attempt) mirrored() bool { return !a.decided && !a.missed() }
 
 // newDelivery returns one that removes the key, until its change is given an item.
 func (w *writer) newDelivery(rt *route) *delivery {
-	d := &delivery{writer: w, route: rt, began: time.Now(), attempts: make([]attempt, rt.n)}
+	d := &delivery{writer: w, route: rt, began: time.Now(), attempts: make([]attempt, len(rt.written()))}
 	d.change = rt.changeTo(nil, d.began)
 	d.change.cover, d.cover.TwoRings = &d.cover, rt.nRings == 2 && !slices.ContainsFunc(rt.rings(), (*replica).isDown)
-	for i, m := range rt.replicas() {
+	for i, m := range rt.written() {
 		d.attempts[i].replica = m
 		// Behind a proxy, only a replay can tell when a write can no longer land: see [replayer.awaitBackends].
 		if e, ok := m.missed.Lookup(rt.key); ok && !w.mayLandLate(m, e, d.began) && (!e.Unanswered() || !m.Identity().Proxy) {
@@ -57,7 +59,7 @@ func (w *writer) newDelivery(rt *route) *delivery {
 }
 
 func (d *delivery) attemptOn(m *replica) *attempt {
-	return &d.attempts[slices.Index(d.route.replicas(), m)]
+	return &d.attempts[slices.Index(d.route.written(), m)]
 }
 
 // send writes to the first of the replicas and, while that is on its way, to the others.
@@ -68,9 +70,37 @@ func (d *delivery) send(attempts []attempt) {
 	case len(attempts) == 0:
 	case attempts[0].decided:
 		d.send(attempts[1:])
+	case attempts[0].replica == d.route.standby: // which is the last
+		attempts[0].receipt = d.sendToStandby()
 	default:
 		attempts[0].receipt = attempts[0].replica.write(d.change, func() { d.send(attempts[1:]) })
 	}
+}
+
+// sendToStandby gives the outcome of a conditional write to a home that is about to decide by a swap. Or else:
+//
+//  1. The old home takes our increment to 7, and we are paused until the pool has left us behind.
+//  2. Z increments the key to 8 on the new home.
+//  3. We resume, and store 7 there.
+//
+// A swap that loses to another write needs nothing more: whichever of the two the old home does not show is settled.
+func (d *delivery) sendToStandby() receipt {
+	c, standby := d.change, d.route.standby
+	c.cover = new(tier.Cover) // no caller should wait long for it, nor give up on another tier because it has the write
+	if c.cover.Give(); !c.amends || c.touch || d.route.placement.phase() == journal.Switch {
+		return standby.write(c, func() {})
+	}
+	held, err := standby.inspect(c.key)
+	if err != nil || d.isLeftBehind(d.route.placement) {
+		return receipt{err: tier.Unavailable(cmp.Or(err, errLeftBehind))}
+	}
+	if err = standby.replace(c, held); !isConflict(err) {
+		return receipt{err: err}
+	}
+	if now, err := standby.inspect(c.key); err != nil || now.digest() == held.digest() || now.isEmpty() {
+		return receipt{err: tier.Unavailable(errVoided)}
+	}
+	return receipt{}
 }
 
 // refusal returns the error of the first ring that answered, if it would not take the value.
@@ -149,6 +179,10 @@ func (d *delivery) journalMisses() error {
 	taken := false
 	for i := range d.attempts {
 		switch a := &d.attempts[i]; {
+		case a.replica == d.route.standby && !taken && !errors.Is(a.err, tier.ErrUnavailable):
+			// It is not read, so it cannot answer for the write. It may come to hold it, until it is repaired.
+			a.err = tier.OutcomeUnknown(errOnlyStandby)
+			failure = tier.OutcomeUnknown(cmp.Or(failure, d.attempts[0].err))
 		case errors.Is(a.err, tier.ErrOutcomeUnknown):
 			failure = tier.OutcomeUnknown(cmp.Or(failure, a.err))
 		case a.missed():
@@ -187,9 +221,9 @@ func (d *delivery) settleLater() {
 	for i := range d.route.rings() {
 		if a := &d.attempts[i]; !a.missed() && len(d.attempts) > 1 {
 			w := newUnsettled(d.change, a.replica, a.incarnation)
-			last := &d.attempts[len(d.attempts)-1]
-			w.lane = d.lane
-			w.mayBeRefilled = w.digest != absent && i == 0 && len(d.attempts) == maxTiers && last.err == nil &&
+			last := &d.attempts[d.route.n-1]
+			w.lane, w.generation = d.lane, d.route.placement.generation
+			w.mayBeRefilled = w.digest != absent && i == 0 && d.route.n == maxTiers && last.err == nil &&
 				(a.replica.warming() || tier.Since(d.began) > d.fastWrite)
 			d.reconciler.settleLater(w)
 			return

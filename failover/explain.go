@@ -31,7 +31,7 @@ func (c *Chain) Explain(key string) ([]Copy, error) {
 	if err != nil {
 		return nil, err
 	}
-	return explainOn(rt.replicas(), key), nil
+	return explainOn(rt.written(), key), nil
 }
 
 // Strays returns key's copies on the nodes that are not its homes, where a client with other lists or
@@ -41,7 +41,7 @@ func (c *Chain) Strays(key string) ([]Copy, error) {
 	if err != nil {
 		return nil, err
 	}
-	others := slices.DeleteFunc(c.pool.replicas(), func(m *replica) bool { return !m.can.decide || slices.Contains(rt.replicas(), m) })
+	others := slices.DeleteFunc(c.pool.replicas(), func(m *replica) bool { return !m.can.decide || slices.Contains(rt.written(), m) })
 	return slices.DeleteFunc(explainOn(others, key), func(c Copy) bool { return c.Holds != "value" }), nil
 }
 

@@ -23,13 +23,18 @@ type fleet struct {
 	known bool // Redis has told us at least once, or there is none
 	journal.News
 	layouts []string // that differ from ours
+	// fixed has the layouts of the clients that cannot follow a move.
+	fixed []string
 	// writers has, for each announcement, the tiers that it writes by prefix.
 	writers []map[string]string
 }
 
-// announcement is our layout, and then a line for each rule: its tiers, a space and its prefix.
-func (cfg *Config) announcement() string {
-	lines := []string{cfg.Layout}
+// announcement is our layout, a line that says so if we follow moves, and then a line for each rule: its tiers, a space and its prefix.
+func (cfg *Config) announcement(layout string) string {
+	lines := []string{layout}
+	if cfg.sharesLists() {
+		lines = append(lines, journal.FollowsMoves)
+	}
 	for _, prefix := range slices.Sorted(maps.Keys(cfg.Rules)) {
 		tiers := Master.String()
 		if cfg.Rules[prefix].Backup {
@@ -44,7 +49,8 @@ func (cfg *Config) announcement() string {
 }
 
 // next takes in the news. What we knew before counts until it runs out, since Redis may have lost it.
-func (f *fleet) next(news journal.News, ownLayout string) *fleet {
+// Clients that follow moves agree with each other, whatever lists they have last announced.
+func (f *fleet) next(news journal.News, ownLayout string, followsMoves bool) *fleet {
 	keep := func(now, before map[string]time.Time) {
 		for text, at := range before {
 			if time.Since(at) < journal.AnnouncementLife && at.After(now[text]) {
@@ -54,17 +60,24 @@ func (f *fleet) next(news journal.News, ownLayout string) *fleet {
 	}
 	keep(news.Others, f.Others)
 	keep(news.FirstRelease, f.FirstRelease)
-	next, layouts := &fleet{known: true, News: news}, slices.Collect(maps.Keys(news.FirstRelease))
+	next := &fleet{known: true, News: news, fixed: slices.Collect(maps.Keys(news.FirstRelease))}
+	var layouts []string
 	for text := range news.Others {
 		lines, byPrefix := strings.Split(text, "\n"), make(map[string]string)
 		for _, line := range lines[1:] {
-			tiers, prefix, _ := strings.Cut(line, " ")
-			byPrefix[prefix] = tiers
+			if tiers, prefix, isRule := strings.Cut(line, " "); isRule {
+				byPrefix[prefix] = tiers
+			}
 		}
-		next.writers, layouts = append(next.writers, byPrefix), append(layouts, lines[0])
+		if next.writers = append(next.writers, byPrefix); !slices.Contains(lines, journal.FollowsMoves) {
+			next.fixed = append(next.fixed, lines[0])
+		} else if !followsMoves {
+			layouts = append(layouts, lines[0])
+		}
 	}
-	slices.Sort(layouts)
-	next.layouts = slices.DeleteFunc(slices.Compact(layouts), func(layout string) bool { return layout == ownLayout })
+	next.fixed = slices.Compact(slices.Sorted(slices.Values(next.fixed)))
+	layouts = slices.Compact(slices.Sorted(slices.Values(append(layouts, next.fixed...))))
+	next.layouts = slices.DeleteFunc(layouts, func(layout string) bool { return layout == ownLayout })
 	return next
 }
 
@@ -97,8 +110,13 @@ func (f *fleet) obstacle(asked bool) error {
 
 // sweepsRun reports whether a server that needs a sweep can expect one.
 func (p *pool) sweepsRun() bool {
-	asked := p.waiters.Load() > 0
+	asked := p.sweepsAreAsked()
 	return (asked || !p.cfg.NoAutoSweep) && p.fleet.Load().obstacle(asked) == nil
+}
+
+// sweepsAreAsked is also true during a move, which cannot end without them.
+func (p *pool) sweepsAreAsked() bool {
+	return p.waiters.Load() > 0 || p.placement.Load().phase() != journal.Stable
 }
 
 // announce tells the pool of this client, unless it is only an operator's, and learns of the others.
@@ -106,11 +124,18 @@ func (p *pool) announce(ctx context.Context, heard map[*journal.List]time.Time) 
 	if !p.journal.Shared() {
 		return nil
 	}
-	news, err := p.journal.Announce(ctx, journal.Announcement{Text: p.cfg.announcement(), Silent: p.cfg.Observer || p.cfg.Operator, Heard: heard})
-	if err == nil {
-		p.fleet.Store(p.fleet.Load().next(news, p.cfg.Layout))
+	layout, silent := p.layout(), p.cfg.Observer || p.cfg.Operator
+	news, err := p.journal.Announce(ctx, journal.Announcement{Text: p.cfg.announcement(layout), Silent: silent, Heard: heard})
+	if err != nil {
+		return err
 	}
-	return err
+	last := p.fleet.Load()
+	next := last.next(news, layout, p.cfg.sharesLists())
+	if p.fleet.Store(next); len(next.layouts) > 0 && !slices.Equal(next.layouts, last.layouts) && !silent {
+		p.cfg.Logger.WarnContext(ctx, "twinring: other clients use other lists, so old values can be served and locks granted twice; see docs/resizing.md",
+			"here", layout, "others", strings.Join(next.layouts, "; "))
+	}
+	return nil
 }
 
 func (v *vetter) announceIfDue(ctx context.Context) {
@@ -126,7 +151,7 @@ func (v *vetter) announceIfDue(ctx context.Context) {
 // Layouts returns this client's description of the rings, and those of all the
 // clients that have used the namespace in the last two minutes.
 func (c *Chain) Layouts(ctx context.Context) (own string, inUse []string, err error) {
-	own = c.pool.cfg.Layout
+	own = c.pool.layout()
 	if !c.pool.journal.Shared() {
 		return own, nil, nil
 	}
@@ -134,8 +159,17 @@ func (c *Chain) Layouts(ctx context.Context) (own string, inUse []string, err er
 	if err != nil {
 		return own, nil, err
 	}
-	return own, new(fleet).next(news, "").layouts, nil
+	return own, new(fleet).next(news, "", c.pool.cfg.sharesLists()).layouts, nil
 }
 
 // SweepObstacle says why other clients keep sweeps from starting unasked, and is nil if they do not.
 func (c *Chain) SweepObstacle() error { return c.pool.fleet.Load().obstacle(false) }
+
+// WantedLayout is the description of the lists that this client's own settings give.
+func (c *Chain) WantedLayout() string {
+	if m := c.pool.cfg.Membership; m != nil {
+		wanted, _ := m.Wanted() // as much as is known
+		return wanted.String()
+	}
+	return c.pool.cfg.Layout
+}

@@ -12,10 +12,10 @@ import (
 func TestAnAnnouncementOfVersion1SaysWhichTiersAClientWrites(t *testing.T) {
 	const golden = "the layout\nmaster+backup+redis \nmaster a:\nmaster+redis a:b:"
 	cfg := Config{Layout: "the layout", Rules: map[string]*Rule{"": {Backup: true, Redis: true}, "a:": {}, "a:b:": {Redis: true}}}
-	assert.Equal(t, golden, cfg.announcement())
+	assert.Equal(t, golden, cfg.announcement(cfg.Layout))
 
-	f := new(fleet).next(journal.News{Others: map[string]time.Time{golden: time.Now()}}, cfg.Layout)
-	f = f.next(journal.News{Others: map[string]time.Time{}}, cfg.Layout) // Redis has lost it
+	f := new(fleet).next(journal.News{Others: map[string]time.Time{golden: time.Now()}}, cfg.Layout, false)
+	f = f.next(journal.News{Others: map[string]time.Time{}}, cfg.Layout, false) // Redis has lost it
 	assert.NoError(t, f.obstacle(false))
 	for key, want := range map[string][2]bool{"k": {true, true}, "a:k": {false, false}, "a:b:k": {false, true}} {
 		assert.Equal(t, want, [2]bool{f.writes(key, Backup), f.writes(key, Redis)}, key)

@@ -17,16 +17,11 @@ func (c *Chain) FlushAll(ctx context.Context) error {
 	var flushes []*flush
 	err := c.pool.detach(ctx, func() {
 		defer c.local.clear()
-		for _, m := range c.pool.replicas() {
-			flushes = append(flushes, &flush{replica: m, pending: m.missed.PendingFlushes(), journalsMiss: true})
+		// A node that has joined meanwhile may have been given items from one that was yet to be emptied.
+		for flushed := []*replica(nil); !slices.Equal(flushed, c.pool.replicas()); c.surveyor.catchUpIfSlept() {
+			pl := c.pool.placement.Load()
+			flushed, flushes = pl.replicas(), c.pool.flushAll(context.WithoutCancel(ctx), pl)
 		}
-		c.pool.empty(context.WithoutCancel(ctx), flushes...)
-		// A write may have reached a mirror before its flush, and the master after its own.
-		batch.Each(len(flushes), func(i int) {
-			if m := flushes[i].replica; m.tier != Master {
-				m.oweRefill()
-			}
-		})
 	})
 	if err != nil {
 		return err
@@ -38,6 +33,21 @@ func (c *Chain) FlushAll(ctx context.Context) error {
 		return tier.OutcomeUnknown(errors.New("FlushAll missed a server: " + err.Error()))
 	}
 	return nil
+}
+
+func (p *pool) flushAll(ctx context.Context, pl *placement) (flushes []*flush) {
+	for _, m := range pl.replicas() {
+		flushes = append(flushes, &flush{replica: m, pending: m.missed.PendingFlushes(), journalsMiss: true})
+	}
+	p.empty(ctx, flushes...)
+	p.noteWritten(pl, journal.Flush)
+	// A write may have reached a mirror before its flush, and the master after its own.
+	batch.Each(len(flushes), func(i int) {
+		if m := flushes[i].replica; m.tier != Master || slices.Contains(pl.tiers[0].standby.replicas, m) {
+			m.oweRefill()
+		}
+	})
+	return flushes
 }
 
 // Readmit empties the named server, which ends its exclusion after an overflow.

@@ -36,11 +36,14 @@ type healer struct {
 	unlistable sync.Map                   // the identities of the nodes that have refused to list their keys
 	failure    atomic.Pointer[error]      // of the last attempt
 	lease      atomic.Pointer[sweepLease] // of the attempt under way
+	sweptStep  atomic.Uint64              // the last step of a move whose sweep this client has ended
+	swept      func()                     // is called after that
 
 	// Whoever has set busy uses these.
 	notBefore time.Time
+	triedStep uint64 // of a move, whose first attempt does not wait for that
 	failures  int
-	kept      [Redis + 1]journal.Checkpoint // the last that this client has known, by tier
+	kept      map[string]journal.Checkpoint // the last that this client has known, by name
 }
 
 // A need is why one server has to be swept.
@@ -87,7 +90,11 @@ func (h *healer) ringsAnswer() bool {
 // jobFor returns the sweep that a tier is ready for, or nil.
 func (h *healer) jobFor(target Source) *healing {
 	var needs []need
-	for _, m := range h.replicasOf(target) {
+	pl := h.placement.Load()
+	for _, m := range pl.replicas() {
+		if m.tier != target {
+			continue
+		}
 		if n, ready := h.needOf(m); ready {
 			needs = append(needs, n)
 		}
@@ -95,12 +102,12 @@ func (h *healer) jobFor(target Source) *healing {
 	if len(needs) == 0 || !h.journal.Complete() {
 		return nil
 	}
-	sources := slices.DeleteFunc(h.replicas(), func(m *replica) bool { return m.tier == target })
+	sources := slices.DeleteFunc(pl.serving(), func(m *replica) bool { return m.tier == target && !pl.hasStandbyIn(target) })
 	if slices.ContainsFunc(sources, h.isWorthAwaiting) {
 		return nil
 	}
-	job := &healing{healer: h, target: target, needs: needs, down: slices.DeleteFunc(sources, func(m *replica) bool { return !m.isDown() })}
-	if last := h.kept[target]; last.Position == unfinishedAt && last.Job == job.id() && (len(job.down) > 0 || !slices.ContainsFunc(needs, need.hasWarmed)) {
+	job := &healing{healer: h, placed: pl, target: target, needs: needs, down: slices.DeleteFunc(sources, func(m *replica) bool { return !m.isDown() })}
+	if last := h.kept[job.name()]; last.Position == unfinishedAt && last.Job == job.id() && (len(job.down) > 0 || !slices.ContainsFunc(needs, need.hasWarmed)) {
 		return nil // all that can be done has been
 	}
 	return job
@@ -121,10 +128,12 @@ func (h *healer) start(ctx context.Context) {
 	if h.cfg.Observer || h.cfg.Operator && h.waiters.Load() == 0 || !h.sweepsRun() || ctx.Err() != nil || h.busy.Swap(true) {
 		return
 	}
-	if time.Now().Before(h.notBefore) || h.jobFor(Master) == nil && h.jobFor(Backup) == nil && h.jobFor(Redis) == nil {
+	step := h.dueSweep(h.placement.Load())
+	if step <= h.triedStep && time.Now().Before(h.notBefore) || step == 0 && h.jobFor(Master) == nil && h.jobFor(Backup) == nil && h.jobFor(Redis) == nil {
 		h.busy.Store(false)
 		return
 	}
+	h.triedStep = max(h.triedStep, step)
 	h.running.Go(func() {
 		defer h.busy.Store(false)
 		lease := h.newLease("heal", "starting")
@@ -132,7 +141,7 @@ func (h *healer) start(ctx context.Context) {
 		defer h.lease.Store(nil)
 		err := lease.during(ctx, func(ctx context.Context) error { return h.healAll(ctx, lease) })
 		pause := sweepLeaseLife * h.cfg.Timeout
-		if err == nil || errors.Is(err, errLeaseHeld) || ctx.Err() != nil {
+		if err == nil || errors.Is(err, errLeaseHeld) || errors.Is(err, errMoved) || ctx.Err() != nil {
 			h.failures = 0
 			h.failure.Store(nil)
 		} else {
@@ -160,5 +169,12 @@ func (h *healer) healAll(ctx context.Context, lease *sweepLease) error {
 			tier.Sleep(ctx, 2*h.fastWrite) // for their second look, before they are sources themselves
 		}
 	}
-	return failure
+	return cmp.Or(h.sweepForMove(ctx, lease), failure)
+}
+
+// yieldToCallers waits while they need a server's link.
+func (h *healer) yieldToCallers(ctx context.Context) {
+	for slices.ContainsFunc(h.replicas(), (*replica).isBacklogged) && tier.Sleep(ctx, h.cfg.Timeout) {
+		continue
+	}
 }

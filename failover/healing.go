@@ -15,7 +15,6 @@ import (
 
 	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/spool"
-	"github.com/twinring/twinring/internal/tier"
 	"github.com/twinring/twinring/ring"
 )
 
@@ -33,9 +32,12 @@ var errTargetChanged = errors.New("its target has restarted or been flushed")
 // A healing is one sweep, for all the servers of a tier that need one.
 type healing struct {
 	*healer
+	placed *placement // when it began
 	target Source
 	needs  []need
 	down   []*replica // the sources that it goes without
+	// onlyStandby leaves alone the keys that a server is read for. It is for the copy of a move.
+	onlyStandby bool
 
 	sweep     sweep
 	report    SyncReport
@@ -45,13 +47,24 @@ type healing struct {
 	lacking   sync.Map // the backups that lack something which a master has been given from Redis
 }
 
+// name is that of its checkpoint.
+func (j *healing) name() string {
+	if j.onlyStandby {
+		return "move"
+	}
+	return j.target.String()
+}
+
 // id is the same in every client that would run the same sweep.
 func (j *healing) id() uint64 {
 	var text string
-	if runs := j.needs[0].runs; runs != nil {
-		text = fmt.Sprint(runs.current.Load())
+	if m := j.placed.membership; m != nil {
+		text = fmt.Sprintln(m.Step)
 	}
 	for _, n := range j.needs {
+		if n.runs != nil {
+			text += fmt.Sprint(n.runs.current.Load())
+		}
 		var newest int64
 		for _, e := range slices.Concat(n.overflows, n.refills) {
 			newest = max(newest, cmp.Or(e.Version(), e.At().UnixNano()))
@@ -65,6 +78,9 @@ func (j *healing) id() uint64 {
 }
 
 func (j *healing) describe() string {
+	if j.onlyStandby {
+		return "copying to the " + j.target.String() + " ring's new list"
+	}
 	var words []string
 	for _, n := range j.needs {
 		words = append(words, map[bool]string{false: "refilling ", true: "correcting "}[n.corrects]+n.name)
@@ -120,22 +136,24 @@ func (j *healing) run(ctx context.Context, lease *sweepLease) (err error) {
 // resume returns the position at which this sweep was left, by any client.
 func (j *healing) resume(lease *sweepLease, id uint64) (int, error) {
 	lease.update(func(state *journal.Lease) {
-		state.Progress, state.Checkpoint = journal.Progress{What: j.describe()}, journal.Checkpoint{Name: j.target.String()}
+		state.Progress, state.Checkpoint = journal.Progress{What: j.describe()}, journal.Checkpoint{Name: j.name()}
 	})
 	last, err := lease.renew()
 	if !lease.shared {
-		last = j.kept[j.target]
+		last = j.kept[j.name()]
 	}
 	if last.Job != id {
 		last = journal.Checkpoint{Job: id}
 	}
-	j.kept[j.target] = journal.Checkpoint{Name: j.target.String(), Job: id, Position: last.Position}
+	j.kept[j.name()] = journal.Checkpoint{Name: j.name(), Job: id, Position: last.Position}
 	return last.Position, err
 }
 
 func (j *healing) reach(lease *sweepLease, position int) {
-	j.kept[j.target].Position = position
-	lease.update(func(state *journal.Lease) { state.Checkpoint = j.kept[j.target] })
+	checkpoint := j.kept[j.name()]
+	checkpoint.Position = position
+	j.kept[j.name()] = checkpoint
+	lease.update(func(state *journal.Lease) { state.Checkpoint = checkpoint })
 }
 
 // walk deals with the keys that the rings have, and then with those that only Redis has.
@@ -150,8 +168,10 @@ func (j *healing) walk(ctx context.Context, lease *sweepLease, first int) error 
 	keys, inRedis := new(spool.Spool), new(spool.Spool)
 	defer keys.Close()
 	defer inRedis.Close()
-	for _, m := range j.replicas() {
-		if n := j.needOf(m); n != nil && n.corrects || m.can.decide && m.tier != j.target {
+	serving := j.placed.serving()
+	for _, m := range j.placed.replicas() {
+		isSource := m.can.decide && slices.Contains(serving, m) && (m.tier != j.target || j.placed.hasStandbyIn(j.target))
+		if n := j.needOf(m); n != nil && n.corrects || isSource {
 			if err := j.list(ctx, m, keys); err != nil {
 				return err
 			}
@@ -162,7 +182,7 @@ func (j *healing) walk(ctx context.Context, lease *sweepLease, first int) error 
 	}
 	// A master's miss is final, so a backup has no use for what only Redis has, unless a master has lost it too.
 	redis := j.replicasOf(Redis)
-	if len(redis) == 0 || j.target == Redis || j.target == Backup && !slices.ContainsFunc(j.replicasOf(Master), j.cannotTellMisses) {
+	if len(redis) == 0 || j.target == Redis || (j.target == Backup || j.onlyStandby) && !slices.ContainsFunc(j.replicasOf(Master), j.cannotTellMisses) {
 		return nil
 	}
 	if err := j.list(ctx, redis[0], inRedis); err != nil {
@@ -176,7 +196,8 @@ func (j *healing) cannotTellMisses(m *replica) bool { return m.warming() || isMa
 
 // list passes over a source that cannot be used, but fails for a target.
 func (j *healing) list(ctx context.Context, m *replica, keys *spool.Spool) error {
-	isSource := j.needOf(m) == nil
+	n := j.needOf(m)
+	isSource := n == nil || !n.corrects
 	if isSource && j.goesWithout(m) {
 		return nil
 	}
@@ -201,12 +222,19 @@ func (j *healing) goesWithout(m *replica) bool {
 	return slices.Contains(j.down, m) || m.needsFlush() || m.isSuspectRedis()
 }
 
-// wants leaves a key alone unless every live client writes it to some other tier.
-func (j *healing) wants(rt *route) bool {
-	to, _ := rt.in(j.target)
-	n, fleet := j.needOf(to), j.fleet.Load()
-	return n != nil && (n.corrects || fleet.writes(rt.key, j.target)) &&
-		slices.ContainsFunc(rt.replicas(), func(m *replica) bool { return m != to && fleet.writes(rt.key, m.tier) })
+func (j *healing) wants(rt *route) bool { return len(j.targetsOf(rt)) > 0 }
+
+// targetsOf leaves out a home unless every live client writes the key to some other.
+func (j *healing) targetsOf(rt *route) (targets []*replica) {
+	fleet := j.fleet.Load()
+	for _, to := range rt.written() {
+		n := j.needOf(to)
+		if n != nil && (to == rt.standby || !j.onlyStandby) && (n.corrects || fleet.writes(rt.key, j.target)) &&
+			slices.ContainsFunc(rt.replicas(), func(m *replica) bool { return m != to && fleet.writes(rt.key, m.tier) }) {
+			targets = append(targets, to)
+		}
+	}
+	return targets
 }
 
 // mayGoOn says why the sweep has to stop. It waits while callers need a server's link.
@@ -217,13 +245,13 @@ func (j *healing) mayGoOn(ctx context.Context) error {
 		}
 		j.announced = time.Now()
 	}
-	for slices.ContainsFunc(j.replicas(), (*replica).isBacklogged) && tier.Sleep(ctx, j.cfg.Timeout) {
-		continue
+	if j.yieldToCallers(ctx); !j.placed.hasSameHomes(j.placement.Load()) {
+		return errMoved
 	}
 	if slices.ContainsFunc(j.needs, func(n need) bool { return n.Identity() != n.id }) {
 		return errTargetChanged
 	}
-	return j.fleet.Load().obstacle(j.waiters.Load() > 0)
+	return j.fleet.Load().obstacle(j.sweepsAreAsked())
 }
 
 func (j *healing) visit(ctx context.Context, keys []string) (failed []string, err error) {
@@ -231,7 +259,13 @@ func (j *healing) visit(ctx context.Context, keys []string) (failed []string, er
 		return nil, backoff.Permanent(err)
 	}
 	j.surveyor.catchUp(ctx)
-	transfers := j.transfersTo(j.target, keys, j.restore)
+	var transfers []transfer
+	for _, key := range keys {
+		rt, _ := j.route(key)
+		for _, to := range j.targetsOf(&rt) {
+			transfers = append(transfers, transfer{key, to, j.restore})
+		}
+	}
 	if j.evictions != nil {
 		var targets []*replica
 		for _, n := range j.needs {
@@ -250,6 +284,8 @@ func (j *healing) finish(ctx context.Context, lease *sweepLease, n need) error {
 		return errTargetChanged
 	}
 	switch {
+	case j.onlyStandby:
+		return j.finishCopy(ctx, n)
 	case n.corrects && len(j.down) > 0:
 		n.oweRefill()
 	case len(j.down) > 0 || j.unlisted && !n.hasWarmed() && n.tier == Master:

@@ -82,7 +82,7 @@ func (k *keeper) noteReads(readings ...*reading) {
 		return
 	}
 	for _, r := range readings {
-		for _, m := range r.mirrors() {
+		for _, m := range r.replicas()[1:] {
 			hit, every := r.Source == Master, time.Duration(m.warmth.every.Load())
 			if every > 0 && m.warmth.credit.Add(1) >= bumpCost && hit && k.offer(bump{r.key, m, false}, every) {
 				m.warmth.credit.Add(-bumpCost)
@@ -150,7 +150,7 @@ func (k *keeper) run(ctx context.Context) {
 // askEvictions works out how long each mirror keeps an item that nobody reads: the time that it
 // would take, at its present rate, to evict all that the evicting parts of its memory hold.
 func (k *keeper) askEvictions(ctx context.Context) {
-	mirrors := slices.DeleteFunc(k.replicas(), func(m *replica) bool { return m.tier == Master })
+	mirrors := slices.DeleteFunc(k.serving(), func(m *replica) bool { return m.tier == Master })
 	batch.Each(len(mirrors), func(i int) {
 		var parts map[string]tier.Occupancy
 		if !mirrors[i].isDown() {

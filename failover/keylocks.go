@@ -120,6 +120,34 @@ func (l *keyLocks) submit(key string, o *op, serve func(group []*op)) {
 	}
 }
 
+// barrier returns a function that reports whether all who hold a lock now have given it up. It is for one goroutine at a time.
+func (l *keyLocks) barrier() (passed func() bool) {
+	type hold struct {
+		shard  *lockShard
+		lock   *keyLock
+		holder *op
+	}
+	var holds []hold
+	for i := range l.shards {
+		shard := &l.shards[i]
+		shard.Lock()
+		for _, k := range shard.locks {
+			for _, holder := range k.holders {
+				holds = append(holds, hold{shard, k, holder})
+			}
+		}
+		shard.Unlock()
+	}
+	return func() bool {
+		holds = slices.DeleteFunc(holds, func(h hold) bool {
+			h.shard.Lock()
+			defer h.shard.Unlock()
+			return !slices.Contains(h.lock.holders, h.holder)
+		})
+		return len(holds) == 0
+	}
+}
+
 // admit starts the next group, if it may start. It needs the shard's lock.
 func (shard *lockShard) admit(k *keyLock) {
 	switch {
@@ -143,7 +171,7 @@ func (shard *lockShard) admit(k *keyLock) {
 func (k *keyLock) mayOverlap() bool {
 	next := k.waiting[0]
 	return next.Verb == ring.Set && next.servesWith(k.holders[0]) && len(k.holders) < maxLanes &&
-		slices.ContainsFunc(next.route.replicas(), func(m *replica) bool { return m.RoundTrips().Typical() > 3*overlapEvery }) &&
+		slices.ContainsFunc(next.route.written(), func(m *replica) bool { return m.RoundTrips().Typical() > 3*overlapEvery }) &&
 		!slices.ContainsFunc(k.holders, func(holder *op) bool { return slices.ContainsFunc(holder.group, (*op).isAbandoned) })
 }
 

@@ -28,6 +28,26 @@ func newMemcachedStore(node *ring.Node) memcachedStore {
 	return s
 }
 
+// node is nil for a replica that is none.
+func (m *replica) node() *ring.Node {
+	s, _ := m.store.(memcachedStore)
+	return s.Node
+}
+
+func nodesOf(replicas []*replica) (nodes []*ring.Node) {
+	for _, m := range replicas {
+		if node := m.node(); node != nil {
+			nodes = append(nodes, node)
+		}
+	}
+	return nodes
+}
+
+func (s memcachedStore) close() error {
+	s.Close()
+	return nil
+}
+
 func (s memcachedStore) coverIf(covered bool) *tier.Cover {
 	if covered {
 		return s.given

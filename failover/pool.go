@@ -25,11 +25,13 @@ type pool struct {
 
 	placement atomic.Pointer[placement]
 	redis     *redistier.Store // nil if there is none
-	journal   *journal.Journal
-	locks     *keyLocks
-	changes   chan struct{} // signalled when a server goes down or comes back
-	fleet     atomic.Pointer[fleet]
-	waiters   atomic.Int32 // callers of [Chain.AwaitWhole], for whom sweeps are not unasked
+	// registration is nil unless the lists are shared.
+	registration *registration
+	journal      *journal.Journal
+	locks        *keyLocks
+	changes      chan struct{} // signalled when a server goes down or comes back
+	fleet        atomic.Pointer[fleet]
+	waiters      atomic.Int32 // callers of [Chain.AwaitWhole], for whom sweeps are not unasked
 
 	writes   batch.InFlight
 	detached batch.Workers
@@ -50,39 +52,48 @@ func newPool(cfg Config) *pool {
 		redis = redistier.New(redisConfig, p.changes)
 	}
 	p.redis = redis
-	p.journal = journal.New(redis, journal.Limits{Entries: cfg.JournalLimit, Bytes: cfg.JournalBytes}, p.lateWrite)
+	limits := journal.Limits{Entries: cfg.JournalLimit, Bytes: cfg.JournalBytes}
+	p.journal = journal.New(redis, limits, p.lateWrite)
+	if cfg.sharesLists() {
+		p.registration = newRegistration(limits)
+	}
 	p.fleet.Store(&fleet{known: redis == nil})
-	tiers := placement{p.openRing(Master, cfg.Master)}
+	tiers := []tierServers{{source: Master, serving: p.openRing(Master, cfg.Master, nil)}}
 	if cfg.Backup != nil {
-		tiers = append(tiers, p.openRing(Backup, *cfg.Backup))
+		tiers = append(tiers, tierServers{source: Backup, serving: p.openRing(Backup, *cfg.Backup, nil)})
 	}
 	if cfg.Redis != nil {
-		tiers = append(tiers, p.openRedis(redis))
+		tiers = append(tiers, tierServers{source: Redis, serving: p.openRedis(redis)})
 	}
-	p.place(tiers)
+	p.place(placement{tiers: tiers})
 	return p
 }
 
-func (p *pool) openRing(source Source, cfg ring.Config) *tierServers {
-	cfg.Dispensable = func() bool { return p.canDoWithout(source) }
+// openRing reuses those of the open replicas that are in the ring.
+func (p *pool) openRing(source Source, cfg ring.Config, open []*replica) serverSet {
+	cfg.Dispensable, cfg.Keep = func() bool { return p.canDoWithout(source) }, nodesOf(open)
 	r := ring.New(cfg, p.changes)
-	t := &tierServers{source: source, home: r.Home, abandon: r.Abandon, close: func() error { r.Close(); return nil }}
+	s := serverSet{home: r.Home}
 	for _, node := range r.Nodes() {
-		t.replicas = append(t.replicas, p.newReplica(newMemcachedStore(node), node.Name(), source))
+		if i := slices.IndexFunc(open, func(m *replica) bool { return m.node() == node }); i >= 0 {
+			s.replicas = append(s.replicas, open[i])
+		} else {
+			s.replicas = append(s.replicas, p.newReplica(newMemcachedStore(node), node.Name(), source))
+		}
 	}
-	return t
+	return s
 }
 
-func (p *pool) openRedis(redis *redistier.Store) *tierServers {
+func (p *pool) openRedis(redis *redistier.Store) serverSet {
 	store := redisStore{redis, new(redisRuns)}
 	only := p.newReplica(store, "redis", Redis)
 	store.runs.replica, only.runs = only, store.runs
-	return &tierServers{source: Redis, replicas: []*replica{only}, home: func(string) int { return 0 }, abandon: redis.Abandon, close: redis.Close}
+	return serverSet{replicas: []*replica{only}, home: func(string) int { return 0 }}
 }
 
 // canDoWithout reports whether every call can be served without one tier: the other rings must have every key, and be whole.
 func (p *pool) canDoWithout(source Source) bool {
-	others := slices.DeleteFunc(p.replicas(), func(m *replica) bool { return m.tier == source || !m.can.decide })
+	others := slices.DeleteFunc(p.serving(), func(m *replica) bool { return m.tier == source || !m.can.decide })
 	return len(others) > 0 && (source != Master || !p.cfg.NoBackupRule) &&
 		!slices.ContainsFunc(others, func(m *replica) bool { return m.isDown() || m.needsFlush() })
 }
@@ -90,8 +101,8 @@ func (p *pool) canDoWithout(source Source) bool {
 func (p *pool) close() (err error) {
 	p.detached.Close()
 	p.journal.Close()
-	for _, t := range *p.placement.Load() {
-		err = errors.Join(err, t.close())
+	for _, m := range p.replicas() {
+		err = errors.Join(err, m.close())
 	}
 	return err
 }

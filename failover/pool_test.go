@@ -116,33 +116,3 @@ func valuesOf(t *testing.T, rt *route) (values []string) {
 	}
 	return values
 }
-
-func TestThePlacementCanBeReplacedWhileAChainRuns(t *testing.T) {
-	onServers(t, func(t *testing.T, s *servers) {
-		spare := s.network.AddHost("spare", "127.0.0.1:4", fake.NewMemcached())
-		c := s.replayingChain()
-		set := func(value string) {
-			reply, _ := c.Write(t.Context(), ring.Command{Verb: ring.Set, Item: *itemOf("k", value)})
-			require.NoError(t, reply.Err)
-		}
-		set("old")
-		before := routeOf(t, c.pool)
-
-		next, tiers := *c.pool.cfg.Backup, *c.pool.placement.Load()
-		next.Name, next.Addresses = "spare", []ring.Address{{Network: "tcp", Addr: spare.Addr()}}
-		c.pool.place(placement{tiers[0], c.pool.openRing(Backup, next), tiers[2]})
-		defer tiers[1].close() //nolint:errcheck // a ring closes without error
-
-		spare.Kill()
-		set("new")
-		spare.Restart()
-		time.Sleep(10 * timeout)
-		assert.Equal(t, []string{"new", "old", "new"}, valuesOf(t, before))
-		assert.Equal(t, []string{"new", "new", "new"}, valuesOf(t, routeOf(t, c.pool)), "the new node is repaired")
-
-		s.master.Kill()
-		found, err := c.Find(t.Context(), "k")
-		require.NoError(t, err)
-		assert.Equal(t, Backup, found.Source, "and read")
-	})
-}

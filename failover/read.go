@@ -3,6 +3,7 @@ package failover
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync/atomic"
 
 	"github.com/twinring/twinring/internal/journal"
@@ -71,6 +72,7 @@ type reader struct {
 
 func (rd *reader) read(ctx context.Context, r *reading) error {
 	rd.surveyor.catchUp(ctx)
+	rd.reroute(r)
 	from := 0
 	if r.rule.Hedge > 0 {
 		if from = 1; r.shouldAsk(0) {
@@ -80,8 +82,36 @@ func (rd *reader) read(ctx context.Context, r *reading) error {
 	if fallThrough(ctx, r, from); r.needsRefill() {
 		rd.refill(ctx, []*reading{r})
 	}
+	if rd.mayHaveMoved(ctx, r) && rd.reroute(r) {
+		return rd.read(ctx, r)
+	}
 	rd.keeper.noteReads(r)
 	return ctx.Err()
+}
+
+// mayHaveMoved follows a read. However slow that was, it must not end with the answer of a home that the key has left.
+func (rd *reader) mayHaveMoved(ctx context.Context, r *reading) bool {
+	if r.Source == 0 && rd.hasSlept() {
+		rd.surveyor.catchUp(ctx)
+	}
+	return r.placement != rd.placement.Load() && r.Source != Local && ctx.Err() == nil
+}
+
+// reroute starts the reading again if the key is now read from other replicas, and reports whether it did.
+func (rd *reader) reroute(r *reading) bool {
+	rt := rd.current(&r.route)
+	if rt == &r.route {
+		return false
+	}
+	if r.forWrite {
+		*rt = rt.ringsOnly()
+	}
+	same := slices.Equal(rt.replicas(), r.replicas()) && !rd.wasLeftBehind(r.placement)
+	if r.route = *rt; !same {
+		r.foundClean = [maxTiers]bool{}
+		r.restart()
+	}
+	return !same
 }
 
 // fallThrough asks the replicas from one position of the route on.

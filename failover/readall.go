@@ -18,6 +18,15 @@ func (rd *reader) readAll(ctx context.Context, readings []reading) error {
 	for i := range readings {
 		all[i] = &readings[i]
 	}
+	for left := all; len(left) > 0; {
+		rd.readEach(ctx, left)
+		left = those(left, func(r *reading) bool { return rd.mayHaveMoved(ctx, r) && rd.reroute(r) })
+	}
+	rd.keeper.noteReads(all...)
+	return ctx.Err()
+}
+
+func (rd *reader) readEach(ctx context.Context, all []*reading) {
 	rd.askInTurn(ctx, all)
 	for some := range slices.Chunk(those(all, (*reading).needsUnfetched), askAtOnce) {
 		asked := make(map[*reading][maxTiers]*journal.Request)
@@ -29,8 +38,6 @@ func (rd *reader) readAll(ctx context.Context, readings []reading) error {
 	if refills := those(all, (*reading).needsRefill); len(refills) > 0 {
 		rd.refill(ctx, refills)
 	}
-	rd.keeper.noteReads(all...)
-	return ctx.Err()
 }
 
 func those(readings []*reading, wanted func(*reading) bool) (some []*reading) {

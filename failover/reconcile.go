@@ -32,7 +32,7 @@ type reconciler struct {
 }
 
 func newReconciler(p *pool) *reconciler {
-	return &reconciler{pool: p, unsettled: &settleQueue{entries: make(map[settleKey]unsettled)}}
+	return &reconciler{pool: p, unsettled: &settleQueue{entries: make(map[settleKey]unsettled), taken: make(map[uint64]int)}}
 }
 
 // A transfer asks for one replica's copy of one key to be brought into line.
@@ -77,12 +77,23 @@ func (c *reconciler) reconcile(ctx context.Context, transfers []transfer, waitFo
 					inspect(i)
 				}
 				if errs[i] = cmp.Or(errs[i], ctx.Err(), t.to.Status().Err); errs[i] == nil {
-					errs[i] = t.strategy(&rt, targets[i])
+					errs[i] = c.apply(t.strategy, c.current(&rt), targets[i])
 				}
 			})
 		}
 		done(i, errs[i])
 	})
+}
+
+// apply runs a strategy, whose outcome counts only if the pool has not left the route behind.
+func (c *reconciler) apply(s strategy, rt *route, target snapshot) (err error) {
+	if !c.isLeftBehind(rt.placement) {
+		err = s(rt, target)
+	}
+	if c.isLeftBehind(rt.placement) {
+		return tier.Unavailable(errLeftBehind)
+	}
+	return err
 }
 
 // copy swaps the target's item for the source's. The target's token catches a write that
@@ -97,6 +108,9 @@ func (c *reconciler) reconcile(ctx context.Context, transfers []transfer, waitFo
 func (c *reconciler) copy(rt *route, source, target snapshot) error {
 	from, to, added := source.replica, target.replica, !target.found
 	for range maxCopies {
+		if c.isLeftBehind(rt.placement) || rt.placement.isStray(rt.key, from) { // it may have missed writes before we read it
+			return tier.Unavailable(errLeftBehind)
+		}
 		next := rt.changeTo(source.copyable(), time.Now())
 		var notice snapshot
 		if added && next.item != nil {
@@ -112,6 +126,9 @@ func (c *reconciler) copy(rt *route, source, target snapshot) error {
 		if next.item != nil && (err == nil || unanswered) && (added || !target.waited || lookErr != nil || now.digest() != source.digest()) {
 			w := newUnsettled(next, from, source.incarnation)
 			w.copiedTo, w.added, w.awaitsTarget, w.token, w.notice = to, added, unanswered, source.CasID, notice.CasID
+			if w.generation = rt.placement.generation; from == rt.standby { // it has to be settled while that still gets writes
+				w.generation = 0
+			}
 			c.settleCopyLater(w)
 		}
 		if err != nil || lookErr != nil || now.matches(&source) || now.incarnation != source.incarnation {
@@ -204,11 +221,14 @@ func (c *reconciler) checkLater(key string, unanswered bool, replicas ...*replic
 	}
 }
 
-// fillLater is for a mirror that is left without the key, though the master may turn out to have it.
-// Without Redis that takes a sweep, which only adds: see the race at [reconciler.check].
+// fillLater is for a mirror that is left without the key, though the master may turn out to have it. For a standby
+// in the master ring, and without Redis, that takes a sweep, which only adds: see the race at [reconciler.check].
 func (c *reconciler) fillLater(key string, m *replica) {
 	switch {
 	case m.tier == Master:
+		if rt, _ := c.route(key); m == rt.standby {
+			m.oweRefill()
+		}
 	case c.journal.Shared():
 		c.checkLater(key, false, m)
 	default:

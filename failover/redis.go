@@ -47,6 +47,8 @@ func (s redisStore) Keys(ctx context.Context) iter.Seq2[string, error] {
 	}
 }
 
+func (s redisStore) close() error { return s.Close() }
+
 func (s redisStore) ping(ctx context.Context) error { return s.Ping(ctx) }
 
 func (s redisStore) flush(ctx context.Context) error { return s.Flush(ctx) }

@@ -45,6 +45,9 @@ func (c *reconciler) repair(e journal.Entry) strategy {
 			if err == nil && (source.replica != rt.master() || to.tier == Redis && source.mayBeCopy()) {
 				c.fillLater(rt.key, to)
 			}
+			if err == nil && source.wasRead() && to == rt.master() {
+				c.compareOthers(rt, source)
+			}
 			return err
 		case !source.matches(&target) || source.copyable() != nil && source.mayBeCopy():
 			// If the source's item may itself be a copy, write it even though it matches. It may be
@@ -54,7 +57,7 @@ func (c *reconciler) repair(e journal.Entry) strategy {
 			}
 		}
 		if to.can.decide {
-			c.compareRedis(rt, source)
+			c.compareOthers(rt, source)
 		}
 		return nil
 	}
@@ -74,8 +77,10 @@ func (c *reconciler) repairWithoutSource(rt *route, source, target snapshot) err
 	}
 	switch inRedis, agrees := c.redisAgrees(rt, target); {
 	case agrees || to.missed.Rewritten(rt.key, target.digest()):
-		c.checkLater(rt.key, false, rt.mirrors()...) // they may have kept a write that raced with it
-		if agrees && !inRedis.matches(&target) {     // the write that it missed may be a Touch
+		if to != rt.standby { // the mirrors may have kept a write that raced with it
+			c.checkLater(rt.key, false, rt.mirrors()...)
+		}
+		if agrees && !inRedis.matches(&target) { // the write that it missed may be a Touch
 			return c.put(rt.changeTo(inRedis.copyable(), time.Now()), target)
 		}
 		return nil
@@ -111,14 +116,14 @@ func (c *reconciler) redisAgrees(rt *route, target snapshot) (held snapshot, agr
 //  2. We take the master for clean, and overwrite Z's write.
 func (c *reconciler) check(rt *route, target snapshot) error {
 	source, err := rt.master().inspectClean(rt.key)
-	if err != nil || !c.journal.Complete() {
+	if err != nil || !c.journal.Complete() || rt.isHeld() { // other clients may be going by the new home
 		return tier.ErrUnavailable
 	}
 	// What a restart or a copier has removed is no delete, and does not spread: see mirrorKeeps. The backup's item counts instead.
 	if warming := source.warming; source.isEmpty() && (warming || source.mayBeCopy()) {
 		backup, ok := rt.in(Backup)
 		if backup == target.replica {
-			c.compareRedis(rt, target)
+			c.compareOthers(rt, target)
 		}
 		if !ok || backup == target.replica {
 			return nil
@@ -151,19 +156,20 @@ func holdsItem(m *replica, key string) bool {
 	return err == nil && !held.isEmpty()
 }
 
-// compareRedis queues a check if Redis differs from the item that a ring is given. Whoever
-// wrote to Redis last may have settled already, against what the master held before:
+// compareOthers queues a check if Redis, or a standby, differs from the item that a ring is given. Whoever
+// wrote there last may have settled already, against what the master held before:
 //
 //  1. A's write reaches every tier, and Redis last. Z's misses the master, and reaches the backup last.
 //  2. A settles before it has learnt of Z's entry, and finds its own write on the master.
 //  3. The master is repaired with Z's write, and Redis keeps A's.
-func (c *reconciler) compareRedis(rt *route, counts snapshot) {
-	redis, ok := rt.in(Redis)
-	if !ok || counts.isEmpty() || redis.isDown() && redis.missed.Has(rt.key) {
-		return
-	}
-	if held, err := redis.inspect(rt.key); err != nil || held.digest() != counts.digest() {
-		c.checkLater(rt.key, false, redis)
+func (c *reconciler) compareOthers(rt *route, counts snapshot) {
+	for _, m := range rt.written()[rt.nRings:] {
+		if counts.isEmpty() && m != rt.standby || m.missed.Has(rt.key) && (m.isDown() || m == rt.standby) {
+			continue
+		}
+		if held, err := m.inspect(rt.key); err != nil || held.content() != counts.content() {
+			c.checkLater(rt.key, false, m)
+		}
 	}
 }
 

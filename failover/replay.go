@@ -1,7 +1,6 @@
 package failover
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -31,11 +30,11 @@ type replayer struct {
 	*pool
 	surveyor   *surveyor
 	reconciler *reconciler
-	states     map[*replica]*replayState // only start uses the map
 	running    sync.WaitGroup
 }
 
-type replayState struct {
+// replaying is a replica's part of a replayer's state.
+type replaying struct {
 	busy       atomic.Bool
 	turnedAway time.Time // when another process last had the lock
 }
@@ -43,8 +42,7 @@ type replayState struct {
 // start begins a replay for each replica that has entries, unless one is running. An observer replays nothing.
 func (r *replayer) start(ctx context.Context, lastSurvey time.Time) {
 	for _, m := range r.replicas() {
-		state := cmp.Or(r.states[m], &replayState{})
-		r.states[m] = state
+		state := &m.replaying
 		if r.cfg.Observer || m.missed.Depth()+m.checks.Depth() == 0 || state.busy.Swap(true) {
 			continue
 		}
@@ -114,7 +112,7 @@ func (r *replayer) replayShared(ctx context.Context, m *replica, list *journal.L
 		return true
 	}
 	// Each process in turn would fetch a long list, only to find that most of it has to wait.
-	mustWait := m.ping(ctx) != nil || !r.journal.Complete() || list == m.checks && slices.ContainsFunc(r.replicas(), isMasterAndOut)
+	mustWait := m.ping(ctx) != nil || !r.journal.Complete() || list == m.checks && slices.ContainsFunc(r.serving(), isMasterAndOut)
 	if m.isDown() || mustWait && list.Backlog() > manyEntries {
 		return true
 	}
@@ -142,7 +140,7 @@ func (r *replayer) isReady(m *replica, list *journal.List) func(journal.Entry) b
 			return false
 		case list == m.checks:
 			rt, err := r.route(e.Key)
-			return err != nil || rt.master().readable(e.Key) == nil && r.journal.Complete()
+			return err != nil || rt.master().readable(e.Key) == nil && r.journal.Complete() && !rt.isHeld()
 		}
 		return true
 	}
@@ -170,10 +168,11 @@ func (r *replayer) replay(ctx context.Context, m *replica, list *journal.List, e
 	}
 	transfers := make([]transfer, len(entries))
 	for i, e := range entries {
-		transfers[i] = transfer{e.Key, m, r.reconciler.check}
+		s := r.reconciler.check
 		if list == m.missed {
-			transfers[i].strategy = r.yielding(r.reconciler.repair(e))
+			s = r.yielding(r.reconciler.repair(e))
 		}
+		transfers[i] = transfer{e.Key, m, r.unlessStray(s)}
 	}
 	var cleared atomic.Bool
 	r.reconciler.unsettled.awaitRoom()
@@ -184,6 +183,16 @@ func (r *replayer) replay(ctx context.Context, m *replica, list *journal.List, e
 		}
 	})
 	return cleared.Load()
+}
+
+// unlessStray lets an entry be cleared if its key has moved elsewhere. A move that brings it back corrects the node.
+func (r *replayer) unlessStray(s strategy) strategy {
+	return func(rt *route, target snapshot) error {
+		if r.registration != nil && rt.placement.isStray(rt.key, target.replica) {
+			return nil
+		}
+		return s(rt, target)
+	}
 }
 
 // yielding skips the rest of a chunk once it is no longer the time for a replay.

@@ -40,16 +40,34 @@ type replica struct {
 	missedWrites atomic.Uint64
 	hedges       atomic.Uint64
 	swept        atomic.Uint64
-	warmth       warmth
+
+	// These are the state that other parts keep about it, which goes when it leaves the pool.
+	warmth    warmth
+	surveying surveying
+	vetting   vetting
+	replaying replaying
+	logged    logged
 }
 
 func (p *pool) newReplica(s store, name string, source Source) *replica {
 	m := &replica{store: s, can: s.abilities(), name: name, tier: source, pool: p}
-	m.missed = p.journal.Open(name, m.incarnation)
-	m.checks = p.journal.Open(name+":checks", m.incarnation)
-	m.refills = p.journal.Open(name+":refills", m.incarnation)
+	names := listsNamed(name)
+	m.missed = p.journal.Open(names[0], m.incarnation)
+	m.checks = p.journal.Open(names[1], m.incarnation)
+	m.refills = p.journal.Open(names[2], m.incarnation)
 	m.record.Store(&journal.Process{})
 	return m
+}
+
+// listsNamed returns the names of a server's lists in the journal.
+func listsNamed(server string) []string {
+	return []string{server, server + ":checks", server + ":refills"}
+}
+
+func (m *replica) closeLists() {
+	m.missed.Close()
+	m.checks.Close()
+	m.refills.Close()
 }
 
 type behindError string

@@ -51,11 +51,20 @@ func (c *Chain) Reserve(key string, id uint64) (r *Reservation, holder uint64, e
 	if err != nil {
 		return nil, 0, err
 	}
-	r = &Reservation{writer: c.writer, local: c.local, route: rt, id: id, generation: c.Generation(key), tokens: &tokens{make(map[*replica]snapshot)}}
+	p := c.pool
+	r = &Reservation{writer: c.writer, local: c.local, route: *p.awaitSwitch(&rt), id: id, generation: c.Generation(key), tokens: &tokens{make(map[*replica]snapshot)}}
+	if r.route.isHeld() {
+		r.outage = tier.Unavailable(errHeld)
+		return r, id, nil
+	}
 	if holder, err = r.contend(); err != nil || holder != id {
 		return nil, holder, err
 	}
-	if r.Binding() && !r.takeOtherTokens() {
+	if !r.Binding() {
+		return r, id, nil
+	}
+	// A move waits for the reservation, unless it has taken a step before we could tell it so.
+	if p.registration.noteReserved(r); !r.takeOtherTokens() || p.placement.Load() != r.route.placement || p.hasSlept() {
 		r.Release()
 		return nil, 0, nil
 	}
@@ -128,7 +137,7 @@ func (r *Reservation) contend() (holder uint64, err error) {
 //  2. Z's write reaches the master, but too late for Z to hear of it.
 //  3. The master is repaired from the backup, and the write is gone.
 func (r *Reservation) takeOtherTokens() bool {
-	for _, m := range r.route.replicas() {
+	for _, m := range r.route.written() {
 		switch key := r.route.key; {
 		case m == r.decider:
 		case r.avoidsMarkers() && !m.can.leaseBesideItem:
@@ -156,6 +165,9 @@ func (r *Reservation) avoidsMarkers() bool { return r.route.rule.Shared || r.Dec
 
 // Renew extends the reservation.
 func (r *Reservation) Renew() {
+	if len(r.held) > 0 {
+		r.writer.registration.noteReserved(r)
+	}
 	for m := range r.held {
 		_ = r.renew(m) // a lease outlasts several failed renewals
 	}
@@ -174,12 +186,14 @@ func (r *Reservation) renew(m *replica) error {
 
 // Release gives the reservation up. A tier that cannot be told lets it run out.
 func (r *Reservation) Release() {
-	for _, m := range r.route.replicas() {
+	for _, m := range r.route.written() {
 		if r.owns(r.held[m]) {
 			_ = m.replace(change{key: r.route.key}, r.held[m])
 		}
 	}
-	clear(r.held)
+	if clear(r.held); r.Binding() {
+		r.writer.registration.noteReleased(r)
+	}
 }
 
 // Fill stores a loaded value in every tier, or in none if a write has come
@@ -209,7 +223,9 @@ func (r *Reservation) store(item *memcache.Item, noRow bool) (stored bool) {
 			// A deciding Redis is filled last, so that waiters find the value in the rings.
 			// It is therefore asked first whether the lease is still ours.
 			valid := !r.DecidedByRedis() || r.renew(r.decider) == nil
-			stored = valid && !r.defeated && r.swapAll(item, noRow)
+			if stored = valid && !r.defeated && !r.writer.isLeftBehind(r.route.placement) && r.swapAll(item, noRow); stored {
+				r.writer.noteWritten(r.route.placement, r.route.key)
+			}
 			r.Release()
 		})
 	})
@@ -227,7 +243,7 @@ func (r *Reservation) swapAll(item *memcache.Item, noRow bool) bool {
 	d.change.item, d.change.strict = item, noRow
 	emptiesRings := noRow && r.route.rule.Shared // other clients would take the marker for a value
 
-	order, anyFilled := slices.Clone(r.route.replicas()), false
+	order, anyFilled := slices.Clone(r.route.written()), false
 	if r.decider.tier == Backup {
 		order[0], order[1] = order[1], order[0]
 	}

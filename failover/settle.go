@@ -53,7 +53,7 @@ func (s *settler) run(ctx context.Context) {
 				return false
 			}
 			// An added copy does not wait for its source, since the third tier may confirm it.
-			return now.After(w.due) && (w.added && !w.awaitsTarget || s.canRead(w, now)) || s.waitedTooLong(w, now)
+			return now.After(w.due) && (w.added && !w.awaitsTarget || s.canRead(w, now)) && !s.awaitsSwitch(w, now) || s.waitedTooLong(w, now)
 		})
 	}
 }
@@ -64,7 +64,7 @@ func (s *settler) drain(ctx context.Context) {
 		now, waiting := time.Now(), false
 		var running sync.WaitGroup
 		s.settleAll(&running, func(w *unsettled) bool {
-			canRead := s.canRead(w, now)
+			canRead := s.canRead(w, now) && !s.awaitsSwitch(w, now)
 			waiting = waiting || canRead
 			return canRead && now.After(w.due)
 		})
@@ -77,7 +77,9 @@ func (s *settler) drain(ctx context.Context) {
 
 // handOver leaves to other processes what a closing one has not settled.
 func (s *settler) handOver() {
-	for _, writes := range s.queue.take(func(*unsettled) bool { return true }) {
+	taken, finished := s.queue.take(func(*unsettled) bool { return true })
+	defer finished()
+	for _, writes := range taken {
 		batch.Each(len(writes), func(i int) { s.reconciler.checkLater(writes[i].key, writes[i].unanswered, s.targets(&writes[i])...) })
 		s.queue.done(len(writes))
 	}
@@ -138,7 +140,7 @@ func (s *settler) readBack(writes []unsettled) (overtaken []*unsettled) {
 		switch w := &writes[i]; {
 		case tier.Failed(err) && !w.added:
 			s.retryLater(w)
-		case !w.isShownBy(&held) || source.missed.Bypasses(w.key) || lacked[i]:
+		case !w.isShownBy(&held) || s.hasSwitched(w) || source.missed.Bypasses(w.key) || lacked[i]:
 			overtaken = append(overtaken, w)
 		}
 	}
@@ -189,6 +191,15 @@ func (s *settler) suspects(w *unsettled) []*replica {
 
 // settle brings each write's targets into line, and hands on those that it cannot.
 func (s *settler) settle(writes []*unsettled) {
+	var switched []*unsettled
+	writes = slices.DeleteFunc(slices.Clone(writes), func(w *unsettled) bool {
+		hasSwitched := s.hasSwitched(w)
+		if hasSwitched {
+			switched = append(switched, w)
+		}
+		return hasSwitched
+	})
+	defer s.settleSwitched(switched)
 	var transfers []transfer
 	var causes []*unsettled
 	targets := make([][]*replica, len(writes))

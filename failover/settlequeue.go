@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,6 +30,7 @@ type unsettled struct {
 	size        int
 	expires     time.Time
 	began, due  time.Time
+	generation  uint64 // of the placement that it was made by
 
 	token, notice uint64 // the tokens that the source's item and its notice had before the copy
 	copyToken     uint64 // that the copy had, if that is known
@@ -58,6 +60,9 @@ func (w *unsettled) awaited() *replica {
 	return w.source
 }
 
+// willBeSettled is false of a write that waits for its source with no end.
+func (w *unsettled) willBeSettled() bool { return !w.unanswered || !w.source.isDown() }
+
 // isShownBy reports whether a read of w's source shows that w is still the last write there.
 func (w *unsettled) isShownBy(held *snapshot) bool {
 	return !w.unanswered && !w.awaitsTarget && held.incarnation == w.incarnation && held.content() == w.digest &&
@@ -72,6 +77,7 @@ type settleQueue struct {
 
 	mu      sync.Mutex
 	entries map[settleKey]unsettled
+	taken   map[uint64]int // counts the batches that are being settled, by the earliest generation in each
 }
 
 func (q *settleQueue) add(w unsettled) {
@@ -110,20 +116,45 @@ func (q *settleQueue) awaitRoom() {
 // done says that n of the entries that were taken have been settled or put back.
 func (q *settleQueue) done(n int) { q.size.Add(-int64(n)) }
 
-// take removes the entries that are ready, and returns them by source.
-func (q *settleQueue) take(ready func(*unsettled) bool) map[*replica][]unsettled {
+// take removes the entries that are ready, and returns them by source. The caller calls finished once it has settled or put back all of them.
+func (q *settleQueue) take(ready func(*unsettled) bool) (taken map[*replica][]unsettled, finished func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	taken := make(map[*replica][]unsettled)
+	taken, earliest := make(map[*replica][]unsettled), uint64(math.MaxUint64)
 	var w unsettled // outside the loop, so that passing its address allocates only once
 	for _, w = range q.entries {
 		if ready(&w) {
-			taken[w.source] = append(taken[w.source], w)
+			taken[w.source], earliest = append(taken[w.source], w), min(earliest, w.generation)
 			delete(q.entries, w.settleKey)
 		}
 	}
 	if len(q.entries) == 0 && len(taken) > 0 {
 		q.entries = make(map[settleKey]unsettled) // a map never gives its memory back
 	}
-	return taken
+	q.taken[earliest]++
+	return taken, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		if q.taken[earliest]--; q.taken[earliest] == 0 {
+			delete(q.taken, earliest)
+		}
+	}
+}
+
+// hasEarlier reports whether anything from before a generation is being settled, or is queued and matters.
+func (q *settleQueue) hasEarlier(generation uint64, matters func(*unsettled) bool) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for earliest := range q.taken {
+		if earliest < generation {
+			return true
+		}
+	}
+	var w unsettled
+	for _, w = range q.entries {
+		if w.generation < generation && matters(&w) {
+			return true
+		}
+	}
+	return false
 }

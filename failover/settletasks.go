@@ -36,8 +36,18 @@ func (s *settler) start(running *sync.WaitGroup, t task, limit int, work func())
 
 // settleAll starts to settle the writes that are ready.
 func (s *settler) settleAll(running *sync.WaitGroup, ready func(*unsettled) bool) {
-	for source, writes := range s.queue.take(ready) {
-		s.start(running, task{source, true}, math.MaxInt, func() {
+	taken, finished := s.queue.take(ready)
+	if len(taken) == 0 {
+		finished()
+		return
+	}
+	tasks := new(sync.WaitGroup)
+	defer running.Go(func() {
+		tasks.Wait()
+		finished()
+	})
+	for source, writes := range taken {
+		s.start(tasks, task{source, true}, math.MaxInt, func() {
 			for len(writes) > 0 {
 				n := 0
 				for size := 0; n < min(len(writes), readBackKeys) && size < readBackBytes; n++ {
@@ -45,7 +55,7 @@ func (s *settler) settleAll(running *sync.WaitGroup, ready func(*unsettled) bool
 				}
 				overtaken := s.readBack(writes[:n])
 				s.queue.done(n - len(overtaken))
-				s.settleByBackup(running, overtaken)
+				s.settleByBackup(tasks, overtaken)
 				writes = writes[n:]
 			}
 		})

@@ -46,7 +46,7 @@ func (c *reconciler) settle(w *unsettled) strategy {
 		case err != nil:
 			return err
 		case winner.replica == target.replica || winner.content() == w.digest && w.copiedTo == nil:
-			c.compareRedis(rt, winner)
+			c.compareOthers(rt, winner)
 			return nil
 		case winner.content() == w.digest && w.copiedTo != nil && winner.replica == w.source:
 			c.breakCircle(rt, w, winner, target)
@@ -203,7 +203,7 @@ func (c *reconciler) takeBackWithCopies(rt *route, m *replica, w *unsettled) {
 //  2. A sweep copies v from the master to Redis, and finds it on the master at both its looks.
 //  3. We take v back from the master.
 func (c *reconciler) withdrawCopiesOf(rt *route, w *unsettled) {
-	for _, m := range rt.replicas() {
+	for _, m := range rt.written() {
 		if m == w.source || m == w.copiedTo {
 			continue
 		}

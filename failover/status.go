@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/bradfitz/gomemcache/memcache"
+
 	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/latency"
@@ -38,6 +40,8 @@ type NodeStatus struct {
 	Tier  Source `json:"tier"`
 	State State  `json:"state"`
 	Cause string `json:"cause"`
+	// Role is "joining" or "leaving" for a node that is in only one list of a move, and otherwise empty.
+	Role string `json:"role,omitempty"`
 	// Pending is the number of keys in the journal.
 	Pending int `json:"pending"`
 	// MissedWrites and Overflows count what happened to this client.
@@ -70,7 +74,7 @@ func (c *Chain) Nodes() (nodes []NodeStatus) {
 func (m *replica) describe() NodeStatus {
 	s := NodeStatus{Name: m.name, Addr: m.Addr(), Tier: m.tier, Pending: m.missed.Depth(), MissedWrites: m.missedWrites.Load(), Overflows: m.missed.Overflows()}
 	s.Hedges, s.Latency, s.Queued, s.Skipped = m.hedges.Load(), m.RoundTrips().Typical(), m.Queued(), m.Skipped()
-	s.Swept, s.Bumps = m.swept.Load(), m.warmth.bumps.Load()
+	s.Swept, s.Bumps, s.Role = m.swept.Load(), m.warmth.bumps.Load(), m.pool.placement.Load().roleOf(m)
 	status, overflows := m.Status(), slices.DeleteFunc(m.missed.PendingFlushes(), func(e journal.Entry) bool {
 		_, overflowed := e.Overflow()
 		return !overflowed || m.restartedSince(e)
@@ -128,17 +132,19 @@ func (c *Chain) Unsettled() int {
 
 // Ping asks every server, and returns nil if all those of some tier answer.
 func (c *Chain) Ping(ctx context.Context) error {
-	replicas := c.pool.replicas()
+	replicas, serving := c.pool.replicas(), c.pool.serving()
 	errs := make([]error, len(replicas))
 	batch.Each(len(replicas), func(i int) { errs[i] = replicas[i].ping(ctx) })
 	byTier := make(map[Source]error)
 	for i, m := range replicas {
-		byTier[m.tier] = cmp.Or(byTier[m.tier], errs[i])
+		if slices.Contains(serving, m) {
+			byTier[m.tier] = cmp.Or(byTier[m.tier], errs[i])
+		}
 	}
 	if slices.Contains(slices.Collect(maps.Values(byTier)), nil) {
 		return nil
 	}
-	return tier.Unavailable(byTier[Master])
+	return tier.Unavailable(cmp.Or(byTier[Master], memcache.ErrNoServers))
 }
 
 // ServerStats returns a memcached node's own `stats` and `stats settings`.

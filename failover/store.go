@@ -33,6 +33,9 @@ type store interface {
 	// LastHeard is when the process of Identity was last known to be running.
 	LastHeard() time.Time
 	abilities() abilities
+	// Abandon makes every call fail at once, from now on.
+	Abandon()
+	close() error
 	ping(ctx context.Context) error
 	flush(ctx context.Context) error
 	// Keys lists what it holds, and fails with [ring.ErrNoListing] if it cannot. A key may come twice.

@@ -29,7 +29,9 @@ const idleBytes = 120
 // A surveyor polls the shared journal, to learn which writes the replicas have missed.
 type surveyor struct {
 	*pool
-	vetter     *vetter
+	vetter *vetter
+	// before comes first in each survey, if it is not nil.
+	before     func(context.Context)
 	wake       chan struct{}
 	stopped    atomic.Bool
 	latest     atomic.Pointer[time.Time] // when the last complete survey began, and so how old our knowledge is
@@ -38,16 +40,20 @@ type surveyor struct {
 	wantsLists atomic.Bool // the next survey is to put off none
 
 	// Surveys never overlap, so these need no lock.
-	began       time.Time // when the last one did
-	lastCall    time.Time
-	affordable  time.Time           // when an idle process may make the next
-	traffic     int64               // the journal's, when that was worked out
-	neededFlush map[*replica]bool   // at the last survey
-	announced   map[*replica]uint64 // the incarnation that we last put on record in Redis
+	began      time.Time // when the last one did
+	lastCall   time.Time
+	affordable time.Time // when an idle process may make the next
+	traffic    int64     // the journal's, when that was worked out
+}
+
+// surveying is a replica's part of a surveyor's state.
+type surveying struct {
+	neededFlush bool   // at the last survey
+	announced   uint64 // the incarnation that we last put on record in Redis
 }
 
 func newSurveyor(p *pool) *surveyor {
-	s := &surveyor{pool: p, wake: make(chan struct{}, 1), neededFlush: make(map[*replica]bool), announced: make(map[*replica]uint64)}
+	s := &surveyor{pool: p, wake: make(chan struct{}, 1)}
 	s.vetter = newVetter(p, s.request)
 	s.latest.Store(new(time.Now()))
 	s.noteCall()
@@ -143,10 +149,14 @@ func (s *surveyor) isIdle() bool {
 // survey brings each replica's lists up to date. If Redis cannot be reached, this
 // process goes by its own entries.
 func (s *surveyor) survey(ctx context.Context) {
-	began, replicas, idle := time.Now(), s.replicas(), s.isIdle()
+	began, idle := time.Now(), s.isIdle()
 	if s.began = began; s.overdue() && !idle {
 		s.journal.Probe(ctx) // Redis may have come back while we were paused
 	}
+	if s.before != nil {
+		s.before(ctx)
+	}
+	replicas := s.replicas()
 	statuses, interests := make([]*tier.Status, len(replicas)), make(map[*journal.List]journal.Interest)
 	mayDefer := !s.wantsLists.Swap(false)
 	for i, m := range replicas {
@@ -177,10 +187,10 @@ func (s *surveyor) survey(ctx context.Context) {
 		// A pending flush leaves the journal only when the server is emptied. So if one
 		// has gone, some client has emptied the server since the last survey.
 		needsFlush := m.needsFlush()
-		if s.neededFlush[m] && !needsFlush {
+		if m.surveying.neededFlush && !needsFlush {
 			m.flushedAt.Store(time.Now().UnixNano())
 		}
-		s.neededFlush[m] = needsFlush
+		m.surveying.neededFlush = needsFlush
 		m.surveyed.Store(statuses[i])
 	}
 	if complete || !s.journal.Reachable() {
@@ -196,7 +206,7 @@ func (s *surveyor) survey(ctx context.Context) {
 // noteRefilled ends m's warming early, if whatever emptied it has been noted and no refill is owed any more.
 func (s *surveyor) noteRefilled(m *replica) {
 	id := m.Identity()
-	if m.refills.Depth() == 0 && !s.neededFlush[m] && m.judged.Load() == id && m.isOnRecord(id) &&
+	if m.refills.Depth() == 0 && !m.surveying.neededFlush && m.judged.Load() == id && m.isOnRecord(id) &&
 		s.journal.Complete() && s.sweepsRun() && !s.hasOneTier() {
 		m.refilled.Store(id)
 		m.flushedAt.Store(0)
@@ -226,8 +236,8 @@ func (s *surveyor) compareIncarnation(m *replica, toRecord map[*journal.List]uin
 	if want == 0 || m.warming() {
 		want = cmp.Or(m.knownAs.Load(), want)
 	}
-	if want != onRecord && want != 0 && (onRecord == 0 || onRecord == m.incarnation() || s.announced[m] != want) && !s.cfg.Observer {
-		toRecord[m.missed], s.announced[m] = want, want
+	if want != onRecord && want != 0 && (onRecord == 0 || onRecord == m.incarnation() || m.surveying.announced != want) && !s.cfg.Observer {
+		toRecord[m.missed], m.surveying.announced = want, want
 		m.knownAs.CompareAndSwap(0, want) // Redis may lose it before our next survey
 	}
 }
@@ -255,5 +265,12 @@ func (s *surveyor) catchUp(ctx context.Context) {
 			s.latest.Store(&began)
 			return
 		}
+	}
+}
+
+// catchUpIfSlept is catchUp for a write that only needs to know where its key belongs.
+func (s *surveyor) catchUpIfSlept() {
+	if s.hasSlept() {
+		s.catchUp(context.Background())
 	}
 }

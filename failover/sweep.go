@@ -29,8 +29,9 @@ const (
 type sweep struct {
 	*pool
 	lease *sweepLease
-	// wants is asked of each key that is listed by one of its homes.
-	wants func(rt *route) bool
+	// wants is asked of each key that is listed by one of its homes or, with strays, by a node that a move has taken it from.
+	wants  func(rt *route) bool
+	strays bool
 	// visit returns the keys that are to be tried again, and why.
 	visit func(ctx context.Context, keys []string) (failed []string, err error)
 	// rate is in keys a second, and zero for no limit. waits is how long a visit may sleep, whatever its size.
@@ -56,7 +57,7 @@ func (s *sweep) list(ctx context.Context, from *replica, keys *spool.Spool) erro
 		if strings.HasPrefix(key, noticePrefix) {
 			continue
 		}
-		if rt, err := s.route(key); err != nil || !slices.Contains(rt.replicas(), from) || !s.wants(&rt) {
+		if rt, err := s.route(key); err != nil || !s.isListedRightly(&rt, from) || !s.wants(&rt) {
 			s.passedOver++
 			continue
 		}
@@ -68,6 +69,13 @@ func (s *sweep) list(ctx context.Context, from *replica, keys *spool.Spool) erro
 		}
 	}
 	return nil
+}
+
+func (s *sweep) isListedRightly(rt *route, by *replica) bool {
+	if s.strays {
+		return rt.placement.isStray(rt.key, by)
+	}
+	return slices.Contains(rt.written(), by)
 }
 
 func (s *sweep) listAll(ctx context.Context, from []*replica, keys *spool.Spool) error {

@@ -56,7 +56,7 @@ func (c *comparison) isFlawed() bool { return c.flaws != [maxTiers]flaw{} }
 
 func (v *verifier) mirrorsOf(rt *route) []*replica {
 	fleet := v.fleet.Load()
-	return slices.DeleteFunc(slices.Clone(rt.mirrors()), func(m *replica) bool { return !fleet.writes(rt.key, m.tier) })
+	return slices.DeleteFunc(slices.Clone(rt.replicas()[1:]), func(m *replica) bool { return !fleet.writes(rt.key, m.tier) })
 }
 
 func (v *verifier) visit(ctx context.Context, keys []string) (failed []string, err error) {

@@ -99,6 +99,8 @@ func (c *Chain) mayVerify(ctx context.Context, opts VerifyOptions) error {
 	switch {
 	case opts.Rate < 0 || opts.Sample < 0:
 		return errors.New("twinring: a verification's rate and sample cannot be negative")
+	case p.placement.Load().phase() != journal.Stable:
+		return errors.New("twinring: a ring is moving; run `twinring wait` first")
 	case p.hasOneTier():
 		return errors.New("twinring: there is only one tier, and so nothing to compare")
 	}

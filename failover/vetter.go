@@ -1,7 +1,6 @@
 package failover
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -29,21 +28,16 @@ type vetter struct {
 	due         atomic.Bool // a survey has read the records since they were last vetted
 	runsDue     atomic.Bool // Redis's runs are to be compared with the record
 
-	mu      sync.Mutex
-	records map[*replica]journal.Process // as Redis has them
+	mu sync.Mutex // guards each replica's stored record
 
 	// Surveys do not use these, so they need no lock.
-	states       map[*replica]*vetting
 	started      time.Time
 	announcedAt  time.Time
 	redisChanged time.Time // when its runs last did
 }
 
 func newVetter(p *pool, surveyAgain func()) *vetter {
-	return &vetter{
-		pool: p, surveyAgain: surveyAgain, wake: make(chan struct{}, 1), started: time.Now(),
-		records: make(map[*replica]journal.Process), states: make(map[*replica]*vetting),
-	}
+	return &vetter{pool: p, surveyAgain: surveyAgain, wake: make(chan struct{}, 1), started: time.Now()}
 }
 
 // run works each time that it is woken.
@@ -59,7 +53,9 @@ func (v *vetter) run(ctx context.Context) {
 	}
 }
 
+// vetting is a replica's part of a vetter's state.
 type vetting struct {
+	stored  journal.Process // the record as Redis has it
 	pinging atomic.Bool
 	alive   atomic.Pointer[sighting]
 }
@@ -82,8 +78,8 @@ func (v *vetter) readRecords() {
 func (v *vetter) noteRecord(m *replica, record journal.Process) (changed bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if changed = !record.Same(v.records[m]); changed {
-		v.records[m] = record
+	if changed = !record.Same(m.vetting.stored); changed {
+		m.vetting.stored = record
 		m.record.Store(v.localRecord(m, record))
 	}
 	return changed
@@ -92,7 +88,7 @@ func (v *vetter) noteRecord(m *replica, record journal.Process) (changed bool) {
 func (v *vetter) recordOf(m *replica) journal.Process {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return v.records[m]
+	return m.vetting.stored
 }
 
 // localRecord ignores the record of another address, as a client with other lists makes.
@@ -126,7 +122,7 @@ func (v *vetter) vetIfDue(ctx context.Context) {
 			}
 			adopted = append(adopted, v.succession(m, id, record))
 		case record.Address == addressOf(m) || len(v.fleet.Load().layouts) == 0:
-			changed, v.states[m] = append(changed, m), cmp.Or(v.states[m], new(vetting))
+			changed = append(changed, m)
 		}
 	}
 	v.putOnRecord(ctx, adopted...)
@@ -161,7 +157,7 @@ func (v *vetter) judgeAlone(m *replica) {
 //
 // So it first has to answer a ping, in the background, which would show Q.
 func (v *vetter) judgeByRecord(ctx context.Context, m *replica) {
-	id, state, surveyed := m.judged.Load(), v.states[m], v.recordOf(m)
+	id, state, surveyed := m.judged.Load(), &m.vetting, v.recordOf(m)
 	if seen := state.alive.Load(); seen == nil || seen.id != id || !seen.record.Same(surveyed) {
 		if next := (&sighting{id, surveyed}); !state.pinging.Swap(true) {
 			v.pings.Go(func() {

@@ -26,10 +26,9 @@ type logged struct {
 // watch wakes the surveyor once a timeout, and at once when a server goes down or comes
 // back. It also logs each change of state, which therefore never waits for Redis.
 func (s *surveyor) watch(ctx context.Context) {
-	tick, said := time.Tick(s.cfg.Timeout), make(map[*replica]logged)
-	for {
+	for tick := time.Tick(s.cfg.Timeout); ; {
 		for _, m := range s.replicas() {
-			said[m] = s.logChanges(ctx, m, said[m])
+			m.logged = s.logChanges(ctx, m, m.logged)
 		}
 		if tier.Signal(s.wake); ctx.Err() != nil {
 			return
@@ -61,7 +60,7 @@ func (s *surveyor) logChanges(ctx context.Context, m *replica, before logged) lo
 		s.cfg.Logger.WarnContext(ctx, "twinring: node fails for some keys", "node", status.Name, "cause", status.Degraded)
 	}
 	if skipped := now.skipped - before.skipped; skipped > 0 {
-		s.cfg.Logger.DebugContext(ctx, "twinring: calls went on without node", "node", status.Name, "calls", skipped)
+		s.cfg.Logger.DebugContext(ctx, "twinring: calls went on without node", "node", status.Name, "addr", status.Addr, "calls", skipped)
 		if now.state != Down && time.Since(now.warned) > warnEvery {
 			s.cfg.Logger.WarnContext(ctx, "twinring: node cannot keep up, so calls go on without it", "node", status.Name, "addr", status.Addr, "latency", status.Latency)
 			now.warned = time.Now()

@@ -20,7 +20,7 @@ type Waiting struct {
 }
 
 // AwaitWhole returns nil once every server is up, believed and filled, and has missed nothing, so that any one
-// may be lost. Meanwhile this client repairs and sweeps if no other does, and calls progress, if not nil, at each look.
+// may be lost, and no move is wanted or under way. Meanwhile this client repairs and sweeps if no other does, and calls progress, if not nil, at each look.
 // If a node cannot list its keys, it ends with [ring.ErrNoListing] instead.
 func (c *Chain) AwaitWhole(ctx context.Context, progress func(Waiting)) error {
 	p := c.pool
@@ -97,8 +97,10 @@ func (c *Chain) lookAtPool(ctx context.Context, asked map[*replica]bool) (w Wait
 		w.Sweeps = append(w.Sweeps, own.progress())
 	}
 	needsSweep := false
+	w.For = c.whyMoving(ctx)
+	moving := len(w.For) > 0
 	for _, m := range p.replicas() {
-		if err == nil && !m.isDown() && !asked[m] && p.mayLackKeys(m, healing) && !p.cfg.Observer {
+		if err == nil && !moving && !m.isDown() && !asked[m] && p.mayLackKeys(m, healing) && !p.cfg.Observer {
 			if asked[m] = true; m.refills.Depth() == 0 {
 				m.oweRefill()
 			}

@@ -51,7 +51,12 @@ func (c *Chain) write(ctx context.Context, o *op) (ring.Command, Source) {
 	}
 	err = c.pool.detach(ctx, func() {
 		c.settler.queue.awaitRoom()
-		c.pool.locks.submit(rt.key, o, func(group []*op) { c.serve(rt, group) })
+		serve := func(group []*op) { c.serve(rt, group) }
+		// A write that is held waits without the key's lock, which Sets and Deletes need.
+		for c.pool.locks.submit(rt.key, o, serve); errors.Is(o.Err, errHeld) && !c.pool.awaitSwitch(rt).isHeld() && !o.isAbandoned(); {
+			o.Err, o.group = nil, nil
+			c.pool.locks.submit(rt.key, o, serve)
+		}
 	})
 	if err != nil {
 		c.local.forget(rt)
@@ -60,19 +65,32 @@ func (c *Chain) write(ctx context.Context, o *op) (ring.Command, Source) {
 	return o.Command, o.decidedBy
 }
 
-// serve runs writes of one kind to one key, whose lock is held.
+// serve runs writes of one kind to one key, whose lock is held. It takes the route afresh, since
+// a step of a move is acknowledged once all who held a lock at its start have given that up.
 func (c *Chain) serve(rt *route, group []*op) {
 	defer c.local.forget(rt)
-	if group[0].Verb == ring.Set {
+	verb := group[0].Verb
+	if verb == ring.Set {
+		c.surveyor.catchUpIfSlept()
+	} else { // unlike a Set's, these replies depend on what the tiers hold
+		c.surveyor.catchUp(context.Background())
+	}
+	switch rt = c.pool.current(rt); verb {
+	case ring.Set:
 		c.writer.setAll(rt, group)
-		return
-	}
-	c.surveyor.catchUp(context.Background()) // unlike a Set's, these replies depend on what the tiers hold
-	if group[0].Verb == ring.Delete {
+	case ring.Delete:
 		c.writer.removeAll(rt, group)
-	} else {
-		c.decider.decide(rt, group)
+	default:
+		c.decide(rt, group)
 	}
+	if verb == ring.Set || verb == ring.Delete {
+		c.surveyor.catchUpIfSlept()
+		c.pool.noteWritten(rt.placement, rt.key)
+	}
+}
+
+func (c *Chain) decide(rt *route, group []*op) {
+	c.decider.decide(rt, group)
 	// Until we have the master's list, a Get gives the backup's token, with which no retry could win.
 	if rt.master().missed.Deferred() && slices.ContainsFunc(group, func(o *op) bool { return errors.Is(o.Err, memcache.ErrCASConflict) }) {
 		c.surveyor.wantsLists.Store(true)
@@ -131,7 +149,7 @@ func (w *writer) remove(rt *route, lane uint8) error {
 	d.lane = lane
 	d.send(d.attempts)
 	r := reading{route: *rt}
-	for i, a := range d.attempts {
+	for i, a := range d.attempts[:rt.n] {
 		if !r.done {
 			r.note(a.replica, a.removed, cmp.Or(unreadable[i], a.err))
 		}

@@ -7,6 +7,9 @@
 package metrics
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/twinring/twinring/client"
@@ -19,7 +22,7 @@ func NewCollector(c *client.Client) prometheus.Collector { return collector{c} }
 
 type collector struct{ client *client.Client }
 
-// Describe can collect, as every series is there from the client's start.
+// Describe can collect, as every metric is there from the client's start. Nodes that join later only add values of labels.
 func (c collector) Describe(ch chan<- *prometheus.Desc) { prometheus.DescribeByCollect(c, ch) }
 
 func (c collector) Collect(ch chan<- prometheus.Metric) {
@@ -35,6 +38,10 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 	}
 	series{ch: ch}.gauge("twinring_unsettled_writes", "Recent writes whose copies have yet to be compared.", stats.Unsettled)
 	collectVerified(series{ch: ch}, stats.Verified)
+	for _, phase := range client.MovePhases() {
+		s := series{ch, prometheus.Labels{"phase": phase}}
+		s.gauge("twinring_move_phase", "1 for the phase of a move that this client is in, and 0 for the others.", oneIf(phase == stats.Move.Phase))
+	}
 }
 
 func collectVerified(s series, v client.Verified) {
@@ -94,6 +101,14 @@ type series struct {
 	labels prometheus.Labels
 }
 
+func (s series) describe(name, help string) (desc *prometheus.Desc, values []string) {
+	labels := slices.Sorted(maps.Keys(s.labels))
+	for _, label := range labels {
+		values = append(values, s.labels[label])
+	}
+	return prometheus.NewDesc(name, help, labels, nil), values
+}
+
 func (s series) counter(name, help string, value uint64) {
 	s.send(name, help, prometheus.CounterValue, float64(value))
 }
@@ -107,8 +122,8 @@ func (s series) histogram(name, help string, h client.Histogram) {
 	for bound, count := range h.AtMost {
 		buckets[bound.Seconds()] = count
 	}
-	desc := prometheus.NewDesc(name, help, nil, s.labels)
-	metric, err := prometheus.NewConstHistogram(desc, h.Count, h.Sum.Seconds(), buckets)
+	desc, values := s.describe(name, help)
+	metric, err := prometheus.NewConstHistogram(desc, h.Count, h.Sum.Seconds(), buckets, values...)
 	if err != nil {
 		metric = prometheus.NewInvalidMetric(desc, err)
 	}
@@ -116,8 +131,8 @@ func (s series) histogram(name, help string, h client.Histogram) {
 }
 
 func (s series) send(name, help string, kind prometheus.ValueType, value float64) {
-	desc := prometheus.NewDesc(name, help, nil, s.labels)
-	metric, err := prometheus.NewConstMetric(desc, kind, value)
+	desc, values := s.describe(name, help)
+	metric, err := prometheus.NewConstMetric(desc, kind, value, values...)
 	if err != nil { // a policy's name may not be UTF-8
 		metric = prometheus.NewInvalidMetric(desc, err)
 	}

@@ -56,7 +56,7 @@ func newNode(name string, address Address, cfg Config, changes chan<- struct{}) 
 	return n
 }
 
-// Name is the node's ring and position, such as "master-0".
+// Name is the node's ring and id, such as "master-0".
 func (n *Node) Name() string { return n.pool.name }
 
 // Addr is the node's address as it was configured.
@@ -257,7 +257,14 @@ func (n *Node) named(err error) error {
 	return fmt.Errorf("%s (%s): %w", n.Name(), n.Addr(), err)
 }
 
-func (n *Node) close() {
+// Abandon takes the node out for good, so that the calls queued for it fail at once.
+func (n *Node) Abandon() {
+	n.health.Abandon(batch.ErrClosed)
+	n.pool.abandon()
+}
+
+// Close finishes the calls in flight and closes every connection.
+func (n *Node) Close() {
 	n.reads.Close()
 	n.multiReads.Close()
 	n.writes.Close()

@@ -10,8 +10,6 @@ import (
 	"net"
 	"strconv"
 	"time"
-
-	"github.com/twinring/twinring/internal/batch"
 )
 
 // An Address is where a node listens, as [net.Dial] takes it.
@@ -23,6 +21,10 @@ type Config struct {
 	Name string
 	// Addresses may repeat, to weight a node.
 	Addresses []Address
+	// IDs, if not nil, has the number in the name of each address's node. Otherwise that is its first position.
+	IDs []int
+	// Keep has nodes of other rings. One with the same name and address is shared with this ring, connections and all.
+	Keep []*Node
 	// Pick gives a key's index in Addresses, or -1 if it has none.
 	Pick func(key string) int
 	// Timeout bounds a request, and a caller's wait for a connection.
@@ -52,12 +54,30 @@ func New(cfg Config, changes chan<- struct{}) *Ring {
 	for position, address := range cfg.Addresses {
 		if _, ok := seen[address]; !ok {
 			seen[address] = len(r.nodes)
-			r.nodes = append(r.nodes, newNode(cfg.Name+"-"+strconv.Itoa(position), address, cfg, changes))
+			r.nodes = append(r.nodes, cfg.nodeAt(position, changes))
 		}
 		r.index = append(r.index, seen[address])
 	}
 	return r
 }
+
+func (cfg Config) nodeAt(position int, changes chan<- struct{}) *Node {
+	address, id := cfg.Addresses[position], position
+	if cfg.IDs != nil {
+		id = cfg.IDs[position]
+	}
+	name := NodeName(cfg.Name, id)
+	for _, n := range cfg.Keep {
+		if n.Name() == name && n.pool.address == address {
+			return n
+		}
+	}
+	cfg.Keep = nil // or each node would keep all earlier ones in memory
+	return newNode(name, address, cfg, changes)
+}
+
+// NodeName is the name of a ring's node, such as "master-0".
+func NodeName(ring string, id int) string { return ring + "-" + strconv.Itoa(id) }
 
 // Nodes lists each node once, in order.
 func (r *Ring) Nodes() []*Node { return r.nodes }
@@ -73,14 +93,13 @@ func (r *Ring) Home(key string) int {
 // Abandon takes every node out for good, so that the calls queued for them fail at once.
 func (r *Ring) Abandon() {
 	for _, n := range r.nodes {
-		n.health.Abandon(batch.ErrClosed)
-		n.pool.abandon()
+		n.Abandon()
 	}
 }
 
 // Close finishes the calls in flight and closes every connection.
 func (r *Ring) Close() {
 	for _, n := range r.nodes {
-		n.close()
+		n.Close()
 	}
 }

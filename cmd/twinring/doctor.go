@@ -65,10 +65,11 @@ func (cmd doctorCmd) Run(ctx context.Context, out output) error {
 }
 
 type diagnosis struct {
-	Servers  []nodeReport `json:"servers"`
-	Findings []finding    `json:"findings"`
-	Problems int          `json:"problems"`
-	Warnings int          `json:"warnings"`
+	Servers  []nodeReport        `json:"servers"`
+	Lists    *client.SharedLists `json:"shared_lists,omitempty"`
+	Findings []finding           `json:"findings"`
+	Problems int                 `json:"problems"`
+	Warnings int                 `json:"warnings"`
 }
 
 type finding struct {
@@ -92,7 +93,7 @@ func (d *diagnosis) warning(check, subject, message, fix string) {
 
 func (d *diagnosis) writeText(w io.Writer) {
 	for _, node := range d.Servers {
-		row(w, node.label(), string(node.State))
+		row(w, node.label(), node.state())
 	}
 	for _, f := range d.Findings {
 		linef(w, "")

@@ -48,7 +48,7 @@ func (d *diagnosis) checkRedis(ctx context.Context, p *pool, s server) {
 	for _, name := range slices.Sorted(maps.Keys(s.primaries)) {
 		d.checkEviction(name, s.primaries[name])
 	}
-	d.checkLayouts(ctx, p)
+	d.checkLists(ctx, p)
 }
 
 // checkSentinels reports whether none of them names the primary, in which case nothing is known of Redis itself.
@@ -80,22 +80,5 @@ func (d *diagnosis) checkEviction(subject string, info facts) {
 	case policy == "noeviction":
 		d.warning("redis-no-eviction", subject, fmt.Sprintf("It uses %s of %s, and with maxmemory-policy noeviction keeps no new copies once full.",
 			humanize.IBytes(info.number("used_memory")), humanize.IBytes(limit)), fix)
-	}
-}
-
-func (d *diagnosis) checkLayouts(ctx context.Context, p *pool) {
-	own, inUse, err := p.admin.Layouts(ctx)
-	if err != nil {
-		d.warning("layouts-unknown", "redis", "The other clients' rings could not be read: "+err.Error(), remedy(err.Error()))
-	}
-	if obstacle := p.admin.SweepObstacle(); obstacle != nil {
-		d.warning("no-sweeps", "namespace "+p.cfg.Namespace, "Nothing is swept or kept warm unasked (P8): "+obstacle.Error()+".",
-			"Give every client the same release and the same rings. Sweeps start two minutes after the last other one has gone.")
-	}
-	for _, layout := range inUse {
-		if layout != own {
-			d.problem("layouts-differ", "namespace "+p.cfg.Namespace, fmt.Sprintf("In the last two minutes a client used [%s], but here it is [%s].", layout, own),
-				"Give every client the same lists, spelt alike, and the same placement. Give each separate pool its own TWINRING_NAMESPACE.")
-		}
 	}
 }

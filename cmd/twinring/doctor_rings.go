@@ -61,7 +61,7 @@ func (d *diagnosis) checkItemLimits(nodes []server) {
 func (d *diagnosis) checkFill(nodes []server) {
 	items := make(map[client.Source]uint64)
 	for _, s := range nodes {
-		if !s.can.Stats || s.State != client.Up {
+		if !s.can.Stats || s.State != client.Up || d.Lists != nil && d.Lists.Ring != 0 {
 			return // which is reported already, and explains any difference
 		}
 		items[s.Tier] += s.stats.number("curr_items")

@@ -196,6 +196,7 @@ type nodeReport struct {
 	Tier    client.Source `json:"tier"`
 	State   client.State  `json:"state"`
 	Cause   string        `json:"cause"`
+	Role    string        `json:"role,omitempty"`
 	Pending int           `json:"pending"`
 	// LatencySeconds is the median of a few round trips, or zero if it is down.
 	LatencySeconds float64 `json:"latency_seconds"`
@@ -204,12 +205,14 @@ type nodeReport struct {
 }
 
 func reportOn(node client.NodeStatus) nodeReport {
-	r := nodeReport{Name: node.Name, Addr: node.Addr, Tier: node.Tier, State: node.State, Pending: node.Pending, Slow: node.Slow, Degraded: node.Degraded}
+	r := nodeReport{Name: node.Name, Addr: node.Addr, Tier: node.Tier, State: node.State, Role: node.Role, Pending: node.Pending, Slow: node.Slow, Degraded: node.Degraded}
 	if r.Cause = r.shorten(node.Cause); node.State != client.Down {
 		r.LatencySeconds = node.Latency.Seconds()
 	}
 	return r
 }
+
+func (r nodeReport) state() string { return strings.TrimSuffix(string(r.State)+", "+r.Role, ", ") }
 
 func (r nodeReport) latency() string {
 	if r.LatencySeconds == 0 {

@@ -56,6 +56,7 @@ func (cmd statsCmd) Run(ctx context.Context, out output) error {
 		}
 		last = cmd.report(servers, last)
 		last.Sweeps, _ = p.admin.Sweeps(ctx) // Redis's own row says why it cannot be asked
+		last.Lists, _ = p.admin.SharedLists(ctx)
 		if err := out.print(last); err != nil {
 			return err
 		}
@@ -82,6 +83,7 @@ type statsReport struct {
 	Time     time.Time              `json:"time"`
 	Servers  []serverStats          `json:"servers"`
 	Sweeps   []client.SweepProgress `json:"sweeps,omitempty"`
+	Lists    *client.SharedLists    `json:"shared_lists,omitempty"`
 	watching bool
 }
 
@@ -150,9 +152,9 @@ func (u *usage) since(before *usage) *activity {
 
 func (cmd statsCmd) report(servers []server, last statsReport) statsReport {
 	r := statsReport{Time: time.Now(), watching: cmd.Count != 1}
-	for i, s := range servers {
+	for _, s := range servers {
 		now := serverStats{nodeReport: s.nodeReport, Usage: usageOf(s)}
-		if last.Servers != nil {
+		if i := slices.IndexFunc(last.Servers, func(before serverStats) bool { return before.Name == s.Name }); i >= 0 {
 			now.Interval = now.Usage.since(last.Servers[i].Usage)
 		}
 		if now.Usage != nil && s.Tier == client.Master {
@@ -191,6 +193,12 @@ func (r statsReport) writeText(w io.Writer) {
 			linef(w, "! %s has a low hit rate: look for a restart or a sync into it, evictions, short TTLs, or keys that never exist", s.Name)
 		}
 	}
+	if r.Lists != nil && r.Lists.Unsettled() {
+		linef(w, "Move: %s", describeMove(r.Lists))
+		for _, reason := range r.Lists.WaitingFor {
+			linef(w, "! %s", reason)
+		}
+	}
 	for _, s := range r.Sweeps {
 		linef(w, "Sweep: %s", describeSweep(s))
 	}
@@ -210,7 +218,7 @@ func (s serverStats) cells() []string {
 			items = strconv.FormatUint(*u.Items, 10)
 		}
 	}
-	return slices.Concat([]string{s.label(), string(s.State), strconv.Itoa(s.Pending), uptime, items, memory}, overall.cells(), []string{s.latency()}, s.Interval.cells())
+	return slices.Concat([]string{s.label(), s.state(), strconv.Itoa(s.Pending), uptime, items, memory}, overall.cells(), []string{s.latency()}, s.Interval.cells())
 }
 
 func (a *activity) cells() []string {

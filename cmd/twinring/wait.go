@@ -15,7 +15,7 @@ type waitCmd struct {
 }
 
 func (waitCmd) Help() string {
-	return `The pool is whole when every server is up, believed and filled, and has missed nothing. Call this between the nodes of a rolling restart. It says what it is waiting for, and repairs and sweeps by itself if no client does, also with TWINRING_AUTO_SWEEP=off. Its first run fills the backup ring and Redis.
+	return `The pool is whole when every server is up, believed and filled, and has missed nothing, and no move is wanted or under way. Call this between the nodes of a rolling restart, and after a change to the lists. It says what it is waiting for, and repairs and sweeps by itself if no client does, also with TWINRING_AUTO_SWEEP=off. Its first run fills the backup ring and Redis.
 
 Exits with 0 once the pool is whole, 1 if the time runs out first, and 3 if a node cannot list its keys.`
 }

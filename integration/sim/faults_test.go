@@ -2,6 +2,8 @@ package sim
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
@@ -13,6 +15,13 @@ import (
 
 // inflict keeps an event's fault in place for its time, and records it.
 func (r *run) inflict(e event) {
+	if e.phase != "" {
+		if !r.awaitPhase(e.phase) {
+			return
+		}
+		now := r.net.Now()
+		e.When = history.Span{From: now + e.When.From, To: now + e.When.To}
+	}
 	r.sleepUntil(e.When.From)
 	d, host, f := newDice(e.seed, 0), r.hosts[e.Node], e.Fault
 	lasting := func(start, end func()) {
@@ -115,7 +124,7 @@ func (r *run) slowDown(d dice, f history.Fault, queued bool) {
 
 // fillerFor returns a key that goes to n's tier, and to as few others as it can.
 func fillerFor(n history.Node, i int) string {
-	return name([history.NodeCount]string{"to-master:", "to-master:", "to-backup:", "to-backup:", "to-redis:"}[n], i)
+	return name([...]string{"to-master:", "to-master:", "to-backup:", "to-backup:", "to-redis:", "to-backup:"}[n], i)
 }
 
 // warmUp opens the connections that a busy client has. Opening one takes several
@@ -148,7 +157,7 @@ func (r *run) disturb(d dice, f history.Fault) {
 	link, held := r.seats[f.Seat].client().link(f.Node), d.between(0, bound*3/4)
 	trap := simnet.Trap{Text: someRequest(d, f.Node), Reset: f.Kind == history.Reset, Late: held}
 	switch {
-	case trap.Reset && d.oneIn(4):
+	case trap.Reset && d.oneIn(4) && r.mover == nil:
 		link.Reset()
 		// An idle connection is found dead only when it is next used.
 		f.When.To = trafficFor + bound
@@ -175,10 +184,11 @@ func (r *run) pause(d dice, f history.Fault) {
 	}
 	stop := func() {
 		c.Pause()
+		c.resumes.Store(int64(r.net.Now() + length))
 		note()
 		time.AfterFunc(length, c.Resume)
 	}
-	switch n := oneOf(d, r.nodes()...); d.IntN(4) {
+	switch n := oneOf(d, slices.Sorted(maps.Keys(r.hosts))...); d.IntN(4) {
 	case 0:
 		stop()
 	case 1:

@@ -12,6 +12,8 @@ const (
 	// trafficFor is how long the clients make calls. Faults start within stormFor.
 	trafficFor = 5 * time.Second
 	stormFor   = 3500 * time.Millisecond
+	// moveEvery is how often a seed moves a ring. Its clients then go on until that has ended.
+	moveEvery = 3
 )
 
 // A plan is everything that a seed decides before the run starts.
@@ -24,6 +26,7 @@ type plan struct {
 	flushes bool
 	hedge   time.Duration
 	events  []event
+	move    *move // nil if the lists are fixed
 }
 
 // An event is a fault, or an operator's command.
@@ -33,6 +36,8 @@ type event struct {
 	seed uint64
 	// queued makes a slow link's queue long.
 	queued bool
+	// phase, if not empty, is the phase of a move that its times count from.
+	phase string
 }
 
 type dice struct{ *rand.Rand }
@@ -67,6 +72,9 @@ func newPlan(seed uint64) plan {
 	}
 	for range 2 + d.IntN(8) {
 		p.add(d, oneOf(d, kinds...))
+	}
+	if seed%moveEvery == 0 && !p.noRedis {
+		p.addMove(d)
 	}
 	return p
 }
@@ -121,5 +129,5 @@ func (e event) clashesWith(other event) bool {
 	case replaces(e) && replaces(other):
 		return true
 	}
-	return e.Node == other.Node && (e.Kind == history.Slow) == (other.Kind == history.Slow) && e.When.Overlaps(other.When)
+	return e.Node == other.Node && (e.Kind == history.Slow) == (other.Kind == history.Slow) && (e.When.Overlaps(other.When) || e.phase != other.phase)
 }

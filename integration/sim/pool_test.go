@@ -1,8 +1,11 @@
 package sim
 
 import (
+	"context"
 	"fmt"
+	"net"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -43,6 +46,8 @@ type pool struct {
 	hosts     map[history.Node]*simnet.Host
 	memcached map[history.Node]*fake.Memcached
 	redis     *fake.Redis
+	byAddr    map[string]history.Node
+	mover     *mover // nil unless its lists are shared
 
 	seats      []*seat
 	lastClient atomic.Int64
@@ -52,23 +57,50 @@ type pool struct {
 func newPool(t *testing.T, seed uint64, s shape, scripts *fake.Scripts) *pool {
 	p := &pool{
 		shape: s, t: t, net: simnet.New(seed), history: history.NewRecorder(s.ringSize),
-		hosts: make(map[history.Node]*simnet.Host), memcached: make(map[history.Node]*fake.Memcached), redis: fake.NewRedisWith(scripts),
+		byAddr: make(map[string]history.Node), hosts: make(map[history.Node]*simnet.Host), memcached: make(map[history.Node]*fake.Memcached), redis: fake.NewRedisWith(scripts),
 	}
 	t.Cleanup(p.net.Close)
-	add := func(n history.Node, server simnet.Server) {
-		p.hosts[n] = p.net.AddHost(n.String(), fmt.Sprintf("127.0.0.1:%d", 1000+n), server)
-	}
 	for _, n := range slices.Concat(p.ring(history.Master0), p.ring(history.Backup0)) {
-		p.memcached[n] = fake.NewMemcached()
-		add(n, p.memcached[n])
+		p.addHost(n, p.newMemcached(n))
 	}
 	if s.noRedis {
 		always := history.Span{From: -history.Forever, To: history.Forever}
 		p.history.Note(history.Fault{Kind: history.Absent, Node: history.Redis, Seat: history.EverySeat, When: always, Sure: always})
 	} else {
-		add(history.Redis, p.redis)
+		p.addHost(history.Redis, p.redis)
 	}
 	return p
+}
+
+func (p *pool) newMemcached(n history.Node) *fake.Memcached {
+	p.memcached[n] = fake.NewMemcached()
+	return p.memcached[n]
+}
+
+func (p *pool) addHost(n history.Node, server simnet.Server) {
+	p.hosts[n] = p.net.AddHost(n.String(), fmt.Sprintf("127.0.0.1:%d", 1000+n), server)
+	p.byAddr[p.hosts[n].Addr()] = n
+}
+
+func (p *pool) config(dial func(ctx context.Context, network, addr string) (net.Conn, error)) client.Config {
+	cfg := client.Config{Master: p.addrs(p.ring(history.Master0)), Backup: p.addrs(p.ring(history.Backup0)), Timeout: timeout, Dial: dial}
+	if !p.noRedis {
+		cfg.RedisURL = p.hosts[history.Redis].Addr()
+	}
+	return cfg
+}
+
+// askRedis returns Redis's reply to a command, without the network.
+func (p *pool) askRedis(words ...string) string {
+	_, reply, _ := p.redis.Connect().Step([]byte(strings.Join(words, " ")+"\r\n"), nil)
+	return string(reply)
+}
+
+// kill ends a server for good.
+func (p *pool) kill(n history.Node) {
+	p.hosts[n].Kill()
+	dead := history.Span{From: p.net.Now(), To: history.Forever}
+	p.history.Note(history.Fault{Kind: history.Kill, Node: n, Seat: history.EverySeat, When: dead, Sure: dead})
 }
 
 func (s shape) ring(first history.Node) []history.Node {
@@ -94,6 +126,10 @@ func (p *pool) addrs(nodes []history.Node) (addrs []string) {
 func (p *pool) held(key string) (values [3]string) {
 	const markerFlags = 0x5009
 	homes := history.HomesOf(key, p.ringSize)
+	if p.mover != nil {
+		_, reading, _ := p.mover.state()
+		homes[p.mover.from[0]/history.Backup0] = history.HomeIn(reading, key)
+	}
 	for i, n := range homes[:2] {
 		if value, flags, _ := p.memcached[n].Peek(key); flags != markerFlags {
 			values[i] = string(value)
@@ -111,10 +147,12 @@ type seat struct {
 	number  int
 	machine *simnet.Machine
 	current atomic.Pointer[process]
+	// replacing is held while one client follows another.
+	replacing chan struct{}
 }
 
 func (p *pool) addSeat() *seat {
-	p.seats = append(p.seats, &seat{pool: p, number: len(p.seats), machine: p.net.AddMachine()})
+	p.seats = append(p.seats, &seat{pool: p, number: len(p.seats), machine: p.net.AddMachine(), replacing: make(chan struct{}, 1)})
 	return p.seats[len(p.seats)-1]
 }
 
@@ -130,6 +168,7 @@ type process struct {
 	life history.Life
 
 	leaving, dead atomic.Bool
+	resumes       atomic.Int64 // when its last pause ends
 }
 
 func (s *seat) start(options ...func(*client.Config)) *process {
@@ -145,13 +184,8 @@ func (s *seat) start(options ...func(*client.Config)) *process {
 			}
 		}
 	}
-	cfg := client.Config{
-		Master: p.addrs(p.ring(history.Master0)), Backup: p.addrs(p.ring(history.Backup0)),
-		Timeout: timeout, Dial: c.Dial, Logger: workload.NewLogger(seat, p.net.Now, c.noteIfAlive),
-	}
-	if !p.noRedis {
-		cfg.RedisURL = p.hosts[history.Redis].Addr()
-	}
+	cfg := p.config(c.Dial)
+	cfg.Logger = workload.NewLogger(seat, p.byAddr, p.net.Now, c.noteIfAlive)
 	for _, option := range options {
 		option(&cfg)
 	}

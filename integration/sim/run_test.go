@@ -33,9 +33,11 @@ type run struct {
 	keys   keys
 	filler []byte
 
-	workers sync.WaitGroup
-	steps   atomic.Int64
-	looks   int
+	workers  sync.WaitGroup
+	steps    atomic.Int64
+	looks    int
+	wanted   atomic.Pointer[[]history.Node] // by the clients that start from now on
+	faulting atomic.Bool
 
 	mu       sync.Mutex
 	problems []string // those that are not about one key
@@ -54,9 +56,7 @@ func simulate(t *testing.T, seed uint64, scripts *fake.Scripts) outcome {
 	plan := newPlan(seed)
 	r := &run{pool: newPool(t, seed, plan.shape, scripts), seed: seed, plan: plan, filler: make([]byte, fillerSize)}
 	r.keys = keys{now: r.net.Now, busyFor: plan.busyFor, group: plan.group}
-	for range plan.clients {
-		r.addSeat().start(r.configure)
-	}
+	r.startClients()
 	for _, s := range r.seats {
 		r.startTraffic(s.client())
 	}
@@ -64,22 +64,46 @@ func simulate(t *testing.T, seed uint64, scripts *fake.Scripts) outcome {
 	for _, e := range plan.events {
 		faults.Go(func() { r.inflict(e) })
 	}
+	if plan.move != nil {
+		r.faulting.Store(true)
+		faults.Go(r.deploy)
+	}
 	watcher.Go(func() {
-		for r.net.Now() < trafficFor+bound {
-			time.Sleep(bound / 2)
-			r.inspect(false)
+		for r.net.Now() < trafficFor+bound || !r.hasMoved() {
+			if time.Sleep(bound / 2); r.isLively() {
+				r.inspect(false)
+			}
 		}
 	})
 	faults.Wait()
+	r.faulting.Store(false)
 	r.workers.Wait()
 	for _, s := range r.seats {
-		for _, n := range r.nodes() {
+		for n := range r.hosts {
 			s.link(n).Disarm()
 		}
 	}
 	watcher.Wait()
 	r.finish()
 	return r.judge()
+}
+
+func (r *run) startClients() {
+	m := r.plan.move
+	if m != nil {
+		r.share(m.from, m.to)
+		r.wanted.Store(&m.to)
+	}
+	for seat := range r.plan.clients {
+		switch {
+		case m == nil:
+			r.addSeat().start(r.configure)
+		case seat == m.laggard:
+			r.addSeat().start(r.configure, r.mover.wanting(m.from, m.after))
+		default:
+			r.addSeat().start(r.configure, r.mover.wanting(m.to, m.after))
+		}
+	}
 }
 
 func (r *run) configure(cfg *client.Config) {
@@ -99,17 +123,23 @@ func (r *run) complain(format string, args ...any) {
 
 func (r *run) startTraffic(c *process) {
 	useValue := (*workload.Worker).UseValue
-	for i, step := range []func(*workload.Worker){useValue, useValue, useValue, r.useOthers} {
+	steps := []func(*workload.Worker){useValue, useValue, useValue, r.useOthers}
+	if r.mover != nil {
+		steps[2] = r.tally
+	}
+	for i, step := range steps {
 		d := newDice(r.seed, uint64(c.ID<<8|i))
 		w := &workload.Worker{Caller: c.Caller, Rand: d.Rand, Keys: r.keys}
 		r.workers.Go(func() {
 			for {
 				time.Sleep(d.between(0, 2*rest))
-				if c.AwaitResume(); c.leaving.Load() || r.net.Now() > trafficFor && r.steps.Load() >= minCalls {
+				if c.AwaitResume(); c.leaving.Load() || r.net.Now() > trafficFor && r.steps.Load() >= minCalls && r.hasMoved() && !r.faulting.Load() {
 					return
 				}
-				step(w)
-				r.steps.Add(1)
+				if r.isLively() || r.net.Now() < time.Duration(c.resumes.Load())+bound || d.oneIn(10) {
+					step(w)
+					r.steps.Add(1)
+				}
 			}
 		})
 	}
@@ -133,13 +163,19 @@ func (r *run) useOthers(w *workload.Worker) {
 // replace ends a seat's client, and starts another when the event is over.
 func (r *run) replace(e event) {
 	s := r.seats[e.Seat]
+	s.replacing <- struct{}{}
+	defer func() { <-s.replacing }()
 	old := s.client()
 	if e.Kind == history.Crash {
 		old.crash()
 	}
 	r.workers.Go(func() { r.close(old) })
 	r.sleepUntil(e.When.To)
-	r.startTraffic(s.start(r.configure))
+	if r.mover != nil {
+		r.startTraffic(r.startRegistered(s))
+	} else {
+		r.startTraffic(s.start(r.configure))
+	}
 }
 
 func (r *run) close(c *process) {
@@ -165,6 +201,10 @@ func (r *run) finish() {
 	for _, s := range r.seats {
 		clients = append(clients, s.client())
 	}
+	if r.net.Now() > movesWithin {
+		lists, err := clients[0].Cache.Admin().SharedLists(r.t.Context())
+		r.complain("the move has not ended: %+v, %v", lists, err)
+	}
 	if !awaitCalm(clients...) {
 		r.complain("with no fault left, the pool is not repaired: %+v", clients[0].Cache.Stats().Nodes)
 	}
@@ -175,10 +215,11 @@ func (r *run) finish() {
 	together(len(clients)-1, func(i int) { r.close(clients[i+1]) })
 	reader := clients[0]
 	for _, ring := range [][]history.Node{nil, r.ring(history.Master0), r.ring(history.Backup0)} {
+		if r.mover != nil && slices.Equal(ring, r.mover.from) {
+			_, ring, _ = r.mover.state()
+		}
 		for _, n := range ring {
-			r.hosts[n].Kill()
-			dead := history.Span{From: r.net.Now(), To: history.Forever}
-			r.history.Note(history.Fault{Kind: history.Kill, Node: n, Seat: history.EverySeat, When: dead, Sure: dead})
+			r.kill(n)
 		}
 		reader.GetMulti(append(r.keys.all(), shortLived(0), shortLived(1))...)
 		time.Sleep(time.Millisecond)

@@ -2,7 +2,7 @@
 // picks the calls and the faults, and the history is checked against the promises.
 // Scripted tests keep each kind of failure that seeds have found.
 //
-// SIM_SEEDS says how many seeds to run, SIM_SEED the first, and SIM_REPORTS after how
+// SIM_SEEDS says how many seeds to run, SIM_SEED the first, SIM_STRIDE the step between them, and SIM_REPORTS after how
 // many failures to stop. Goroutines that are
 // ready together run in any order, so a seed very likely repeats, but not surely.
 package sim
@@ -35,6 +35,7 @@ func TestMain(m *testing.M) {
 
 func TestSeeds(t *testing.T) {
 	first, count := rig.Setting(t, "SIM_SEED", 1, strconv.Atoi), rig.Setting(t, "SIM_SEEDS", 100, strconv.Atoi)
+	stride := rig.Setting(t, "SIM_STRIDE", 1, strconv.Atoi)
 	reports := rig.Setting(t, "SIM_REPORTS", 3, strconv.Atoi)
 	var (
 		next    atomic.Int64
@@ -48,18 +49,18 @@ func TestSeeds(t *testing.T) {
 		scripts := fake.NewScripts()
 		for i := int(next.Add(1)) - 1; i < count; i = int(next.Add(1)) - 1 {
 			var o outcome
-			synctest.Test(t, func(t *testing.T) { o = simulate(t, uint64(first+i), scripts) })
+			synctest.Test(t, func(t *testing.T) { o = simulate(t, uint64(first+i*stride), scripts) })
 			mu.Lock()
 			verdict.Merge(o.verdict)
 			done++
 			if o.report != "" {
 				t.Error(o.report)
-				if failed = append(failed, first+i); len(failed) >= reports {
+				if failed = append(failed, first+i*stride); len(failed) >= reports {
 					next.Store(int64(count))
 				}
 			}
 			for _, rule := range o.broken {
-				broken[rule] = append(broken[rule], first+i)
+				broken[rule] = append(broken[rule], first+i*stride)
 			}
 			mu.Unlock()
 		}
@@ -80,6 +81,6 @@ func caps() history.Caps {
 	return history.Caps{
 		history.AwaitingRepair: 400, history.NoCleanSource: 800, history.UnseenRestart: 50, history.SlowAndRaced: 50,
 		history.OneSecond: 1200, history.WithoutRedis: 1200, history.ForgottenMiss: 50, history.UnknownMiss: 150,
-		history.CopyRacesDelete: 50, history.Partition: 500, history.WriterDies: 50,
+		history.CopyRacesDelete: 50, history.Partition: 500, history.WriterDies: 50, history.UnconfirmedSwitch: 50,
 	}
 }

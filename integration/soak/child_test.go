@@ -90,7 +90,7 @@ func runChild() error {
 	go c.Clock.watchStalls(context.Background(), c.Seat, c.note)
 	cache, err := client.New(client.Config{
 		Master: c.Addrs[:ringSize], Backup: c.Addrs[ringSize:history.Redis], RedisURL: "redis://" + c.Addrs[history.Redis],
-		Timeout: timeout, Dial: c.dial, Logger: workload.NewLogger(c.Seat, c.Clock.now, c.note),
+		Timeout: timeout, Dial: c.dial, Logger: workload.NewLogger(c.Seat, nil, c.Clock.now, c.note),
 	})
 	if err != nil {
 		return err

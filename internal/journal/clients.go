@@ -7,7 +7,7 @@ import (
 	"github.com/twinring/twinring/internal/redistier"
 )
 
-// AnnouncementLife is how long a client counts as live after its last announcement.
+// AnnouncementLife is how long a client counts as live after its last announcement. membersScript has it too.
 const AnnouncementLife = 2 * time.Minute
 
 const heardField = "heard:"

@@ -214,7 +214,7 @@ func (l *List) editCommand(requests []*Request) *redis.Cmd {
 	for _, r := range requests {
 		word := "missed"
 		switch {
-		case r.action == ask, r.action == confirm:
+		case r.action == ask, r.action == confirm, l.closed.Load(): // a closed list's name may be another server's
 			word = "ask"
 		case r.action == remove:
 			word = strconv.FormatInt(r.entry.version, 10)

@@ -48,6 +48,8 @@ type Journal struct {
 	// Only surveys use these. runInDoubt means that the summary has changed since we last asked for Redis's run_id.
 	runInDoubt bool
 	runAsked   time.Time
+	// membersRun is the run of Redis that answered the last check-in, if that asked. Only check-ins and changes use it.
+	membersRun string
 
 	mu    sync.Mutex
 	lists []*List

@@ -95,6 +95,7 @@ type List struct {
 	size      atomic.Int64
 	backlog   atomic.Int64 // entries in Redis, at the last survey
 	overflows atomic.Uint64
+	closed    atomic.Bool
 	// tooLong means that Redis has entries which we have not fetched, usually because they are too many.
 	tooLong  atomic.Bool
 	surveyed time.Time // when a survey last fetched from it; only surveys use this
@@ -225,6 +226,9 @@ func (l *List) learn(key string, version int64) Entry {
 }
 
 func (l *List) put(key string, e entry) Entry {
+	if l.closed.Load() {
+		return Entry{key, e}
+	}
 	if l.entries == nil {
 		l.entries, l.flushes = make(map[string]entry), make(map[string]struct{})
 	}

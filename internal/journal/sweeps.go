@@ -94,23 +94,32 @@ func (j *Journal) Healing(ctx context.Context) (Healing, error) {
 	if j.store == nil {
 		return h, nil
 	}
-	cmd := redistier.Command("eval", "return redis.call('hgetall', KEYS[1])", 1, j.healingKey) // a script's reply is a list in both protocols
-	if _, err := j.store.DoNow(ctx, j.healingKey, nil, cmd); err != nil {
-		return h, err
-	}
-	pairs, _ := cmd.StringSlice()
-	for i := 0; i+1 < len(pairs); i += 2 {
-		if name, ok := strings.CutPrefix(pairs[i], filledField); ok {
+	fields, err := j.readHash(ctx, j.healingKey)
+	for field, value := range fields {
+		if name, ok := strings.CutPrefix(field, filledField); ok {
 			h.filled[name] = true
 		}
-		words := strings.SplitN(pairs[i+1], " ", 5)
-		if name, ok := strings.CutPrefix(pairs[i], leaseField); ok && len(words) == 5 && parseMillis(words[1]).After(j.store.Now()) {
+		words := strings.SplitN(value, " ", 5)
+		if name, ok := strings.CutPrefix(field, leaseField); ok && len(words) == 5 && parseMillis(words[1]).After(j.store.Now()) {
 			p := Progress{What: words[4]}
 			_, _ = fmt.Sscan(words[2]+" "+words[3], &p.Done, &p.Total)
 			h.Running[name] = p
 		}
 	}
-	return h, nil
+	return h, err
+}
+
+func (j *Journal) readHash(ctx context.Context, key string) (map[string]string, error) {
+	cmd := redistier.Command("eval", "return redis.call('hgetall', KEYS[1])", 1, key) // a script's reply is a list in both protocols
+	if _, err := j.store.DoNow(ctx, key, nil, cmd); err != nil {
+		return nil, err
+	}
+	pairs, _ := cmd.StringSlice()
+	fields := make(map[string]string)
+	for i := 0; i+1 < len(pairs); i += 2 {
+		fields[pairs[i]] = pairs[i+1]
+	}
+	return fields, nil
 }
 
 // SetFilled notes that a sweep has filled l's server.

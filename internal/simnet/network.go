@@ -40,6 +40,9 @@ func New(seed uint64) *Network {
 // Now is the time since the network started.
 func (n *Network) Now() time.Duration { return time.Since(n.began) }
 
+// ResetClock makes Now start again, and forgets the trace. Nothing may be on its way.
+func (n *Network) ResetClock() { n.locked(func() { n.began, n.trace = time.Now(), nil }) }
+
 // Close drops whatever is still on its way.
 func (n *Network) Close() {
 	n.locked(func() { n.closed = true })

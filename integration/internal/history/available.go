@@ -124,11 +124,15 @@ func (k *checker) checkLastCopy(look *Call) {
 // checkCost is P1's price. A busy machine can slow any one call, so it looks at their share.
 func (v *Verdict) checkCost(tl *Timeline, calls []*Call) []Violation {
 	var later, slow []*Call
+	views := make(map[string]*Timeline)
 	for _, c := range calls {
 		if c.Op != Get && (c.Op != Set || c.When.To == Forever) {
 			continue
 		}
-		silent, failing := false, false
+		if views[c.Key] == nil {
+			views[c.Key] = tl.of(c.Key)
+		}
+		tl, silent, failing := views[c.Key], false, false
 		for _, n := range HomesOf(c.Key, tl.RingSize) {
 			known := tl.out(c.Client, n, Span{c.When.From - 2*Timeout, c.When.From})
 			silent = silent || known

@@ -90,6 +90,11 @@ func (c *Call) heedsRedis() bool {
 	return slices.Contains([]Op{Add, Replace, Append, Prepend, Touch, GetAndTouch}, c.Op)
 }
 
+// mayBeDecided is true of a conditional write.
+func (c *Call) mayBeDecided() bool {
+	return c.heedsRedis() || slices.Contains([]Op{CAS, Update, Increment, Decrement}, c.Op)
+}
+
 func (c *Call) removes() bool { return c.Op == Delete || c.Op == Flush }
 
 // acknowledged includes a delete that found nothing.

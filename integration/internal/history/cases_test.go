@@ -62,6 +62,8 @@ type story struct {
 	faults     []Fault
 	calls      []Call
 	writerDies int // client 1's death, if not zero
+	// moves has the joiner replace the master: both are written from 2 s, and it alone is read from 5 s and written from 6 s.
+	moves bool
 
 	breaks  Rule
 	excused Limit
@@ -72,6 +74,9 @@ func (h story) judged(caps Caps) (*Verdict, []Violation) {
 	tl := &Timeline{RingSize: 1, VirtualTime: true, Faults: h.faults, Lives: map[int]Life{1: {Seat: 1, Span: always}, 2: {Seat: 2, Span: always}}}
 	if h.writerDies != 0 {
 		tl.Lives[1] = Life{Seat: 1, Span: ms(-9999, h.writerDies)}
+	}
+	if old, next, both := [][]Node{{Master0}}, [][]Node{{Joiner}}, [][]Node{{Master0}, {Joiner}}; h.moves {
+		tl.Placings = []Placing{{-Forever, old, old}, {2 * time.Second, old, both}, {4 * time.Second, both, both}, {5 * time.Second, next, both}, {6 * time.Second, next, next}}
 	}
 	var calls []*Call
 	for _, c := range h.calls {
@@ -116,6 +121,11 @@ func TestCheckerOnHandMadeHistories(t *testing.T) {
 		return []Call{set(2500, 2, "a"), set(2600, 1, "b"), looked(9000, held...)}
 	}
 	missedThenLost := []Call{set(2500, 2, "a"), did(9000, 1, Get, Miss, "")}
+
+	tallied := func(at, who int, n uint64) Call {
+		return new(did(at, who, Increment, OK, "")).with(func(c *Call) { c.Key, c.Number = TallyPrefix, n })
+	}
+	oldHomeDies := []Fault{fault(Kill, master, EverySeat, 6500, 9000)}
 
 	stories := []story{
 		{name: "set fails with Redis up", faults: frozen(master, backup), calls: []Call{did(2500, 1, Set, Failed, "a")}, breaks: WritesSucceed},
@@ -204,6 +214,13 @@ func TestCheckerOnHandMadeHistories(t *testing.T) {
 			calls: []Call{new(set(10, 1, "a")).with(func(c *Call) { c.When = ms(10, 4500) })}, breaks: DelayIsBounded,
 		},
 		{name: "strange error", calls: []Call{did(0, 1, Add, Broken, "a")}, breaks: ErrorIsKnown},
+
+		{name: "a move fails a lock", moves: true, calls: []Call{did(4500, 1, Add, Failed, "a")}, breaks: MoveFailsNothing},
+		{name: "Redis is lost at the switch", moves: true, faults: []Fault{fault(Cut, Redis, 1, 3900, 5000)}, calls: []Call{did(4500, 1, Add, Failed, "a")}, excused: UnconfirmedSwitch},
+		{name: "a move loses an increment", moves: true, calls: []Call{tallied(3900, 1, 7), tallied(4100, 2, 7)}, breaks: MoveLosesNoIncrement},
+		{name: "a former home's death excuses nothing", moves: true, faults: oldHomeDies, calls: []Call{tallied(8000, 1, 7), tallied(8100, 2, 7)}, breaks: MoveLosesNoIncrement},
+		{name: "the new home answers for a dead one", moves: true, faults: oldHomeDies, calls: []Call{first, got(8000, 2, "a", client.Master)}},
+		{name: "a dead new home answers", moves: true, faults: []Fault{fault(Kill, Joiner, EverySeat, 7000, 9000)}, calls: []Call{first, got(8000, 2, "a", client.Master)}, breaks: AnswerIsTrue},
 	}
 	for _, h := range stories {
 		t.Run(h.name, func(t *testing.T) {

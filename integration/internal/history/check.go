@@ -40,7 +40,7 @@ func (v *Verdict) Check(tl *Timeline, calls []*Call) (violations []Violation) {
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(byKey)) {
-		k := &checker{Timeline: tl, verdict: v, key: key, homes: HomesOf(key, tl.RingSize), calls: byKey[key], makers: make(map[string]*Call)}
+		k := &checker{Timeline: tl.of(key), verdict: v, key: key, homes: HomesOf(key, tl.RingSize), calls: byKey[key], makers: make(map[string]*Call)}
 		for _, c := range k.calls {
 			if c.mayHaveWritten() {
 				k.writes = append(k.writes, c)
@@ -62,6 +62,9 @@ func (k *checker) checkCall(c *Call) {
 	if c.Op == Get || c.Op == Set || c.Op == Delete {
 		k.checkDelay(c)
 	}
+	if c.mayBeDecided() {
+		k.checkDecided(c)
+	}
 	switch c.Op {
 	case Set, Delete:
 		k.checkWriteSucceeds(c)
@@ -80,7 +83,11 @@ func (k *checker) checkCall(c *Call) {
 	case Add:
 		k.checkLock(c)
 	case Increment, Decrement:
-		k.checkCounter(c)
+		if strings.HasPrefix(k.key, TallyPrefix) {
+			k.checkTally(c)
+		} else {
+			k.checkCounter(c)
+		}
 	default:
 	}
 }

@@ -44,6 +44,13 @@ func (r *Recorder) Note(f Fault) {
 	r.timeline.Faults = append(r.timeline.Faults, f)
 }
 
+// Place adds a change to the lists of the ring that moves.
+func (r *Recorder) Place(p Placing) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.timeline.Placings = append(r.timeline.Placings, p)
+}
+
 // LastTrouble is when the latest fault that has an end ended.
 func (r *Recorder) LastTrouble() (last Moment) {
 	r.mu.Lock()
@@ -73,7 +80,7 @@ func (r *Recorder) SetLife(client int, l Life) {
 func (r *Recorder) Take(now Moment) (*Timeline, []*Call) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	tl := &Timeline{RingSize: r.timeline.RingSize, Faults: slices.Clone(r.timeline.Faults), Lives: maps.Clone(r.timeline.Lives)}
+	tl := &Timeline{RingSize: r.timeline.RingSize, Faults: slices.Clone(r.timeline.Faults), Lives: maps.Clone(r.timeline.Lives), Placings: r.timeline.Placings}
 	calls := slices.SortedFunc(maps.Values(r.calls), func(a, b *Call) int {
 		return cmp.Or(cmp.Compare(a.When.From, b.When.From), cmp.Compare(a.Client, b.Client), cmp.Compare(a.ID, b.ID))
 	})

@@ -25,12 +25,16 @@ const (
 	AnswerIsTrue   Rule = "P6 a read names a live tier and a written value"
 	ErrorIsKnown   Rule = "P6 every error is a documented one"
 	SelfHeals      Rule = "P8 a healed pool can lose any one server"
+
+	MoveFailsNothing     Rule = "P9 a move fails no conditional write"
+	MoveLosesNoIncrement Rule = "P9 a move loses no client's increment"
 )
 
 func allRules() []Rule {
 	return []Rule{
 		WritesSucceed, ReadsSucceed, HeldIsFound, LastCopyStays, DeadIsFree, DelayIsBounded, NoGoingBack, WritesAreSeen, LockIsHeld, CounterIsExact,
 		TokenOfDead, TokenOfOld, OneLoader, LoadsLose, CopiesAgree, OutageIsError, ExpiredIsStale, AnswerIsTrue, ErrorIsKnown, SelfHeals,
+		MoveFailsNothing, MoveLosesNoIncrement,
 	}
 }
 
@@ -42,23 +46,24 @@ type Limit string
 const (
 	noLimit Limit = ""
 
-	AwaitingRepair  Limit = "Awaiting repair"
-	NoCleanSource   Limit = "No clean source"
-	UnseenRestart   Limit = "Unseen restart"
-	SlowAndRaced    Limit = "Slow and raced"
-	OneSecond       Limit = "One second"
-	WithoutRedis    Limit = "Without Redis"
-	ForgottenMiss   Limit = "Forgotten miss"
-	UnknownMiss     Limit = "Unknown miss"
-	CopyRacesDelete Limit = "Copy races delete"
-	Partition       Limit = "Partition"
-	WriterDies      Limit = "Writer dies"
+	AwaitingRepair    Limit = "Awaiting repair"
+	NoCleanSource     Limit = "No clean source"
+	UnseenRestart     Limit = "Unseen restart"
+	SlowAndRaced      Limit = "Slow and raced"
+	OneSecond         Limit = "One second"
+	WithoutRedis      Limit = "Without Redis"
+	ForgottenMiss     Limit = "Forgotten miss"
+	UnknownMiss       Limit = "Unknown miss"
+	CopyRacesDelete   Limit = "Copy races delete"
+	Partition         Limit = "Partition"
+	WriterDies        Limit = "Writer dies"
+	UnconfirmedSwitch Limit = "Unconfirmed switch"
 )
 
 func allLimits() []Limit {
 	return []Limit{
 		AwaitingRepair, NoCleanSource, UnseenRestart, SlowAndRaced, OneSecond, WithoutRedis, ForgottenMiss, UnknownMiss,
-		CopyRacesDelete, Partition, WriterDies,
+		CopyRacesDelete, Partition, WriterDies, UnconfirmedSwitch,
 	}
 }
 

@@ -20,6 +20,8 @@ const (
 	// repairTime is how long a writer needs a node for, to have reached it: a probe,
 	// the wait for its unanswered writes to land, and the repair itself.
 	repairTime = 3 * Bound
+	// memberLife is how long a move waits for a client that has gone silent, and for clients to register with a Redis that has restarted.
+	memberLife = 50 * Timeout
 	// replayLockLife is how long a dead replayer holds up the next.
 	replayLockLife = 20 * Timeout
 )
@@ -35,6 +37,8 @@ func (s Span) Overlaps(o Span) bool { return s.From <= o.To && o.From <= s.To }
 
 // Lagged starts early enough for a client to have noticed a return before s.
 func (s Span) Lagged() Span { return Span{s.From - Bound, s.To} }
+
+func (s Span) within(o Span) Span { return Span{max(s.From, o.From), min(s.To, o.To)} }
 
 func (s Span) covers(o Span) bool { return s.From <= o.From && o.To <= s.To }
 

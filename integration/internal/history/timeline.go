@@ -23,7 +23,7 @@ const (
 )
 
 func (n Node) String() string {
-	return []string{"every node", "master-0", "master-1", "backup-0", "backup-1", "redis"}[n+1]
+	return []string{"every node", "master-0", "master-1", "backup-0", "backup-1", "redis", "joiner"}[n+1]
 }
 
 // HomesOf returns key's master, its backup and Redis.
@@ -91,6 +91,8 @@ type Timeline struct {
 	RingSize int
 	Faults   []Fault
 	Lives    map[int]Life
+	// Placings is empty unless a ring moves.
+	Placings []Placing
 	// VirtualTime means that nothing but the faults takes any time.
 	VirtualTime bool
 }
@@ -135,7 +137,9 @@ func (tl *Timeline) restarted(n Node, s Span) bool { return tl.had(Kill, everyCl
 
 // killedWithin reports whether n certainly lost its contents in s.
 func (tl *Timeline) killedWithin(n Node, s Span) bool {
-	return tl.any(everyClient, n, func(f *Fault) bool { return f.Kind == Kill && s.covers(Span{f.When.From, f.Sure.From}) })
+	return tl.any(everyClient, n, func(f *Fault) bool {
+		return f.Kind == Kill && f.Sure != (Span{}) && s.covers(Span{f.When.From, f.Sure.From})
+	})
 }
 
 // reachedFor reports whether s has a stretch of that length in which who was alive,
@@ -180,6 +184,9 @@ func (tl *Timeline) String() string {
 		if seat := fmt.Sprint(" for seat ", f.Seat); !explained {
 			lines = append(lines, fmt.Sprintf("%v %s %v%s %s", f.When, f.Kind, f.Node, strings.TrimSuffix(seat, " for seat -1"), f.Key))
 		}
+	}
+	for _, p := range tl.Placings {
+		lines = append(lines, fmt.Sprintf("%v clients read %v and write %v", Span{max(p.From, 0), Forever}, p.Read, p.Written))
 	}
 	for id, l := range tl.Lives {
 		lines = append(lines, fmt.Sprintf("%v client %d lives in seat %d", l.Span, id, l.Seat))

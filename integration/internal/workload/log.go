@@ -11,15 +11,16 @@ import (
 )
 
 // NewLogger returns a client's logger, which notes the two faults that only the client can see:
-// a node that cannot keep up with it, and one that it holds out for flapping.
-func NewLogger(seat int, now func() history.Moment, note func(history.Fault)) *slog.Logger {
-	return slog.New(&faultLog{seat: seat, now: now, note: note, heldSince: make(map[history.Node]history.Moment)})
+// a node that cannot keep up with it, and one that it holds out for flapping. It tells nodes by their names, except those in byAddr.
+func NewLogger(seat int, byAddr map[string]history.Node, now func() history.Moment, note func(history.Fault)) *slog.Logger {
+	return slog.New(&faultLog{seat: seat, byAddr: byAddr, now: now, note: note, heldSince: make(map[history.Node]history.Moment)})
 }
 
 type faultLog struct {
-	seat int
-	now  func() history.Moment
-	note func(history.Fault)
+	seat   int
+	byAddr map[string]history.Node
+	now    func() history.Moment
+	note   func(history.Fault)
 
 	mu        sync.Mutex
 	heldSince map[history.Node]history.Moment
@@ -29,14 +30,22 @@ func (*faultLog) Enabled(context.Context, slog.Level) bool { return true }
 func (l *faultLog) WithAttrs([]slog.Attr) slog.Handler     { return l }
 func (l *faultLog) WithGroup(string) slog.Handler          { return l }
 
-func (l *faultLog) Handle(_ context.Context, r slog.Record) error {
+// AttrsOf returns a log record's attributes by name.
+func AttrsOf(r slog.Record) map[string]string {
 	attrs := make(map[string]string)
 	r.Attrs(func(a slog.Attr) bool {
 		attrs[a.Key] = a.Value.String()
 		return true
 	})
-	now := l.now()
-	for n := range history.Node(history.NodeCount) {
+	return attrs
+}
+
+func (l *faultLog) Handle(_ context.Context, r slog.Record) error {
+	attrs, now := AttrsOf(r), l.now()
+	if n, ok := l.byAddr[attrs["addr"]]; ok {
+		attrs["node"] = n.String()
+	}
+	for n := range history.Joiner + 1 {
 		if n.String() != attrs["node"] {
 			continue
 		}

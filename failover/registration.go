@@ -1,0 +1,162 @@
+package failover
+
+import (
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twinring/twinring/internal/journal"
+	"github.com/twinring/twinring/internal/tier"
+)
+
+// These are in timeouts.
+const (
+	// memberLife is how long the pool waits for a client that has stopped checking in.
+	memberLife = 50
+	// surelyLive is how long a client counts on that, which leaves room for its clock to be off.
+	surelyLive = 40
+)
+
+var (
+	errLeftBehind = errors.New("the pool has moved on while this client was away")
+	errHeld       = errors.New("the key is moving to another node, and the switch has not been confirmed")
+)
+
+// A registration is what this process knows of its standing in a pool whose lists are shared. The pool is never more
+// than one step ahead of a live client, but leaves behind one that is paused or cut off for long. So whatever acts
+// on a route asks afterwards whether that still held. With fixed lists it is nil, and every route holds.
+type registration struct {
+	// confirmed is when the last check-in that Redis answered began, and attempted when the last did.
+	confirmed, attempted tier.LastTime
+	// firstValid is the generation of the oldest placement that the pool has not left behind.
+	firstValid atomic.Uint64
+	// unconfirmed lists the keys that were written while the pool may have gone on without us. It is not shared.
+	unconfirmed *journal.List
+
+	mu           sync.Mutex
+	reservations map[*Reservation]time.Time // when each was last renewed
+}
+
+func newRegistration(limits journal.Limits) *registration {
+	unconfirmed := journal.New(nil, limits, 0).Open("unconfirmed", func() uint64 { return 0 })
+	return &registration{unconfirmed: unconfirmed, reservations: make(map[*Reservation]time.Time)}
+}
+
+// hasSlept reports whether this process may have been left behind, and has not even tried to find out.
+func (p *pool) hasSlept() bool {
+	return p.registration != nil && !p.registration.attempted.Within(surelyLive*p.cfg.Timeout)
+}
+
+// hasLapsed is also true if it has tried in vain.
+func (p *pool) hasLapsed() bool {
+	return p.registration != nil && !p.registration.confirmed.Within(surelyLive*p.cfg.Timeout)
+}
+
+// isLeftBehind reports whether pl may have homes that no longer get the pool's writes.
+func (p *pool) isLeftBehind(pl *placement) bool {
+	return p.hasSlept() || p.wasLeftBehind(pl) // in this order, since a check-in changes the second first
+}
+
+func (p *pool) wasLeftBehind(pl *placement) bool {
+	return p.registration != nil && pl.generation < p.registration.firstValid.Load()
+}
+
+// noteWritten follows a write by rt, or a [journal.Flush]. Without it this would happen:
+//
+//  1. We are paused for so long that the pool moves the key without us.
+//  2. We resume, and our write goes to the old home.
+//  3. The new home goes on serving the value that we replaced.
+func (p *pool) noteWritten(pl *placement, key string) {
+	if p.registration == nil {
+		return
+	}
+	if p.hasLapsed() || !p.journal.Reachable() {
+		p.registration.unconfirmed.Record(key, false)
+	}
+	if p.wasLeftBehind(pl) { // asked second, so that either we see this or catching up sees the key
+		for _, request := range p.journalNewHomes(pl, key) {
+			request.Wait()
+		}
+	}
+}
+
+// journalNewHomes records a write by an earlier placement as missed, by the homes that the key did not have there.
+func (p *pool) journalNewHomes(before *placement, key string) (requests []*journal.Request) {
+	homesIn := func(pl *placement) []*replica {
+		if key == journal.Flush {
+			return pl.replicas()
+		}
+		rt, _ := pl.route(key, p.cfg.Rule(key))
+		return rt.written()
+	}
+	written := homesIn(before)
+	for _, m := range homesIn(p.placement.Load()) {
+		if !slices.Contains(written, m) {
+			requests = append(requests, m.missed.Record(key, false))
+		}
+	}
+	return requests
+}
+
+// journalUnconfirmed is journalNewHomes for all that was written by a placement which the pool has left behind.
+func (p *pool) journalUnconfirmed(before *placement, written []journal.Entry) {
+	var requests []*journal.Request
+	for _, e := range written {
+		if _, overflowed := e.Overflow(); !overflowed {
+			requests = append(requests, p.journalNewHomes(before, e.Key)...)
+			continue
+		}
+		for _, t := range p.placement.Load().tiers { // we no longer know which keys, so any node may have missed some
+			if t.source == Redis || before.hasSameHomes(p.placement.Load()) {
+				continue
+			}
+			for _, m := range slices.Concat(t.serving.replicas, t.standby.replicas) {
+				m.distrust(m.Identity())
+			}
+		}
+	}
+	for _, request := range requests {
+		request.Wait()
+	}
+}
+
+// awaitSwitch returns the key's route once it is no longer held, or has been for as long as a caller may wait.
+func (p *pool) awaitSwitch(rt *route) *route {
+	for rt = p.current(rt); rt.isHeld() && time.Since(rt.placement.heldSince) < p.lateWrite; rt = p.current(rt) {
+		time.Sleep(p.cfg.Timeout / 40)
+	}
+	return rt
+}
+
+// noteReserved has the acknowledgement of a later step wait for r, unless it runs out first.
+func (g *registration) noteReserved(r *Reservation) {
+	if g != nil {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.reservations[r] = time.Now()
+	}
+}
+
+func (g *registration) noteReleased(r *Reservation) {
+	if g != nil {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		delete(g.reservations, r)
+	}
+}
+
+// hasReservationBefore reports whether a load is still running by an earlier placement. It forgets those that have run out.
+func (g *registration) hasReservationBefore(generation uint64) (found bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for r, renewed := range g.reservations {
+		if time.Since(renewed) > ReservationLife {
+			delete(g.reservations, r)
+		} else if r.route.placement.generation < generation {
+			found = true
+		}
+	}
+	return found
+}

@@ -1,0 +1,64 @@
+package failover
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/twinring/twinring/internal/batch"
+	"github.com/twinring/twinring/internal/journal"
+)
+
+// Writes that race across a switch have no one home to go by:
+//
+//  1. Our Set reaches the old home last, and Z's reaches the new home last.
+//  2. We settle by the old home, and find our own write.
+//  3. Z has switched. It settles by the new home, finds its own write, and the mirrors stay as they are.
+//
+// So once others may have switched, we wait until we have too. Then the new home's item is given to every mirror.
+
+// awaitsSwitch reports whether w is a write on a moving key that came too late to be settled by the old home.
+func (s *settler) awaitsSwitch(w *unsettled, now time.Time) bool {
+	pl := s.placement.Load()
+	if pl.phase() != journal.Settle || pl.heldSince.IsZero() || w.copiedTo != nil || w.generation < pl.generation {
+		return false
+	}
+	rt, _ := pl.route(w.key, s.cfg.Rule(w.key))
+	return rt.isHeld() && now.Sub(w.began) < settlePatience*s.cfg.Timeout && s.queue.size.Load() < maxUnsettled/2
+}
+
+// hasSwitched reports whether w is a write whose key may have been read from another home when it began.
+func (s *settler) hasSwitched(w *unsettled) bool {
+	pl := s.placement.Load()
+	if w.generation == pl.generation || w.copiedTo != nil || w.unanswered {
+		return false
+	}
+	rt, err := pl.route(w.key, s.cfg.Rule(w.key))
+	return err == nil && w.source != rt.master() && (!slices.Contains(rt.replicas(), w.source) || rt.standby != nil && pl.phase() == journal.Switch)
+}
+
+// settleSwitched compares the mirrors with the master, unless that and the write's source both show the write.
+func (s *settler) settleSwitched(writes []*unsettled) {
+	targets := make([][]*replica, len(writes))
+	batch.Each(len(writes), func(i int) {
+		w := writes[i]
+		rt, _ := s.route(w.key)
+		if slices.ContainsFunc([]*replica{w.source, rt.master()}, func(m *replica) bool {
+			held, err := m.inspect(w.key)
+			return err != nil || held.content() != w.digest || m.missed.Bypasses(w.key)
+		}) {
+			targets[i] = rt.mirrors()
+		}
+	})
+	var transfers []transfer
+	for i, w := range writes {
+		for _, m := range targets[i] {
+			transfers = append(transfers, transfer{w.key, m, s.reconciler.check})
+		}
+	}
+	s.reconciler.reconcile(context.Background(), transfers, true, func(i int, err error) {
+		if err != nil {
+			s.reconciler.checkLater(transfers[i].key, false, transfers[i].to)
+		}
+	})
+}
