@@ -39,7 +39,7 @@ func (dc *decider) decide(rt *route, group []*op) {
 
 // try says to try again only if none of the group's commands was sent.
 func (dc *decider) try(rt *route, group []*op) (again bool, err error) {
-	if rt.isHeld() {
+	if rt.isHeldFor(rt.master()) {
 		return false, tier.Unavailable(errHeld)
 	}
 	r := dc.read(rt, slices.ContainsFunc(group, (*op).heedsRedis))
@@ -48,6 +48,8 @@ func (dc *decider) try(rt *route, group []*op) (again bool, err error) {
 	}
 	node, ok := r.decider.store.(commandRunner)
 	switch {
+	case rt.isHeldFor(r.decider):
+		return false, tier.Unavailable(errHeld)
 	case dc.isLeftBehind(rt.placement):
 		return false, tier.Unavailable(errLeftBehind)
 	case !ok || r.decider.missed.Has(rt.key) || r.decider.missed.TooLong() && !r.foundClean[r.decider.tier-Master]:

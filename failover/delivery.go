@@ -66,12 +66,12 @@ func (d *delivery) attemptOn(m *replica) *attempt {
 // This overlaps the round trips without a goroutine for each. It waits for all that are up,
 // except one that cannot keep up while another has taken the write.
 func (d *delivery) send(attempts []attempt) {
-	switch {
-	case len(attempts) == 0:
+	switch last := len(attempts) - 1; {
+	case last < 0:
 	case attempts[0].decided:
 		d.send(attempts[1:])
-	case attempts[0].replica == d.route.standby: // which is the last
-		attempts[0].receipt = d.sendToStandby()
+	case attempts[last].replica == d.route.standby:
+		attempts[last].receipt = d.sendToStandby(func() { d.send(attempts[:last]) })
 	default:
 		attempts[0].receipt = attempts[0].replica.write(d.change, func() { d.send(attempts[1:]) })
 	}
@@ -84,12 +84,13 @@ func (d *delivery) send(attempts []attempt) {
 //  3. We resume, and store 7 there.
 //
 // A swap that loses to another write needs nothing more: whichever of the two the old home does not show is settled.
-func (d *delivery) sendToStandby() receipt {
+func (d *delivery) sendToStandby(meanwhile func()) receipt {
 	c, standby := d.change, d.route.standby
 	c.cover = new(tier.Cover) // no caller should wait long for it, nor give up on another tier because it has the write
 	if c.cover.Give(); !c.amends || c.touch || d.route.placement.phase() == journal.Switch {
-		return standby.write(c, func() {})
+		return standby.write(c, meanwhile)
 	}
+	meanwhile()
 	held, err := standby.inspect(c.key)
 	if err != nil || d.isLeftBehind(d.route.placement) {
 		return receipt{err: tier.Unavailable(cmp.Or(err, errLeftBehind))}

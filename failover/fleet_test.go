@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/twinring/twinring/internal/journal"
+	"github.com/twinring/twinring/internal/redistier"
 )
 
 func TestAnAnnouncementOfVersion1SaysWhichTiersAClientWrites(t *testing.T) {
@@ -20,4 +21,14 @@ func TestAnAnnouncementOfVersion1SaysWhichTiersAClientWrites(t *testing.T) {
 	for key, want := range map[string][2]bool{"k": {true, true}, "a:k": {false, false}, "a:b:k": {false, true}} {
 		assert.Equal(t, want, [2]bool{f.writes(key, Backup), f.writes(key, Redis)}, key)
 	}
+}
+
+func TestClientsThatFollowMovesAgreeWhateverTheyHaveAnnounced(t *testing.T) {
+	const golden = "another layout\nshared\nmaster "
+	cfg := Config{Membership: &Membership{}, Redis: &redistier.Config{}, Rules: map[string]*Rule{"": {}}}
+	assert.Equal(t, golden, cfg.announcement("another layout"))
+
+	news := journal.News{Others: map[string]time.Time{golden: time.Now()}}
+	assert.NoError(t, new(fleet).next(news, "the layout", true).obstacle(false))
+	assert.ErrorIs(t, new(fleet).next(news, "the layout", false).obstacle(false), errLayoutsDiffer)
 }

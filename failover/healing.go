@@ -57,10 +57,7 @@ func (j *healing) name() string {
 
 // id is the same in every client that would run the same sweep.
 func (j *healing) id() uint64 {
-	var text string
-	if m := j.placed.membership; m != nil {
-		text = fmt.Sprintln(m.Step)
-	}
+	text := j.placed.homesID()
 	for _, n := range j.needs {
 		if n.runs != nil {
 			text += fmt.Sprint(n.runs.current.Load())
@@ -170,7 +167,7 @@ func (j *healing) walk(ctx context.Context, lease *sweepLease, first int) error 
 	defer inRedis.Close()
 	serving := j.placed.serving()
 	for _, m := range j.placed.replicas() {
-		isSource := m.can.decide && slices.Contains(serving, m) && (m.tier != j.target || j.placed.hasStandbyIn(j.target))
+		isSource := m.can.decide && (m.tier != j.target || slices.Contains(serving, m) && j.placed.hasStandbyIn(j.target))
 		if n := j.needOf(m); n != nil && n.corrects || isSource {
 			if err := j.list(ctx, m, keys); err != nil {
 				return err
@@ -198,7 +195,7 @@ func (j *healing) cannotTellMisses(m *replica) bool { return m.warming() || isMa
 func (j *healing) list(ctx context.Context, m *replica, keys *spool.Spool) error {
 	n := j.needOf(m)
 	isSource := n == nil || !n.corrects
-	if isSource && j.goesWithout(m) {
+	if isSource && (j.goesWithout(m) || m.isDown() && !slices.Contains(j.placed.serving(), m)) {
 		return nil
 	}
 	id, err := m.Identity(), ring.ErrNoListing
@@ -245,7 +242,7 @@ func (j *healing) mayGoOn(ctx context.Context) error {
 		}
 		j.announced = time.Now()
 	}
-	if j.yieldToCallers(ctx); !j.placed.hasSameHomes(j.placement.Load()) {
+	if j.yieldToCallers(ctx); j.placed.homesID() != j.placement.Load().homesID() {
 		return errMoved
 	}
 	if slices.ContainsFunc(j.needs, func(n need) bool { return n.Identity() != n.id }) {

@@ -83,6 +83,9 @@ func (mb *member) checkIn(ctx context.Context) (pause time.Duration) {
 	defer func() { <-mb.turn }()
 	wanted, unknown := mb.cfg.Membership.Wanted()
 	began, before := time.Now(), mb.membership()
+	if mb.hasSlept() {
+		mb.journal.Probe(ctx) // Redis may have come back meanwhile
+	}
 	switch {
 	case mb.registration == nil:
 		if unknown == nil && (before == nil || listsOf(before).String() != wanted.String()) {
@@ -219,7 +222,7 @@ func (mb *member) adopt(ctx context.Context, m *journal.Membership) error {
 	}
 	mb.adopted, mb.drained = before.generation+1, mb.locks.barrier()
 	for _, r := range mb.departed {
-		r.closeLists()
+		r.depart()
 	}
 	if leftBehind {
 		mb.journalUnconfirmed(before, mb.registration.unconfirmed.Own(math.MaxInt, func(journal.Entry) bool { return true }))

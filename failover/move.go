@@ -61,7 +61,7 @@ func advance(m *journal.Membership) *journal.Membership {
 		serving := ringIn(next, movingIn(m))
 		*serving, next.Standby, next.Epoch = m.Standby, *serving, m.Epoch+1
 	case journal.Stable:
-		next.Moving, next.Standby = "", journal.Ring{}
+		next.Moving, next.Standby, next.Began = "", journal.Ring{}, 0
 	default:
 	}
 	return next
@@ -73,7 +73,7 @@ func startMove(m *journal.Membership, wanted Lists) (*journal.Membership, error)
 		now, other := listsOf(m).of(source), listsOf(m).of(Master+Backup-source).addresses()
 		if want := wanted.of(source); !want.equal(now) && !slices.ContainsFunc(want.addresses(), func(a string) bool { return slices.Contains(other, a) }) {
 			next := advance(m)
-			next.Moving, next.Standby = source.String(), succeed(*ringIn(m, source), want)
+			next.Moving, next.Standby, next.Began = source.String(), succeed(*ringIn(m, source), want), next.Step
 			ringIn(next, source).NextID = next.Standby.NextID // even if the move is called off
 			return next, nil
 		}

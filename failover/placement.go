@@ -81,10 +81,16 @@ func (pl *placement) hasStandbyIn(source Source) bool {
 	return t != nil && t.source == source && len(t.standby.replicas) > 0
 }
 
-// hasSameHomes reports whether the two read and write every key alike, given that one follows from the other.
-func (pl *placement) hasSameHomes(other *placement) bool {
-	a, b := pl.membership, other.membership
-	return pl == other || a != nil && b != nil && a.Epoch == b.Epoch && writesStandby(a.Phase) == writesStandby(b.Phase) && a.Standby.NextID == b.Standby.NextID
+// homesID is the same in every client for as long as every key is read and written alike. It is empty for fixed lists.
+func (pl *placement) homesID() string {
+	switch m := pl.membership; {
+	case m == nil:
+		return ""
+	case writesStandby(m.Phase):
+		return fmt.Sprintln(m.Born, m.Epoch, m.Began)
+	default:
+		return fmt.Sprintln(m.Born, m.Epoch)
+	}
 }
 
 // serving lists the replicas that are read.
@@ -204,6 +210,9 @@ func (rt *route) mirrors() []*replica { return rt.written()[1:] }
 
 // isHeld reports whether the key is about to switch homes, so that neither may decide a write.
 func (rt *route) isHeld() bool { return rt.standby != nil && !rt.placement.heldSince.IsZero() }
+
+// isHeldFor reports whether that keeps m from deciding. A master still may, while the backup ring moves.
+func (rt *route) isHeldFor(m *replica) bool { return rt.isHeld() && rt.standby.tier <= m.tier }
 
 // in returns the replica that the key is read from in one tier, if it has one there.
 func (rt *route) in(source Source) (*replica, bool) {

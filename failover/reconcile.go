@@ -10,6 +10,7 @@ import (
 	"github.com/bradfitz/gomemcache/memcache"
 
 	"github.com/twinring/twinring/internal/batch"
+	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/tier"
 )
 
@@ -93,7 +94,26 @@ func (c *reconciler) apply(s strategy, rt *route, target snapshot) (err error) {
 	if c.isLeftBehind(rt.placement) {
 		return tier.Unavailable(errLeftBehind)
 	}
+	if to := target.replica; to.tier != Master && (err == nil || errors.Is(err, errSkipped)) && c.onlyStandbyHas(rt, to) {
+		c.checkLater(rt.key, false, to)
+	}
 	return err
+}
+
+// onlyStandbyHas reports whether a mirror lacks a value that the master's standby has. Its check then comes back until the switch:
+//
+//  1. The key is copied to its new home. The old one and the mirror lose it.
+//  2. The mirror is repaired or refilled from the old home, and stays empty.
+//  3. The new home takes over, with a value that has no copy.
+func (c *reconciler) onlyStandbyHas(rt *route, mirror *replica) bool {
+	if rt.standby == nil || rt.standby.tier != Master || rt.placement.phase() == journal.Switch || !c.fleet.Load().writes(rt.key, mirror.tier) {
+		return false
+	}
+	if held, err := mirror.inspect(rt.key); err != nil || !held.isEmpty() {
+		return false
+	}
+	held, err := rt.standby.inspect(rt.key)
+	return err != nil || held.isValue()
 }
 
 // copy swaps the target's item for the source's. The target's token catches a write that

@@ -109,7 +109,7 @@ func (p *pool) journalUnconfirmed(before *placement, written []journal.Entry) {
 			continue
 		}
 		for _, t := range p.placement.Load().tiers { // we no longer know which keys, so any node may have missed some
-			if t.source == Redis || before.hasSameHomes(p.placement.Load()) {
+			if t.source == Redis || before.homesID() == p.placement.Load().homesID() {
 				continue
 			}
 			for _, m := range slices.Concat(t.serving.replicas, t.standby.replicas) {

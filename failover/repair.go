@@ -116,7 +116,7 @@ func (c *reconciler) redisAgrees(rt *route, target snapshot) (held snapshot, agr
 //  2. We take the master for clean, and overwrite Z's write.
 func (c *reconciler) check(rt *route, target snapshot) error {
 	source, err := rt.master().inspectClean(rt.key)
-	if err != nil || !c.journal.Complete() || rt.isHeld() { // other clients may be going by the new home
+	if err != nil || !c.journal.Complete() || rt.isHeldFor(rt.master()) { // other clients may be going by the new home
 		return tier.ErrUnavailable
 	}
 	// What a restart or a copier has removed is no delete, and does not spread: see mirrorKeeps. The backup's item counts instead.

@@ -140,7 +140,7 @@ func (r *replayer) isReady(m *replica, list *journal.List) func(journal.Entry) b
 			return false
 		case list == m.checks:
 			rt, err := r.route(e.Key)
-			return err != nil || rt.master().readable(e.Key) == nil && r.journal.Complete() && !rt.isHeld()
+			return err != nil || rt.master().readable(e.Key) == nil && r.journal.Complete() && !rt.isHeldFor(rt.master())
 		}
 		return true
 	}

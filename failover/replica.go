@@ -37,6 +37,7 @@ type replica struct {
 	flushedAt    atomic.Int64                  // when it last had a pending flush, Unix nanoseconds
 	refilled     atomic.Pointer[ring.Identity] // the last process that was found to need no refill
 	backlogged   tier.LastTime                 // when a write last gave up waiting for it
+	departed     atomic.Bool
 	missedWrites atomic.Uint64
 	hedges       atomic.Uint64
 	swept        atomic.Uint64
@@ -64,7 +65,9 @@ func listsNamed(server string) []string {
 	return []string{server, server + ":checks", server + ":refills"}
 }
 
-func (m *replica) closeLists() {
+// depart is for a node that has left the pool.
+func (m *replica) depart() {
+	m.departed.Store(true)
 	m.missed.Close()
 	m.checks.Close()
 	m.refills.Close()

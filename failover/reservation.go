@@ -52,16 +52,16 @@ func (c *Chain) Reserve(key string, id uint64) (r *Reservation, holder uint64, e
 		return nil, 0, err
 	}
 	p := c.pool
-	r = &Reservation{writer: c.writer, local: c.local, route: *p.awaitSwitch(&rt), id: id, generation: c.Generation(key), tokens: &tokens{make(map[*replica]snapshot)}}
-	if r.route.isHeld() {
-		r.outage = tier.Unavailable(errHeld)
-		return r, id, nil
-	}
+	r = &Reservation{writer: c.writer, local: c.local, route: rt, id: id, generation: c.Generation(key), tokens: &tokens{make(map[*replica]snapshot)}}
 	if holder, err = r.contend(); err != nil || holder != id {
 		return nil, holder, err
 	}
 	if !r.Binding() {
 		return r, id, nil
+	}
+	if holder = r.contendOnStandby(); holder != id {
+		r.Release()
+		return nil, holder, nil
 	}
 	// A move waits for the reservation, unless it has taken a step before we could tell it so.
 	if p.registration.noteReserved(r); !r.takeOtherTokens() || p.placement.Load() != r.route.placement || p.hasSlept() {
@@ -125,6 +125,17 @@ func (r *Reservation) contend() (holder uint64, err error) {
 	}
 	r.outage = tier.Unavailable(err)
 	return r.id, nil
+}
+
+// contendOnStandby is for a key that is about to switch homes. Other loaders may be going by either, so we have to win on both.
+func (r *Reservation) contendOnStandby() (holder uint64) {
+	if r.route.isHeldFor(r.decider) && !r.avoidsMarkers() {
+		if held, err := r.route.standby.lease(r.route.key, r.id, snapshot{}); err == nil && held.kind == marker.Lease {
+			r.held[r.route.standby] = held
+			return held.lease
+		}
+	}
+	return r.id
 }
 
 // takeOtherTokens covers the replicas besides the decider. It reports false if the key only

@@ -107,6 +107,9 @@ func (s *settler) canRead(w *unsettled, now time.Time) bool {
 // with its items, but waiting must not fill the queue.
 func (s *settler) waitedTooLong(w *unsettled, now time.Time) bool {
 	status, patience := w.awaited().Status(), settlePatience*s.cfg.Timeout
+	if w.awaited().departed.Load() {
+		return true
+	}
 	if status.Err == nil { // a proxy stays up while a server behind it is down
 		return !w.unanswered && w.awaited().Identity().Proxy && now.Sub(w.began) > patience
 	}
@@ -138,7 +141,7 @@ func (s *settler) readBack(writes []unsettled) (overtaken []*unsettled) {
 	for i := range writes {
 		held, err := answer(i)
 		switch w := &writes[i]; {
-		case tier.Failed(err) && !w.added:
+		case tier.Failed(err) && !w.added && !source.departed.Load():
 			s.retryLater(w)
 		case !w.isShownBy(&held) || s.hasSwitched(w) || source.missed.Bypasses(w.key) || lacked[i]:
 			overtaken = append(overtaken, w)

@@ -24,7 +24,7 @@ func (s *settler) awaitsSwitch(w *unsettled, now time.Time) bool {
 		return false
 	}
 	rt, _ := pl.route(w.key, s.cfg.Rule(w.key))
-	return rt.isHeld() && now.Sub(w.began) < settlePatience*s.cfg.Timeout && s.queue.size.Load() < maxUnsettled/2
+	return rt.isHeldFor(w.source) && now.Sub(w.began) < settlePatience*s.cfg.Timeout && s.queue.size.Load() < maxUnsettled/2
 }
 
 // hasSwitched reports whether w is a write whose key may have been read from another home when it began.

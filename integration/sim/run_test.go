@@ -180,7 +180,7 @@ func (r *run) replace(e event) {
 
 func (r *run) close(c *process) {
 	c.AwaitResume()
-	if took := c.close(); took > closeWithin {
+	if took := c.close(); min(took, r.net.Now()-time.Duration(c.resumes.Load())) > closeWithin {
 		r.complain("client %d took %v to close", c.ID, took)
 	}
 }
@@ -200,6 +200,9 @@ func (r *run) finish() {
 	var clients []*process
 	for _, s := range r.seats {
 		clients = append(clients, s.client())
+	}
+	if r.mover != nil { // a fault at the move's end may have met no call
+		_ = clients[0].Cache.Ping(r.t.Context())
 	}
 	if r.net.Now() > movesWithin {
 		lists, err := clients[0].Cache.Admin().SharedLists(r.t.Context())

@@ -152,14 +152,13 @@ func (j *Journal) CheckIn(ctx context.Context, c CheckIn) (Census, error) {
 	record := fmt.Sprintf("%d %d %s %s\n%s", j.store.Now().Add(c.Life).UnixMilli(), c.Acked, wants, c.Name, c.Note)
 	cmd := j.membersCommand(checkInScript, clientField+j.id, record, wants, c.Known.mark(), censusAge.Milliseconds())
 	info, err := j.do(ctx, sections, cmd)
-	if err != nil {
+	if j.membersRun = info.Field("run_id"); err != nil { // a Redis that has been away may be in another
 		return Census{}, err
 	}
 	reply, _ := cmd.Slice()
 	if len(reply) != 4 {
 		return Census{}, errBlocked
 	}
-	j.membersRun = info.Field("run_id")
 	state, _ := reply[1].(string)
 	agreedFor, _ := reply[2].(int64)
 	counts, _ := reply[3].(string)

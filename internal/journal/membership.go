@@ -49,6 +49,8 @@ type Membership struct {
 	// Moving names the ring that is. Standby is that ring's other list: the new one until the switch, and then the old.
 	Moving  string `json:"moving,omitempty"`
 	Standby Ring   `json:"standby,omitzero"`
+	// Began is the move's first step.
+	Began uint64 `json:"began,omitempty"`
 }
 
 func (m *Membership) encode() string {

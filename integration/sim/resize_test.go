@@ -1,0 +1,524 @@
+package sim
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/twinring/twinring/client"
+	"github.com/twinring/twinring/integration/internal/history"
+	"github.com/twinring/twinring/integration/internal/workload"
+	"github.com/twinring/twinring/internal/simnet"
+)
+
+// replacingMaster is scripted for a pool whose members want the joiner in the master's place. The move starts two seconds after the first does.
+func replacingMaster(t *testing.T, test func(t *testing.T, p *pool)) {
+	t.Helper()
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		p.share([]history.Node{master}, []history.Node{joiner})
+		test(t, p)
+	})
+}
+
+func inEachPhase(t *testing.T, test func(t *testing.T, p *pool, phase string)) {
+	t.Helper()
+	for _, phase := range movePhases() {
+		t.Run(phase, func(t *testing.T) { replacingMaster(t, func(t *testing.T, p *pool) { test(t, p, phase) }) })
+	}
+}
+
+func (p *pool) member(options ...func(*client.Config)) *process {
+	return p.client(append(options, p.mover.wanting(p.mover.to, 2*bound))...)
+}
+
+func (p *pool) reach(phase string) {
+	p.t.Helper()
+	for began := time.Now(); !p.mover.hasSeen(phase); time.Sleep(timeout / 100) {
+		require.Less(p.t, time.Since(began), patience, "the move never came to "+phase)
+	}
+}
+
+func (p *pool) awaitMove() {
+	p.t.Helper()
+	p.awaitThat(func() bool { return p.mover.isAt(p.mover.to) })
+}
+
+type stopAt struct {
+	slog.Handler
+	phase   string
+	arrive  func()
+	release <-chan struct{}
+}
+
+func (s stopAt) Handle(ctx context.Context, r slog.Record) error {
+	err := s.Handler.Handle(ctx, r)
+	if workload.AttrsOf(r)["phase"] == s.phase {
+		s.arrive()
+		<-s.release
+	}
+	return err
+}
+
+// memberStoppingAt returns one that takes up a phase, and does not check in again until it is released. Its calls go on.
+func (p *pool) memberStoppingAt(phase string) (c *process, arrived <-chan struct{}, release func()) {
+	stopped, released := make(chan struct{}), make(chan struct{})
+	c = p.client(p.mover.wanting(p.mover.to, 2*bound), func(cfg *client.Config) {
+		cfg.Logger = slog.New(stopAt{cfg.Logger.Handler(), phase, sync.OnceFunc(func() { close(stopped) }), released})
+	})
+	release = sync.OnceFunc(func() { close(released) })
+	p.t.Cleanup(release)
+	return c, stopped, release
+}
+
+// pauseAt stops c's whole process just before its next request that contains text.
+func (c *process) pauseAt(n history.Node, text string) {
+	c.link(n).Trap(simnet.Trap{Text: text, Before: c.Pause})
+}
+
+func (c *process) increment() uint64 {
+	c.pool.t.Helper()
+	n, err := c.Cache.Increment(c.pool.t.Context(), key, 1)
+	assert.NoError(c.pool.t, err)
+	return n
+}
+
+func (c *process) lock() error {
+	return c.Cache.Add(c.pool.t.Context(), &memcache.Item{Key: key, Value: []byte("held")})
+}
+
+func (p *pool) valueOn(n history.Node, key string) string {
+	value, _, _ := p.memcached[n].Peek(key)
+	return string(value)
+}
+
+func TestAMoveCorrectsWhatAJoinerHeldAndPurgesWhatANodeHasLost(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		to := []history.Node{master, joiner}
+		p.share([]history.Node{master}, to)
+		for i := range 40 {
+			p.memcached[joiner].Connect().Step([]byte("set "+name("k", i)+" 0 0 3\r\nold\r\n"), nil)
+		}
+		a := p.member()
+		a.putMany(20, "new")
+		p.awaitMove()
+		for i := range 40 {
+			k, want := name("k", i), map[history.Node]string{master: "", joiner: ""}
+			if i < 20 {
+				want[history.HomeIn(to, k)] = "new"
+			}
+			assert.Equal(t, want, map[history.Node]string{master: p.valueOn(master, k), joiner: p.valueOn(joiner, k)}, k)
+		}
+	})
+}
+
+func TestAMoveOutlivesAClientInAnyPhaseAndFailsNoCall(t *testing.T) {
+	inEachPhase(t, func(t *testing.T, p *pool, phase string) {
+		a := p.member()
+		doomed, arrived, release := p.memberStoppingAt(phase)
+		a.set("0")
+		var counted uint64
+		counting := inBackground(func() {
+			for ; !p.mover.isAt(p.mover.to) && p.net.Now() < patience; time.Sleep(timeout / 4) {
+				began := time.Now()
+				counted++
+				assert.Equal(t, counted, a.increment())
+				assert.Less(t, time.Since(began), bound)
+			}
+		})
+		p.await(arrived)
+		doomed.crash()
+		release()
+		p.awaitMove()
+		p.await(counting)
+	})
+}
+
+func TestAMoveOutlivesRedisInAnyPhase(t *testing.T) {
+	for loss, prepare := range map[string]func(p *pool) (lose func()){
+		"empty": func(p *pool) func() { return p.hosts[redis].Restart },
+		"snapshot": func(p *pool) func() {
+			load := p.redis.Snapshot()
+			return func() { p.hosts[redis].Restart(); load() }
+		},
+	} {
+		t.Run(loss, func(t *testing.T) {
+			inEachPhase(t, func(t *testing.T, p *pool, phase string) {
+				a, z := p.member(), p.member()
+				a.set("old")
+				lose := prepare(p)
+				p.reach(phase)
+				lose()
+				z.set("new")
+				p.awaitMove()
+				assert.Equal(t, "new from master", p.member().read(), "a newcomer learns the lists")
+				assert.Equal(t, "new", p.valueOn(joiner, key))
+				assert.EqualValues(t, 2, a.Cache.Stats().Move.Epoch)
+			})
+		})
+	}
+}
+
+// Redis forgets who is live, so a client that has yet to register again would be left behind.
+func TestAMoveWaitsForClientsToRegisterWithARestartedRedis(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		p.member()
+		_, arrived, _ := p.memberStoppingAt("join")
+		p.await(arrived)
+		p.hosts[redis].Restart()
+		time.Sleep(memberLife - bound)
+		assert.False(t, p.mover.hasSeen("copy"))
+	})
+}
+
+func TestANewcomerToAnEmptyRedisTakesTheListsOfRunningClients(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		p.client(p.mover.wanting(p.mover.from, bound)).set("v")
+		p.hosts[redis].Restart()
+		assert.Equal(t, "v from master", p.member().read())
+	})
+}
+
+func TestAHoldEndsWithoutRedisForAClientThatHasNotAgreedToSwitch(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		a := p.member()
+		_, arrived, _ := p.memberStoppingAt("hold")
+		a.set("0")
+		p.await(arrived)
+		p.awaitThat(func() bool { return a.Cache.Stats().Move.Phase == "hold" })
+		p.hosts[redis].Kill()
+		began := time.Now()
+		assert.EqualValues(t, 1, a.increment())
+		assert.Less(t, time.Since(began), bound)
+	})
+}
+
+func TestAClientThatHasAgreedToSwitchDecidesNothingWithoutRedis(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		a := p.member()
+		_, arrived, release := p.memberStoppingAt("settle")
+		p.await(arrived)
+		time.Sleep(timeout)
+		a.lose(redis)
+		release()
+		p.reach("switch")
+		assert.ErrorIs(t, a.lock(), client.ErrUnavailable)
+		a.set("v")
+		assert.Equal(t, "v from master", a.read())
+	})
+}
+
+// Z's increment reaches the old home last, and loses to A's on the new one.
+func TestIncrementsThatCrossOnTheirWayToTheNewHomeAreSettledBeforeItDecides(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		a, z := p.member(), p.member()
+		_, ready, release := p.memberStoppingAt("ready")
+		a.set("0")
+		p.await(ready)
+		time.Sleep(bound)
+		aSwaps, letA := a.hold(joiner, "cas "+key)
+		zSwaps, letZ := z.hold(joiner, "cas "+key)
+		first := inBackground(func() { a.increment() })
+		p.await(aSwaps)
+		second := inBackground(func() { z.increment() })
+		p.await(zSwaps)
+		release()
+		p.reach("hold")
+		letA()
+		p.await(first)
+		letZ()
+		p.await(second)
+		require.Equal(t, "1", p.valueOn(joiner, key))
+		time.Sleep(timeout / 2)
+		assert.EqualValues(t, 3, z.increment())
+	})
+}
+
+// Z's unlock reaches the new home after the lock that A took next. Z was holding already, and A was not.
+func TestAnUnlockThatIsLateAtTheNewHomeDoesNotFreeTheNextLock(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		a, z := p.member(), p.member()
+		_, ready, release := p.memberStoppingAt("ready")
+		require.NoError(t, z.lock())
+		p.await(ready)
+		time.Sleep(bound)
+		checkingIn, checkIn := a.hold(redis, membersKey)
+		p.await(checkingIn)
+		release()
+		p.awaitThat(func() bool { return z.Cache.Stats().Move.Phase == "hold" })
+		z.link(joiner).Trap(lateBy(timeout/4, "delete "+key))
+		unlocked := inBackground(z.remove)
+		require.NoError(t, a.lock())
+		p.await(unlocked)
+		checkIn()
+		require.Empty(t, p.valueOn(joiner, key))
+		assert.ErrorIs(t, z.lock(), memcache.ErrNotStored)
+	})
+}
+
+// The race in settleswitch.go.
+func TestSetsThatCrossAtTheSwitchLeaveOneValue(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		a, settling, release := p.memberStoppingAt("settle")
+		z := p.member()
+		p.await(settling)
+		time.Sleep(timeout / 4)
+		for _, n := range []history.Node{master, backup, redis} {
+			a.link(n).Trap(lateBy(timeout/4, key))
+		}
+		z.link(joiner).Trap(lateBy(timeout/8, key))
+		set := inBackground(func() { a.set("a") })
+		z.set("z")
+		p.await(set)
+		require.Equal(t, []string{"a", "a", "a", "z"}, append(p.copies(), p.valueOn(joiner, key)))
+		release()
+		time.Sleep(bound)
+		p.assertEverywhere("z")
+	})
+}
+
+func TestALoadThatSpansAMoveIsTheOnlyOneAndFillsTheNewHome(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		a, z := p.member(), p.member()
+		var loads atomic.Int64
+		fetch := func(c *process) {
+			_, err := c.Cache.Fetch(t.Context(), key, time.Hour, func(context.Context) ([]byte, error) {
+				loads.Add(1)
+				time.Sleep(7 * bound)
+				return []byte("v"), nil
+			})
+			assert.NoError(t, err)
+		}
+		loaded := inBackground(func() { fetch(a) })
+		time.Sleep(6 * bound)
+		fetch(z)
+		p.await(loaded)
+		p.awaitMove()
+		assert.EqualValues(t, 1, loads.Load())
+		p.assertEverywhere("v")
+	})
+}
+
+func TestAClientThatWasLeftBehindCatchesUpBeforeItAnswers(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		a, z := p.member(), p.member()
+		a.set("old")
+		a.Pause()
+		p.awaitMove()
+		z.set("new")
+		a.Resume()
+		assert.Equal(t, "new from master", a.read())
+	})
+}
+
+// The race on noteWritten.
+func TestASetThatIsPausedThroughAMoveCountsAsMissedByTheNewHome(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		a, z := p.member(), p.member()
+		z.set("old")
+		a.pauseAt(master, "set "+key)
+		var err error
+		set := inBackground(func() { err = a.trySet("new") })
+		p.awaitMove()
+		a.Resume()
+		p.await(set)
+		p.awaitCalm()
+		if p.assertEverywhere("new"); err != nil {
+			assert.ErrorIs(t, err, client.ErrOutcomeUnknown)
+		}
+	})
+}
+
+func TestWhatAClientWroteWhileAloneWithoutRedisCountsAsMissedByTheNewHome(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		a, z := p.member(keepOutOfRedis), p.member(keepOutOfRedis)
+		z.set("old")
+		a.lose(redis)
+		p.awaitMove()
+		a.set("new")
+		require.Equal(t, "old from master", z.read())
+		a.link(redis).Heal()
+		time.Sleep(4 * bound)
+		assert.Equal(t, "new from master", z.read())
+	})
+}
+
+// The race on sendToStandby.
+func TestAnIncrementThatIsPausedThroughAMoveUndoesNoLaterOne(t *testing.T) {
+	for _, request := range []string{"mg " + key, "cas " + key} {
+		replacingMaster(t, func(t *testing.T, p *pool) {
+			a, z := p.member(), p.member()
+			_, ready, release := p.memberStoppingAt("ready")
+			z.set("0")
+			p.await(ready)
+			time.Sleep(bound)
+			a.link(joiner).Trap(simnet.Trap{Text: request, Before: func() {
+				a.Pause()
+				a.AwaitResume() // here, so that the request's deadline is yet to start
+			}})
+			paused := inBackground(func() { _, _ = a.Cache.Increment(t.Context(), key, 1) })
+			z.increment()
+			release()
+			p.awaitMove()
+			require.EqualValues(t, 3, z.increment())
+			a.Resume()
+			p.await(paused)
+			p.awaitCalm()
+			assert.EqualValues(t, 4, z.increment())
+		})
+	}
+}
+
+func TestALockThatIsPausedThroughAMoveIsNotGrantedByTheOldHome(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		a, z := p.member(), p.member()
+		adding, add := a.hold(master, "add "+key)
+		locked := inBackground(func() { assert.ErrorIs(t, a.lock(), client.ErrOutcomeUnknown) })
+		p.await(adding)
+		a.Pause()
+		p.awaitMove()
+		require.NoError(t, z.Cache.Add(t.Context(), &memcache.Item{Key: key, Value: []byte("z")}))
+		add()
+		a.Resume()
+		p.await(locked)
+		p.awaitCalm()
+		p.assertEverywhere("z")
+	})
+}
+
+func TestARepairThatIsPausedThroughAMoveCopiesNothingFromTheOldHome(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		a, z := p.member(), p.member()
+		a.lose(backup)
+		z.lose(backup)
+		a.set("old")
+		reading, read := a.hold(master, "mg "+key)
+		a.link(backup).Heal()
+		p.await(reading)
+		a.Pause()
+		z.link(backup).Heal()
+		p.awaitMove()
+		z.remove()
+		read()
+		a.Resume()
+		time.Sleep(2 * bound)
+		assert.NotRegexp(t, `client1/\d+ +> backup-0 add `, p.net.Trace(key))
+	})
+}
+
+func TestAReadThatIsSlowerThanAMoveDoesNotMiss(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		to := []history.Node{master, joiner}
+		if history.HomeIn(to, key) == master {
+			to[0], to[1] = joiner, master
+		}
+		p.share([]history.Node{master}, to)
+		a := p.member()
+		a.set("v")
+		time.Sleep(bound)
+		asking, ask := a.hold(master, "gets "+key)
+		read := inBackground(func() { assert.Equal(t, "v from master", a.read()) })
+		p.await(asking)
+		p.awaitMove()
+		ask()
+		p.await(read)
+	})
+}
+
+// The race on onlyStandbyHas.
+func TestAValueThatOnlyTheNewHomeKeptReachesTheMirrorsAfterTheSwitch(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		a := p.member()
+		_, ready, release := p.memberStoppingAt("ready")
+		a.set("v")
+		p.await(ready)
+		time.Sleep(bound)
+		p.redis.Evict(recordPrefix + key)
+		p.restart(master)
+		p.restart(backup)
+		time.Sleep(6 * bound)
+		release()
+		p.awaitMove()
+		time.Sleep(5 * bound)
+		p.assertEverywhere("v")
+	})
+}
+
+func TestAWriteThatOnlyTheNewHomeTookIsNotAcknowledged(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		a, ready, release := p.memberStoppingAt("ready")
+		a.set("old")
+		p.await(ready)
+		a.lose(master, backup, redis)
+		assert.ErrorIs(t, a.trySet("new"), client.ErrOutcomeUnknown)
+		for _, n := range p.nodes() {
+			a.link(n).Heal()
+		}
+		release()
+		p.awaitMove()
+		p.assertEverywhere("old")
+	})
+}
+
+func TestAClientThatCannotReachANewNodeHoldsTheMoveUpAndSaysSo(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		a, z := p.member(), p.member(withoutSweeps)
+		p.reach("join")
+		z.link(joiner).Cut()
+		time.Sleep(patience / 2)
+		lists, err := a.Cache.Admin().SharedLists(t.Context())
+		require.NoError(t, err)
+		assert.Equal(t, "ready", lists.Phase)
+		require.Len(t, lists.WaitingFor, 1)
+		assert.Contains(t, lists.WaitingFor[0], "has not acknowledged this phase: master-1 is down")
+		z.link(joiner).Heal()
+		p.awaitMove()
+	})
+}
+
+func TestAFixedClientThatStartsDuringTheCopyCallsTheMoveOff(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		a := p.member()
+		_, ready, release := p.memberStoppingAt("ready")
+		a.set("old")
+		p.await(ready)
+		fixed := p.client()
+		fixed.set("new")
+		fixed.close()
+		release()
+		time.Sleep(2*time.Minute - bound)
+		assert.False(t, p.mover.hasSeen("switch"))
+		p.awaitMove()
+		assert.Equal(t, "new from master", a.read())
+	})
+}
+
+func TestANodeThatHasLeftIsForgotten(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		a := p.member()
+		p.kill(master)
+		a.putMany(10, "v")
+		p.awaitMove()
+		p.awaitCalm()
+		assert.NotContains(t, p.askRedis("keys", "*")+p.askRedis("hkeys", "twinring:j1:{twinring}:summary"), "master-0")
+		assert.Equal(t, "master-1", a.Cache.Stats().Nodes[0].Name)
+		assert.Equal(t, "v", p.valueOn(joiner, name("k", 9)))
+	})
+}
+
+func TestAnIdleMemberCostsRedisLittle(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		var traffic atomic.Int64
+		p.client(countingRedis(&traffic), p.mover.wanting(p.mover.from, bound))
+		time.Sleep(idleAfter)
+		traffic.Store(0)
+		time.Sleep(time.Minute)
+		assert.Less(t, traffic.Load(), int64(60_000))
+	})
+}

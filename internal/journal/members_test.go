@@ -1,0 +1,96 @@
+package journal
+
+import (
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const membersKey = "ns:j1:{ns}:members1"
+
+func checkIn(t *testing.T, l *List, m Member, known *Membership) Census {
+	t.Helper()
+	census, err := l.journal.CheckIn(t.Context(), CheckIn{Member: m, Life: time.Minute, Known: known, Active: true})
+	require.NoError(t, err)
+	return census
+}
+
+func TestTheHashOfMembersOfVersion1(t *testing.T) {
+	const golden = `{"born":1700000000123,"step":3,"acked":2,"epoch":1,"phase":"copy",` +
+		`"master":{"placement":"jump","servers":["a:1","b:1"],"ids":[0,1],"next_id":3},` +
+		`"backup":{"placement":"dalli","servers":["n=c:1:2"],"ids":[0],"next_id":1},` +
+		`"moving":"master","standby":{"placement":"jump","servers":["b:1","d:1"],"ids":[1,2],"next_id":3},"began":2}`
+	m := &Membership{
+		Born: 1700000000123, Step: 3, Acked: 2, Epoch: 1, Phase: Copy, Moving: "master", Began: 2,
+		Master: Ring{"jump", []string{"a:1", "b:1"}, []int{0, 1}, 3}, Backup: Ring{"dalli", []string{"n=c:1:2"}, []int{0}, 1},
+		Standby: Ring{"jump", []string{"b:1", "d:1"}, []int{1, 2}, 3},
+	}
+	a, z, rdb := pool(t, 10)
+	self := Member{Name: "web 1[7]", Acked: 2, Wants: "ab", Note: "it waits"}
+	require.True(t, a.journal.Change(t.Context(), checkIn(t, a, self, nil), m, Restoring, 0))
+	assert.Same(t, m, checkIn(t, a, self, m).Membership)
+
+	fields := rdb.HGetAll(t.Context(), membersKey).Val()
+	assert.Equal(t, golden, fields["state"]) //nolint:testifylint // the bytes count, since the mark is their hash
+	assert.Equal(t, "3 af85d2b94480ab5c", fields["mark"])
+	assert.Regexp(t, `^\d{13} 2 ab web 1\[7\]\nit waits$`, fields["client:"+a.journal.id])
+	assert.Regexp(t, `^ab \d{13}$`, fields["wanted"])
+	assert.Regexp(t, `^\d{13} 1 1 0$`, fields["census"])
+	assert.Regexp(t, `^\w{40} \d{13}$`, fields["run"]+" "+fields["since"])
+
+	read, members, err := z.journal.Members(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, m, read)
+	assert.Equal(t, []Member{self}, members)
+}
+
+func TestAChangeIsMadeOnlyIfItsNeedIsMet(t *testing.T) {
+	first, next := &Membership{Step: 1}, &Membership{Step: 2}
+	ready := Member{Acked: 1, Wants: "ab"}
+	for name, c := range map[string]struct {
+		other Member
+		spoil func(rdb *redis.Client)
+		life  time.Duration
+		most  Need // that is met
+	}{
+		"all agree":               {other: ready, most: Agreed},
+		"a tool has no say":       {other: Member{Acked: 1}, most: Agreed},
+		"one wants other lists":   {other: Member{Acked: 1, Wants: "cd"}, most: Acknowledged},
+		"one is behind":           {other: Member{Wants: "ab"}, most: Registered},
+		"Redis is new":            {other: ready, life: time.Minute, most: Unchanged},
+		"a fixed client":          {other: ready, spoil: announcing(t, "clients1", "layout\nmaster "), most: Registered},
+		"one of the first":        {other: ready, spoil: announcing(t, "layouts", "layout"), most: Registered},
+		"a shared one announces":  {other: ready, spoil: announcing(t, "clients1", "layout\n"+FollowsMoves+"\nmaster "), most: Agreed},
+		"one that is behind died": {other: ready, spoil: func(rdb *redis.Client) { rdb.HSet(t.Context(), membersKey, "client:x", "1 0 cd x\n") }, most: Agreed},
+	} {
+		t.Run(name, func(t *testing.T) {
+			a, z, rdb := pool(t, 10)
+			require.True(t, a.journal.Change(t.Context(), checkIn(t, a, ready, nil), first, Restoring, 0))
+			if checkIn(t, z, c.other, first); c.spoil != nil {
+				c.spoil(rdb)
+			}
+			found := checkIn(t, a, ready, first)
+			for need := Agreed; need >= c.most; need-- {
+				assert.Equal(t, need == c.most, a.journal.Change(t.Context(), found, next, need, c.life), "need "+strconv.Itoa(int(need)))
+			}
+			assert.False(t, z.journal.Change(t.Context(), found, next, Unchanged, 0), "a was quicker")
+		})
+	}
+}
+
+func announcing(t *testing.T, key, text string) func(*redis.Client) {
+	return func(rdb *redis.Client) {
+		rdb.ZAdd(t.Context(), "ns:j1:{ns}:"+key, redis.Z{Score: float64(time.Now().Unix()), Member: text})
+	}
+}
+
+func TestAMembershipThatCannotBeReadIsAnError(t *testing.T) {
+	for _, text := range []string{"{", `{"master":{"servers":["a:1"]}}`} {
+		_, err := parseMembership(text)
+		assert.ErrorContains(t, err, "the pool's lists in Redis", text)
+	}
+}
