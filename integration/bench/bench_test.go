@@ -3,8 +3,10 @@ package main
 import (
 	"encoding/xml"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -53,14 +55,46 @@ func TestFaultsAreCountedAndDrawn(t *testing.T) {
 	out := output(t, "-sections", "faults", "-contestants", "plain,twinring", "-freeze", "500ms", "-draw", "-svg", path)
 	assert.Regexp(t, `\| plain \| killed \| \S+ \| \S+ \| [1-9]`, out)
 	assert.Contains(t, out, "| Old values served through the faults | 0 | 0 | met |")
+	assertDrawn(t, path, 2*len(faultPanels))
+}
 
+func TestResizesAreCountedAndDrawn(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "resize.svg")
+	out := output(t, "-sections", "resize", "-contestants", "plain,twinring", "-tick", "25ms", "-draw", "-resize-svg", path)
+	assert.Regexp(t, `\| plain \| 5 to 2 \| \S+ \| \S+ \| 0\.\d+ \| [1-9]`, out)
+	assert.Contains(t, out, "| twinring | 5 to 2 |")
+	assertDrawn(t, path, 2*len(resizePanels))
+}
+
+func TestResizeTargetsAreMissedByADipOrAnUnfinishedMove(t *testing.T) {
+	missed := func(spoil func(*resizeRun)) (targets []string) {
+		r := &resizeRun{timeline: timeline{twinring, slices.Repeat([]span{{tally: tally{ok: 100}}}, resizeTicks)}, moves: []band{{}, {}}}
+		spoil(r)
+		b := &bench{out: io.Discard}
+		b.printResizes([]*resizeRun{r})
+		for _, v := range b.verdicts {
+			if !v.met {
+				targets = append(targets, v.what)
+			}
+		}
+		return targets
+	}
+	assert.Empty(t, missed(func(*resizeRun) {}))
+	assert.Equal(t, []string{"Lowest hit rate through the resizes / level before"}, missed(func(r *resizeRun) { r.ticks[resizeTicks-1].missed = 2 }))
+	assert.Equal(t, []string{"Old values served through the resizes"}, missed(func(r *resizeRun) { r.ticks[0].old = 1 }))
+	assert.Equal(t, []string{"Calls failed through the resizes"}, missed(func(r *resizeRun) { r.ticks[0].failed = 1 }))
+	assert.Equal(t, []string{"Moves that did not end in their stage"}, missed(func(r *resizeRun) { r.moves[1].to = math.Inf(1) }))
+}
+
+func assertDrawn(t *testing.T, path string, lines int) {
+	t.Helper()
 	svg, err := os.ReadFile(path)
 	require.NoError(t, err)
 	var drawn struct {
 		Lines []struct{} `xml:"polyline"`
 	}
 	require.NoError(t, xml.Unmarshal(svg, &drawn))
-	assert.Len(t, drawn.Lines, 2*len(panels))
+	assert.Len(t, drawn.Lines, lines)
 	assert.NotContains(t, string(svg), "NaN")
 }
 
@@ -112,7 +146,7 @@ func TestQuantiles(t *testing.T) {
 func TestBadFlagsNameTheCause(t *testing.T) {
 	for args, cause := range map[string]string{
 		"-cases gets": "choose from get, set", "-callers 1,x": `"x" is not a positive number`,
-		"-rounds 0": "-rounds", "-keys 5": "-keys", "-callers 1 16": `unexpected argument "16"`,
+		"-rounds 0": "-rounds", "-keys 5": "-keys", "-tick 0": "-tick", "-callers 1 16": `unexpected argument "16"`,
 	} {
 		_, err := parseOptions(strings.Fields(args), io.Discard)
 		assert.ErrorContains(t, err, cause)

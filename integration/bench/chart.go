@@ -30,57 +30,67 @@ type panel struct {
 	figure func(tick, soFar span) float64
 }
 
-var panels = []panel{
-	{"Good calls a second", 170, func(tick, _ span) float64 { return tick.rate() }},
-	{"Calls that failed, %", 70, func(tick, _ span) float64 { return tick.percent(tick.failed) }},
-	{"Calls that missed, %", 70, func(tick, _ span) float64 { return tick.percent(tick.missed) }},
-	{"Old values served so far", 70, func(_, soFar span) float64 { return float64(soFar.old) }},
+var oldValues = panel{"Old values served so far", 70, func(_, soFar span) float64 { return float64(soFar.old) }}
+
+// A band is a named stretch of time, in ticks.
+type band struct {
+	name     string
+	from, to float64
 }
 
+// A chart is panels above one another, with a line in each for every timeline.
 type chart struct {
 	bytes.Buffer
-	timelines []timeline
+	title      string
+	panels     []panel
+	timelines  []timeline
+	stages     []band // end to end, from tick 0
+	marks      []band // bars under the stages' names
+	tick       time.Duration
+	labelEvery int // ticks
 }
 
 func (c *chart) text(x, y float64, attributes, text string) {
 	fmt.Fprintf(c, "<text x=\"%.0f\" y=\"%.0f\" %s>%s</text>\n", x, y, attributes, text)
 }
 
-func tickX(tick float64) float64 {
-	return chartLeft + tick*(chartRight-chartLeft)/float64(firstTick(len(stages)))
-}
+func (c *chart) ticks() float64 { return c.stages[len(c.stages)-1].to }
 
-func drawFaults(timelines []timeline, tick time.Duration) []byte {
-	c := &chart{timelines: timelines}
+func (c *chart) x(tick float64) float64 { return chartLeft + tick*(chartRight-chartLeft)/c.ticks() }
+
+func (c *chart) draw() []byte {
 	height := chartTop
-	for _, p := range panels {
+	for _, p := range c.panels {
 		height += int(p.height) + panelGap
 	}
-	title := fmt.Sprintf("One of two master nodes fails under %d callers", faultCallers)
 	fmt.Fprintf(c, `<svg xmlns="http://www.w3.org/2000/svg" width="%[1]d" height="%[2]d" viewBox="0 0 %[1]d %[2]d" role="img" font-family="sans-serif" font-size="13" fill="#24292f">
 <title>%[3]s</title>
 <rect width="100%%" height="100%%" rx="8" fill="#fff"/>
-`, chartWidth, height, title)
-	c.text(chartLeft, 28, `font-size="16" font-weight="bold"`, title)
-	for i, t := range timelines {
+`, chartWidth, height, c.title)
+	c.text(chartLeft, 28, `font-size="16" font-weight="bold"`, c.title)
+	for i, t := range c.timelines {
 		x := float64(chartLeft + 150*i)
 		fmt.Fprintf(c, "<path d=\"M%.0f 48h30\" %s/>\n", x, pens[t.contestant])
 		c.text(x+38, 52, "", t.contestant)
 	}
-	for i, s := range stages {
-		from, to := tickX(float64(firstTick(i))), tickX(float64(firstTick(i+1)))
+	for i, s := range c.stages {
+		from, to := c.x(s.from), c.x(s.to)
 		if i%2 == 1 {
 			fmt.Fprintf(c, "<rect x=\"%.0f\" y=\"66\" width=\"%.0f\" height=\"%d\" fill=\"#eef0f3\"/>\n", from, to-from, height-panelGap-66)
 		}
 		c.text((from+to)/2, 83, `text-anchor="middle" font-style="italic"`, s.name)
 	}
+	for _, m := range c.marks {
+		fmt.Fprintf(c, "<path d=\"M%.0f 100H%.0f\" stroke=\"#57606a\" stroke-width=\"6\"/>\n", c.x(m.from), c.x(m.to))
+		c.text(c.x(m.to)+6, 104, `font-size="11"`, m.name)
+	}
 	top := float64(chartTop)
-	for _, p := range panels {
+	for _, p := range c.panels {
 		c.panel(p, top)
 		top += p.height + panelGap
 	}
-	for i := 0; i <= firstTick(len(stages)); i += 4 {
-		c.text(tickX(float64(i)), top-panelGap+22, `text-anchor="middle"`, humanize.Ftoa(float64(i)*tick.Seconds())+" s")
+	for i := 0; i <= int(c.ticks()); i += c.labelEvery {
+		c.text(c.x(float64(i)), top-panelGap+22, `text-anchor="middle"`, humanize.Ftoa(float64(i)*c.tick.Seconds())+" s")
 	}
 	c.WriteString("</svg>\n")
 	return c.Bytes()
@@ -112,7 +122,7 @@ func (c *chart) panel(p panel, top float64) {
 		}
 		fmt.Fprintf(c, `<polyline fill="none" stroke-linejoin="round" %s points="`, pens[name])
 		for i, figure := range lines[name] {
-			fmt.Fprintf(c, "%.1f,%.1f ", tickX(float64(i)+0.5), y(figure))
+			fmt.Fprintf(c, "%.1f,%.1f ", c.x(float64(i)+0.5), y(figure))
 		}
 		c.WriteString("\"/>\n")
 	}

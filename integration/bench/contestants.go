@@ -17,6 +17,7 @@ import (
 const (
 	plain       = "plain"
 	twinring    = "twinring"
+	shared      = "shared"
 	cancellable = "cancellable"
 	dropIn      = "drop-in"
 	fetch       = "fetch"
@@ -34,7 +35,8 @@ type contestant struct {
 var contestants = []contestant{
 	{plain, "gomemcache on the master ring, with an idle pool as large as the caller count", false, openPlain},
 	{twinring, "the context API, with context.Background", true, openTwinring},
-	{cancellable, "the same, with a context that can be cancelled", true, openCancellable},
+	{shared, "the same, with shared lists and no move under way", true, openShared},
+	{cancellable, "the context API, with a context that can be cancelled", true, openCancellable},
 	{dropIn, "twinring's *memcache.Client", true, openDropIn},
 	{fetch, "twinring's Fetch, on keys that are present", true, openFetch},
 	{handRolled, "two gomemcache clients and go-redis, written in turn and read in turn on an error", false, openHandRolled},
@@ -48,6 +50,7 @@ type setup struct {
 	redis          string
 	callers        int
 	timeout        time.Duration // of plain gomemcache; twinring keeps its default
+	ketama         bool          // twemproxy places keys in its usual way, and not as gomemcache does
 	dir            string
 	log            io.Writer
 }
@@ -79,6 +82,9 @@ type cache struct {
 	get      func(ctx context.Context, key string) ([]byte, error)
 	getMulti func(ctx context.Context, keys []string) (found int, err error)
 	set      func(ctx context.Context, item *memcache.Item) error
+	remove   func(ctx context.Context, key string) error
+	// stats is nil except for the context API.
+	stats func() client.Stats
 	// close returns once the contestant has no work left.
 	close func() error
 }
@@ -90,8 +96,9 @@ func viaGomemcache(mc *memcache.Client, stop func() error) *cache {
 			items, err := mc.GetMulti(keys)
 			return len(items), err
 		},
-		set:   func(_ context.Context, item *memcache.Item) error { return mc.Set(item) },
-		close: func() error { return errors.Join(mc.Close(), stop()) },
+		set:    func(_ context.Context, item *memcache.Item) error { return mc.Set(item) },
+		remove: func(_ context.Context, key string) error { return mc.Delete(key) },
+		close:  func() error { return errors.Join(mc.Close(), stop()) },
 	}
 }
 
@@ -124,8 +131,10 @@ func viaContextAPI(c *client.Client, choose func(context.Context) context.Contex
 			results, err := c.GetMulti(choose(ctx), keys)
 			return len(results), err
 		},
-		set:   func(ctx context.Context, item *memcache.Item) error { return c.Set(choose(ctx), item) },
-		close: c.Close,
+		set:    func(ctx context.Context, item *memcache.Item) error { return c.Set(choose(ctx), item) },
+		remove: func(ctx context.Context, key string) error { return c.Delete(choose(ctx), key) },
+		stats:  c.Stats,
+		close:  c.Close,
 	}
 }
 
@@ -133,6 +142,19 @@ func background(context.Context) context.Context { return context.Background() }
 
 func openTwinring(_ context.Context, s setup) (*cache, error) {
 	c, err := s.client()
+	if err != nil {
+		return nil, err
+	}
+	return viaContextAPI(c, background), nil
+}
+
+// shareLists takes a namespace of its own, as long as the default, since fixed clients may use the same Redis.
+func shareLists(cfg *client.Config) {
+	cfg.Membership, cfg.Namespace = client.SharedMembership, "twinpool"
+}
+
+func openShared(_ context.Context, s setup) (*cache, error) {
+	c, err := s.client(shareLists)
 	if err != nil {
 		return nil, err
 	}

@@ -53,6 +53,8 @@ type span struct {
 	tally
 	old     int
 	seconds float64
+	// oldByFailure counts those of the old values that no successful write had replaced, in a resize.
+	oldByFailure int
 }
 
 func (s span) rate() float64 { return float64(s.ok) / s.seconds }
@@ -62,6 +64,7 @@ func (s span) percent(n int) float64 { return 100 * float64(n) / float64(max(1, 
 func (s *span) add(other span) {
 	s.merge(other.tally)
 	s.old, s.seconds = s.old+other.old, s.seconds+other.seconds
+	s.oldByFailure += other.oldByFailure
 }
 
 type timeline struct {
@@ -69,8 +72,10 @@ type timeline struct {
 	ticks      []span
 }
 
-func (t timeline) during(stage int) (sum span) {
-	for _, tick := range t.ticks[firstTick(stage):firstTick(stage+1)] {
+func (t timeline) during(stage int) span { return sumOf(t.ticks[firstTick(stage):firstTick(stage+1)]) }
+
+func sumOf(ticks []span) (sum span) {
+	for _, tick := range ticks {
 		sum.add(tick)
 	}
 	return sum
@@ -93,11 +98,17 @@ func (b *bench) faults(ctx context.Context) error {
 	return os.WriteFile(b.svg, drawFaults(timelines, b.freeze/freezeTicks), 0o644)
 }
 
-// faultData is few enough keys that each is read several times in a stage.
-func (b *bench) faultData() dataSet {
+// versionedData is few enough keys that each is read several times in a stage. A value starts with its version, at first 0.
+func (b *bench) versionedData() dataSet {
 	data := newDataSet(max(faultCallers, b.keys/5), small)
 	binary.BigEndian.PutUint64(data.value, 0)
 	return data
+}
+
+func versioned(version uint64) []byte {
+	value := make([]byte, small)
+	binary.BigEndian.PutUint64(value, version)
+	return value
 }
 
 // endure takes one contestant through the stages, on servers of its own.
@@ -114,7 +125,7 @@ func (b *bench) endure(ctx context.Context, c contestant) (timeline, error) {
 		return timeline{}, err
 	}
 	defer func() { _ = opened.close() }()
-	data := b.faultData()
+	data := b.versionedData()
 	if err := data.store(ctx, opened.set); err != nil {
 		return timeline{}, err
 	}
@@ -174,8 +185,7 @@ func checkedCalls(on *cache, keys []string, now *atomic.Int64, ticks []span) {
 		)
 		if n%10 == 0 {
 			versions[i]++
-			value = make([]byte, small)
-			binary.BigEndian.PutUint64(value, versions[i])
+			value = versioned(versions[i])
 			err = on.set(context.Background(), &memcache.Item{Key: keys[i], Value: value})
 		} else if value, err = on.get(context.Background(), keys[i]); err == nil && len(value) != small {
 			err = errWrongValue
@@ -192,6 +202,24 @@ func checkedCalls(on *cache, keys []string, now *atomic.Int64, ticks []span) {
 	}
 }
 
+var faultPanels = []panel{
+	{"Good calls a second", 170, func(tick, _ span) float64 { return tick.rate() }},
+	{"Calls that failed, %", 70, func(tick, _ span) float64 { return tick.percent(tick.failed) }},
+	{"Calls that missed, %", 70, func(tick, _ span) float64 { return tick.percent(tick.missed) }},
+	oldValues,
+}
+
+func drawFaults(timelines []timeline, tick time.Duration) []byte {
+	c := chart{
+		title:  fmt.Sprintf("One of two master nodes fails under %d callers", faultCallers),
+		panels: faultPanels, timelines: timelines, tick: tick, labelEvery: 4,
+	}
+	for i, s := range stages {
+		c.stages = append(c.stages, band{s.name, float64(firstTick(i)), float64(firstTick(i + 1))})
+	}
+	return c.draw()
+}
+
 func (b *bench) printFaults(timelines []timeline) {
 	fmt.Fprintf(b.out, `
 ## Faults
@@ -199,7 +227,7 @@ func (b *bench) printFaults(timelines []timeline) {
 %d callers run the 90/10 mix over %s keys while one of two master nodes is frozen for %s, thawed, killed
 and restarted. Clients keep their default timeouts. Nothing reloads a missed key. A value is old if its
 key has been set since, whether or not that Set failed: the data behind it has changed all the same.
-`, faultCallers, whole(len(b.faultData().keys)), b.freeze)
+`, faultCallers, whole(len(b.versionedData().keys)), b.freeze)
 	b.printHeader("Contestant", "Node is", "Good calls/s", "Share of healthy", "Failed", "Missed", "Old values")
 	for _, t := range timelines {
 		var total span

@@ -3,7 +3,7 @@
 //
 //	make bench
 //	make bench ARGS='-sections throughput -cases get -callers 64 -cpuprofile cpu.out'
-//	make bench ARGS='-sections faults -draw'
+//	make bench ARGS='-sections faults,resize -draw'
 package main
 
 import (
@@ -52,6 +52,7 @@ type section struct {
 var sections = []section{
 	{"throughput", (*bench).throughput},
 	{"faults", (*bench).faults},
+	{"resize", (*bench).resize},
 	{"repair", (*bench).repair},
 	{"slow", (*bench).slow},
 	{"fleet", (*bench).fleets},

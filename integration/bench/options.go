@@ -25,6 +25,9 @@ type options struct {
 	repairKeys []int
 	cuts       int
 
+	tick      time.Duration
+	resizeSVG string
+
 	steady         time.Duration
 	clients, nodes int
 
@@ -46,8 +49,10 @@ func parseOptions(args []string, usage io.Writer) (options, error) {
 	flags.IntVar(&o.keys, "keys", 100_000, "keys to spread the calls over")
 	flags.StringVar(&o.cpuProfile, "cpuprofile", "", "write a CPU profile to `file`; pprof's -tagfocus takes contestant=NAME or case=NAME")
 	flags.DurationVar(&o.freeze, "freeze", 5*time.Second, "faults: how long the node is frozen; the other stages scale with it")
-	flags.BoolVar(&o.draw, "draw", false, "faults: draw the chart")
+	flags.BoolVar(&o.draw, "draw", false, "faults, resize: draw the chart")
 	flags.StringVar(&o.svg, "svg", "docs/faults.svg", "faults: the `file` that -draw writes")
+	flags.DurationVar(&o.tick, "tick", time.Second, "resize: a hundredth of the run; twinring's timeout is a fifth of it, and at least 100ms")
+	flags.StringVar(&o.resizeSVG, "resize-svg", "docs/resize.svg", "resize: the `file` that -draw writes")
 	counts(flags, "repair-keys", &o.repairKeys, "repair: `list` of how many keys the node misses (default 100000,1000000)")
 	flags.IntVar(&o.cuts, "cuts", 3, "repair: one-sided cuts to watch for staleness")
 	flags.DurationVar(&o.steady, "steady", 5*time.Second, "slow, fleet, warm, sweep: how long each state is measured")
@@ -68,6 +73,8 @@ func parseOptions(args []string, usage io.Writer) (options, error) {
 		return o, errors.New("-trial cannot be negative")
 	case min(o.keys, o.sweepKeys) < multiKeys:
 		return o, fmt.Errorf("-keys and -sweep-keys must be at least %d", multiKeys)
+	case o.tick < 10*time.Millisecond || o.tick > time.Minute:
+		return o, errors.New("-tick must be between 10ms and 1m")
 	case o.freeze < 100*time.Millisecond:
 		return o, errors.New("-freeze must be at least 100ms")
 	}

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// callsPerSecond is the load of the cases with a slow server.
+// callsPerSecond is the load of the paced cases.
 const callsPerSecond = 2000
 
 // A paced run is calls that started on schedule, however long the earlier ones took.

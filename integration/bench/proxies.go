@@ -55,8 +55,12 @@ func openTwemproxy(ctx context.Context, s setup) (*cache, error) {
 	if err != nil {
 		return nil, err
 	}
-	// These place keys as gomemcache does, and give up on a node just before it would.
-	lines := []string{"pool:", "listen: " + addrs[0], "hash: crc32a", "distribution: modula",
+	hash, distribution := "crc32a", "modula" // as gomemcache places keys
+	if s.ketama {
+		hash, distribution = "fnv1a_64", "ketama"
+	}
+	// It gives up on a node just before gomemcache would.
+	lines := []string{"pool:", "listen: " + addrs[0], "hash: " + hash, "distribution: " + distribution,
 		fmt.Sprint("timeout: ", s.timeout.Milliseconds()*4/5), "servers:"}
 	for i, addr := range s.master {
 		lines = append(lines, fmt.Sprintf(" - %s:1 node%d", addr, i))

@@ -28,6 +28,9 @@ var throughputTargets = []struct {
 	{"Drop-in Get / plain", "get", dropIn, plain, rate, atLeast, map[int]float64{1: 0.85, 64: 1.5, 256: 2.5}},
 	{"Set of three copies / plain", "set", twinring, plain, rate, atLeast, map[int]float64{1: 0.45, 64: 0.65, 256: 1}},
 	{"Fetch hit / Get", "get", fetch, twinring, rate, atLeast, map[int]float64{1: 0.9, 64: 0.9, 256: 0.9}},
+	{"Get with shared lists / fixed", "get", shared, twinring, rate, atLeast, map[int]float64{1: 0.95, 64: 0.95, 256: 0.95}},
+	{"Set with shared lists / fixed", "set", shared, twinring, rate, atLeast, map[int]float64{1: 0.95, 64: 0.95, 256: 0.95}},
+	{"GetMulti with shared lists / fixed", "multi", shared, twinring, rate, atLeast, map[int]float64{16: 0.95}},
 	{"p99 of Get / plain", "get", twinring, plain, p99, atMost, map[int]float64{64: 1, 256: 1}},
 	{"Sidecar Get / twemproxy", "get", sidecar, twemproxy, rate, atLeast, map[int]float64{64: 1}},
 }

@@ -43,13 +43,13 @@ var (
 	inProcess = []string{plain, twinring, dropIn}
 
 	workloads = []workload{
-		{name: "get", title: "Get, 100 B", size: small, callers: ladder, contestants: append([]string{cancellable, fetch}, writers...)},
-		{name: "set", title: "Set, 100 B", size: small, callers: ladder, contestants: append([]string{cancellable}, writers...), setEvery: 1},
+		{name: "get", title: "Get, 100 B", size: small, callers: ladder, contestants: append([]string{shared, cancellable, fetch}, writers...)},
+		{name: "set", title: "Set, 100 B", size: small, callers: ladder, contestants: append([]string{shared, cancellable}, writers...), setEvery: 1},
 		{name: "get-10k", title: "Get, 10 KB", size: medium, callers: []int{64}, contestants: readers},
 		{name: "set-10k", title: "Set, 10 KB", size: medium, callers: []int{64}, contestants: writers, setEvery: 1},
 		{name: "get-500k", title: "Get, 500 KB", size: large, callers: []int{16}, contestants: readers},
 		{name: "set-500k", title: "Set, 500 KB", size: large, callers: []int{16}, contestants: writers, setEvery: 1},
-		{name: "multi", title: "GetMulti of 100 keys, 100 B", size: small, callers: []int{16}, contestants: readers, multi: true},
+		{name: "multi", title: "GetMulti of 100 keys, 100 B", size: small, callers: []int{16}, contestants: append([]string{shared}, readers...), multi: true},
 		{name: "mix", title: "90% Get and 10% Set, 100 B", size: small, callers: []int{64}, contestants: writers, setEvery: 10},
 		{name: "get-rtt", title: "Get, 100 B, with 1 ms added to each round trip", size: small, callers: []int{1, 64}, contestants: readers, delayed: true},
 		{name: "set-rtt", title: "Set, 100 B, with 1 ms added to each round trip", size: small, callers: []int{64}, contestants: writers, setEvery: 1, delayed: true},
