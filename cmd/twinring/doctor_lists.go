@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/twinring/twinring/client"
 )
 
@@ -23,7 +25,7 @@ func (d *diagnosis) checkLists(ctx context.Context, p *pool) {
 		d.warning("no-sweeps", subject, "Nothing is swept or kept warm unasked (P8): "+obstacle.Error()+".",
 			"Give every client the same release and the same rings. Sweeps start two minutes after the last other one has gone.")
 	}
-	fix := "Give every client the same lists, spelt alike, and the same placement. Give each separate pool its own TWINRING_NAMESPACE."
+	fix := "Give every client the same lists, spelt alike, and the same placement. Give each separate pool its own TWINRING_NAMESPACE. To change the lists safely, see docs/resizing.md."
 	if strings.Contains(strings.Join(slices.Concat(p.cfg.Master, p.cfg.Backup), ""), "+") {
 		fix = "A client with fixed lists looks them up only when it starts, and the answer may have changed since. See docs/resizing.md."
 	}
@@ -41,7 +43,7 @@ func (d *diagnosis) checkSharedLists(p *pool, subject string) {
 	lists := d.Lists
 	hasMoved := lists.Epoch > 1 || lists.Ring != 0
 	if len(lists.Fixed) > 0 && hasMoved {
-		d.problem("cannot-follow", subject, "The pool's lists have moved or are moving, and a client that is `fixed` or of the first release is live. It does not know the nodes by their ids, so old values can be served.",
+		d.problem("cannot-follow", subject, "The pool's lists have moved or are moving, and a client that is `fixed` or of the first release is live. It names the nodes by their positions, which the others no longer do, so old values can be served.",
 			"Stop it, or give it TWINRING_MEMBERSHIP=shared. To return to fixed lists, follow \"The way back\" in docs/resizing.md.")
 	}
 	switch wanted := p.admin.WantedLayout(); {
@@ -53,17 +55,17 @@ func (d *diagnosis) checkSharedLists(p *pool, subject string) {
 			"Deploy these settings to every client, or run this command with the clients' own.")
 	}
 	if lists.Unsettled() {
-		d.warning("moving", subject, describeMove(lists)+".", "`twinring wait` waits for its end.")
+		d.warning("moving", subject, describeMove(lists)+".", "Keep the nodes of both lists running until `twinring wait` returns.")
 	}
 	for _, reason := range lists.WaitingFor {
-		d.warning("move-waits", subject, "The move's next step waits: "+reason+".", "If that lasts, see \"What holds a move up\" in docs/resizing.md.")
+		d.warning("move-waits", subject, "The move is waiting: "+reason+".", "If that lasts, see \"What holds a move up\" in docs/resizing.md.")
 	}
 }
 
 func describeMove(lists *client.SharedLists) string {
 	if lists.Ring == 0 {
-		return fmt.Sprintf("Other lists are wanted by %d of %d clients, and a move has yet to start", lists.Wanting, lists.Clients)
+		return fmt.Sprintf("Other lists are wanted by %d of %s, and no move has started yet", lists.Wanting, english.Plural(lists.Clients, "live client", ""))
 	}
 	phases := client.MovePhases()
-	return fmt.Sprintf("The %s ring is moving, in phase %d of %d, %s", lists.Ring, slices.Index(phases, lists.Phase), len(phases)-1, lists.Phase)
+	return fmt.Sprintf("The %s ring is moving, in phase %d of %d (%s)", lists.Ring, slices.Index(phases, lists.Phase), len(phases)-1, lists.Phase)
 }

@@ -56,7 +56,11 @@ func (cmd statsCmd) Run(ctx context.Context, out output) error {
 		}
 		last = cmd.report(servers, last)
 		last.Sweeps, _ = p.admin.Sweeps(ctx) // Redis's own row says why it cannot be asked
-		last.Lists, _ = p.admin.SharedLists(ctx)
+		if last.Lists, _ = p.admin.SharedLists(ctx); last.Lists != nil && last.Lists.Ring == client.Master {
+			for i := range last.Servers {
+				last.Servers[i].LowHitRate = false // the copy asks each new home for keys that it lacks
+			}
+		}
 		if err := out.print(last); err != nil {
 			return err
 		}
@@ -190,7 +194,7 @@ func (r statsReport) writeText(w io.Writer) {
 			linef(w, "! %s fails for some keys: %s", s.Name, s.Degraded)
 		}
 		if s.LowHitRate {
-			linef(w, "! %s has a low hit rate: look for a restart or a sync into it, evictions, short TTLs, or keys that never exist", s.Name)
+			linef(w, "! %s has a low hit rate: look for a restart, a sync or a move into it, evictions, short TTLs, or keys that never exist", s.Name)
 		}
 	}
 	if r.Lists != nil && r.Lists.Unsettled() {
