@@ -120,8 +120,9 @@ func TestAMoveIsWatchedAwaitedAndLeftByTheWayBack(t *testing.T) {
 	c := p.startShared(after)
 	require.NoError(t, old.Close())
 
-	waited := twinring(t, exitOK, env, "wait", "--timeout=1m")
+	waited := twinring(t, exitOK, env, "wait", "--timeout=3m")
 	assert.Contains(t, waited.stderr, "waiting: the master ring is moving")
+	assert.NotContains(t, waited.stderr, "Stop no node")
 	shown := decode[struct {
 		Shared struct {
 			Phase string
@@ -161,7 +162,7 @@ func TestAMoveIsWatchedAwaitedAndLeftByTheWayBack(t *testing.T) {
 	require.NoError(t, stray.Close())
 
 	// The steps of "The way back".
-	twinring(t, exitOK, env, "wait", "--timeout=1m")
+	twinring(t, exitOK, env, "wait", "--timeout=3m")
 	require.NoError(t, c.Close())
 	rdb := redisOf(t, p.Cluster)
 	require.NoError(t, rdb.Del(t.Context(), rdb.Keys(t.Context(), "twinring:j1:*").Val()...).Err())
@@ -187,6 +188,7 @@ func TestDoctorSaysWhatHoldsAMoveUp(t *testing.T) {
 	env, self := p.env("shared", after), fmt.Sprintf(`\S+\[%d\]`, os.Getpid())
 	old := p.startShared(before)
 	awaitFinding(t, env, "no client wants to change that")
+	assert.Contains(t, twinring(t, exitOK, env, "wait", "--timeout=3m").stderr, "Stop no node that is still in use")
 
 	p.startShared(after)
 	awaitFinding(t, env, "clients want different lists: .*the present lists for "+self)

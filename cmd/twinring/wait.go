@@ -62,6 +62,7 @@ func (cmd waitCmd) Run(ctx context.Context, out output) error {
 		return errInterrupted
 	case err == nil:
 		r = waitReport{Whole: true}
+		p.warnOfOtherLists(ctx)
 	case !errors.Is(err, context.DeadlineExceeded):
 		return err
 	}
@@ -70,6 +71,13 @@ func (cmd waitCmd) Run(ctx context.Context, out output) error {
 		return err
 	}
 	return errFound
+}
+
+// warnOfOtherLists is for a wait that ran before the deploy had reached any client, and so found no move to wait for.
+func (p *pool) warnOfOtherLists(ctx context.Context) {
+	if lists, _ := p.admin.SharedLists(ctx); lists != nil && lists.Lists.String() != p.admin.WantedLayout() {
+		warn("the pool uses [%s], but here the settings give [%s], which no client wants. Stop no node that is still in use.", lists.Lists, p.admin.WantedLayout())
+	}
 }
 
 type waitReport struct {
