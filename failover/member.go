@@ -206,7 +206,7 @@ func (mb *member) adopt(ctx context.Context, m *journal.Membership) error {
 			next.heldSince = mb.holdBegan
 		}
 	}
-	joining := slices.DeleteFunc(next.serving(), func(r *replica) bool { return slices.Contains(before.replicas(), r) })
+	joining := slices.DeleteFunc(next.replicas(), func(r *replica) bool { return slices.Contains(before.replicas(), r) })
 	batch.Each(len(joining), func(i int) {
 		if _ = joining[i].ping(ctx); mb.registration == nil { // with no shared journal, a survey has nothing to tell
 			joining[i].surveyed.Store(joining[i].Status())

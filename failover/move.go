@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/journal"
+	"github.com/twinring/twinring/internal/tier"
 	"github.com/twinring/twinring/ring"
 )
 
@@ -105,12 +107,12 @@ func (p *pool) vetNewList(ctx context.Context, m *journal.Membership) error {
 	errs := make([]error, len(nodes))
 	batch.Each(len(nodes), func(i int) {
 		if can, err := nodes[i].Abilities(ctx); err != nil {
-			errs[i] = errors.New(causeOf(err))
+			errs[i] = fmt.Errorf("%s does not answer: %s", nodes[i].Addr(), causeOf(err))
 		} else if !can.Listing {
 			errs[i] = fmt.Errorf("%s: %w, so what it holds cannot be checked", nodes[i].Addr(), ring.ErrNoListing)
 		}
 	})
-	if err := errors.Join(errs...); err != nil {
+	if err := cmp.Or(errs...); err != nil {
 		return err
 	}
 	known := nodesOf(p.replicas())
@@ -118,19 +120,32 @@ func (p *pool) vetNewList(ctx context.Context, m *journal.Membership) error {
 		if slices.ContainsFunc(known, func(other *ring.Node) bool { return other.Name() == n.Name() }) {
 			continue
 		}
-		if i := slices.IndexFunc(known, func(other *ring.Node) bool { return isSameServer(n, other) }); i >= 0 {
-			return fmt.Errorf("%s is %s (%s) under another address", n.Addr(), known[i].Name(), known[i].Addr())
+		if err := requireOtherServer(n, known); err != nil {
+			return err
 		}
 		known = append(known, n)
 	}
 	return nil
 }
 
-// isSameServer stores an item in one to look for it in the other, since containers that start in the same second have one incarnation.
-func isSameServer(a, b *ring.Node) bool {
-	if a.Identity().Incarnation != b.Identity().Incarnation {
-		return false
+// requireOtherServer stores an item in n, and looks for it in the others. Incarnations alone would
+// not do, since containers that start in the same second have the same.
+func requireOtherServer(n *ring.Node, others []*ring.Node) error {
+	item := memcache.Item{Key: "twinring:probe:" + rand.Text(), Expiration: 60}
+	if err := n.Do(ring.Command{Verb: ring.Set, Item: item}).Err; err != nil {
+		return errors.New(causeOf(err))
 	}
-	item := memcache.Item{Key: "twinring:probe:" + rand.Text(), Expiration: 10}
-	return a.Do(ring.Command{Verb: ring.Set, Item: item}).Err != nil || !errors.Is(b.Do(ring.On(ring.Get, item.Key)).Err, memcache.ErrCacheMiss)
+	defer n.Do(ring.On(ring.Delete, item.Key))
+	errs := make([]error, len(others))
+	batch.Each(len(others), func(i int) {
+		other := others[i]
+		wasUp := other.Status().Err == nil // a dead node must not block its own replacement
+		switch err := other.Do(ring.On(ring.Get, item.Key)).Err; {
+		case err == nil:
+			errs[i] = fmt.Errorf("%s is %s (%s) under another address", n.Addr(), other.Name(), other.Addr())
+		case tier.Failed(err) && wasUp && other.Identity().Incarnation == n.Identity().Incarnation:
+			errs[i] = fmt.Errorf("%s cannot be told from %s (%s), which does not answer", n.Addr(), other.Name(), other.Addr())
+		}
+	})
+	return cmp.Or(errs...)
 }

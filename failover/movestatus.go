@@ -142,6 +142,8 @@ func (c *Chain) whyMoving(ctx context.Context) []string {
 		return []string{"the pool's lists cannot be read: " + causeOf(err)}
 	case s == nil || !s.Unsettled() && c.Move() == s.Move:
 		return nil
+	case !s.Unsettled():
+		return []string{"the move has ended, which this client has yet to learn"}
 	case s.Ring == 0:
 		return append([]string{"clients want other lists, and the move has yet to start"}, s.WaitingFor...)
 	default:

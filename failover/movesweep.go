@@ -39,9 +39,12 @@ func (h *healer) whyNoCopy(pl *placement) error {
 		return nil
 	}
 	for _, m := range pl.moving().standby.replicas {
-		if id := m.Identity(); m.isDown() || m.needsFlush() || m.judged.Load() != id || !m.isOnRecord(id) {
+		switch id := m.Identity(); {
+		case m.isDown() || m.needsFlush():
 			status := m.describe()
-			return fmt.Errorf("%s cannot be filled yet, and is %s: %s", m.name, status.State, status.Cause)
+			return fmt.Errorf("%s cannot be filled while it is %s: %s", m.name, status.State, status.Cause)
+		case m.judged.Load() != id || !m.isOnRecord(id):
+			return fmt.Errorf("the pool has yet to note which process %s is", m.name)
 		}
 	}
 	if i := slices.IndexFunc(pl.serving(), h.isWorthAwaiting); i >= 0 {

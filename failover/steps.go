@@ -140,7 +140,9 @@ func (mb *member) firstStep(ctx context.Context, m *journal.Membership, wanted L
 	}
 	next, err := startMove(m, wanted)
 	if err == nil {
-		err = mb.vetNewList(ctx, next)
+		if err = mb.vetNewList(ctx, next); err != nil {
+			err = fmt.Errorf("the %s ring's new list is refused: %w", next.Moving, err)
+		}
 	}
 	if mb.waiting, mb.refusal, mb.refused = err, err, time.Now(); err != nil {
 		mb.warnOf(err)

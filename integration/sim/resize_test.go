@@ -375,20 +375,21 @@ func TestAnIncrementThatIsPausedThroughAMoveUndoesNoLaterOne(t *testing.T) {
 	}
 }
 
-func TestALockThatIsPausedThroughAMoveIsNotGrantedByTheOldHome(t *testing.T) {
+func TestAnIncrementWhoseReplyIsReadAfterAMoveIsNotMirrored(t *testing.T) {
 	replacingMaster(t, func(t *testing.T, p *pool) {
 		a, z := p.member(), p.member()
-		adding, add := a.hold(master, "add "+key)
-		locked := inBackground(func() { assert.ErrorIs(t, a.lock(), client.ErrOutcomeUnknown) })
-		p.await(adding)
+		z.set("0")
+		a.link(master).Trap(simnet.Trap{Text: "incr " + key, LateReply: timeout / 2})
+		paused := inBackground(func() {
+			_, err := a.Cache.Increment(t.Context(), key, 1)
+			assert.ErrorIs(t, err, client.ErrOutcomeUnknown)
+		})
 		a.Pause()
 		p.awaitMove()
-		require.NoError(t, z.Cache.Add(t.Context(), &memcache.Item{Key: key, Value: []byte("z")}))
-		add()
+		require.EqualValues(t, 2, z.increment())
 		a.Resume()
-		p.await(locked)
-		p.awaitCalm()
-		p.assertEverywhere("z")
+		p.await(paused)
+		p.assertEverywhere("2")
 	})
 }
 

@@ -125,9 +125,11 @@ func (k *checker) copyRacedDelete(r, w *Call) bool {
 func (k *checker) copiedUnknowingly(r, w *Call) bool {
 	since := Span{w.When.From, r.When.To}
 	sources := k.homes[:2]
-	// Only a conditional write copies from Redis, and only for want of a healthy master.
-	if (!k.reaches(everyClient, k.master(), since) || k.behind(k.master(), r.When.To) || k.emptied(k.master(), Span{0, r.When.To})) &&
-		slices.ContainsFunc(k.calls, func(c *Call) bool { return c.heedsRedis() && c.When.Overlaps(since) }) {
+	// A conditional write copies from Redis for want of a healthy master, and a sweep only if both rings were emptied.
+	sofar := Span{0, r.When.To}
+	if (!k.reaches(everyClient, k.master(), since) || k.behind(k.master(), r.When.To) || k.emptied(k.master(), sofar)) &&
+		slices.ContainsFunc(k.calls, func(c *Call) bool { return c.heedsRedis() && c.When.Overlaps(since) }) ||
+		k.emptied(k.master(), sofar) && k.emptied(k.backup(), sofar) {
 		sources = k.homes[:]
 	}
 	return slices.ContainsFunc(sources, func(n Node) bool {
