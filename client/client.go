@@ -92,7 +92,7 @@ func FromEnv() (*Client, error) {
 
 // New fails on bad settings, and not on dead servers. It takes up to one timeout
 // to find out which are up. Discovery can add 5 seconds, and with shared lists
-// it waits up to ten timeouts for Redis.
+// it waits up to ten timeouts for Redis, and twenty more if that holds no lists yet.
 func New(cfg Config) (*Client, error) {
 	c := &Client{cfg: cfg.withDefaults()}
 	for _, name := range cfg.unknown {

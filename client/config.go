@@ -112,10 +112,10 @@ type Config struct {
 	// Logger is told of each change in a server's state, and of one that cannot keep up. The default is [slog.Default].
 	Logger *slog.Logger
 	// Observer makes a client for diagnosis: it does not repair servers, or tell the
-	// pool about itself.
+	// pool about itself. A move does not wait for it, so it must not write.
 	Observer bool
 	// Operator makes a client for an operator's tool, which writes no keys of its own. It does
-	// not tell the pool about itself, and sweeps only when it is asked to.
+	// not tell the pool which tiers it writes, has no say in the lists, and sweeps only when it is asked to.
 	Operator bool
 
 	usualDial bool     // Dial was not given

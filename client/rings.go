@@ -9,7 +9,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
 
@@ -49,7 +48,7 @@ func (cfg *Config) addRings(ctx context.Context, chain *failover.Config) (*wante
 	for i, list := range [2]failover.List{lists.Master, lists.Backup} {
 		servers, _ := w.rings[i].Servers()
 		var err error
-		if rings[i], err = cfg.ring(Master+Source(i), list.Placement, servers, picks[i]); err != nil {
+		if rings[i], err = cfg.ring(ctx, Master+Source(i), list.Placement, servers, picks[i]); err != nil {
 			return nil, badList(Master+Source(i), err)
 		}
 	}
@@ -60,7 +59,7 @@ func (cfg *Config) addRings(ctx context.Context, chain *failover.Config) (*wante
 		return nil, nil
 	}
 	host, _ := os.Hostname() // the process id still tells something
-	chain.Membership = &failover.Membership{Wanted: w.get, Ring: cfg.ringOfList, MoveAfter: cfg.MoveAfter, Name: fmt.Sprintf("%s[%d]", host, os.Getpid())}
+	chain.Membership = &failover.Membership{Started: lists, Wanted: w.get, Ring: cfg.ringOfList, MoveAfter: cfg.MoveAfter, Name: fmt.Sprintf("%s[%d]", host, os.Getpid())}
 	return w, nil
 }
 
@@ -91,7 +90,7 @@ func (cfg *Config) readList(source Source, list []string, selector memcache.Serv
 }
 
 // ring places keys by the scheme, unless pick is given.
-func (cfg *Config) ring(source Source, scheme string, servers []placement.Server, pick func(string) int) (r ring.Config, err error) {
+func (cfg *Config) ring(ctx context.Context, source Source, scheme string, servers []placement.Server, pick func(string) int) (r ring.Config, err error) {
 	r = ring.Config{
 		Name: source.String(), Pick: pick, Timeout: cfg.Timeout, Dial: cfg.dialNode(),
 		TLS: cfg.TLS, RenewTLS: cfg.tlsFiles.renewer(cfg.Logger, cfg.Timeout), Username: cfg.Username, Password: cfg.Password,
@@ -100,13 +99,13 @@ func (cfg *Config) ring(source Source, scheme string, servers []placement.Server
 		r.Addresses = append(r.Addresses, ring.Address{Network: s.Network, Addr: s.Addr})
 	}
 	if pick == nil && len(servers) > 0 {
-		r.Pick, err = placement.New(scheme, servers, cfg.resolve)
+		r.Pick, err = placement.New(scheme, servers, func(host string) (string, error) { return cfg.resolve(ctx, host) })
 	}
 	return r, err
 }
 
 // ringOfList is for a list that may have come from another client.
-func (cfg *Config) ringOfList(source Source, list failover.List) (ring.Config, error) {
+func (cfg *Config) ringOfList(ctx context.Context, source Source, list failover.List) (ring.Config, error) {
 	servers, err := placement.ParseServers(strings.Join(list.Servers, ","))
 	if err == nil && (len(servers) != len(list.Servers) || slices.ContainsFunc(servers, func(s placement.Server) bool { return s.Lookup != "" })) {
 		err = errors.New("each entry must be one server")
@@ -114,7 +113,7 @@ func (cfg *Config) ringOfList(source Source, list failover.List) (ring.Config, e
 	if err != nil {
 		return ring.Config{}, err
 	}
-	return cfg.ring(source, list.Placement, servers, nil)
+	return cfg.ring(ctx, source, list.Placement, servers, nil)
 }
 
 func (cfg *Config) dialNode() func(ctx context.Context, network, addr string) (net.Conn, error) {
@@ -144,8 +143,8 @@ func fromSelector(selector memcache.ServerSelector) (servers []placement.Server,
 }
 
 // resolve serves spymemcached's placement, which hashes each node's IP address.
-func (cfg *Config) resolve(host string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+func (cfg *Config) resolve(ctx context.Context, host string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, lookUpFor)
 	defer cancel()
 	ips, err := cfg.resolver().LookupIP(ctx, "ip", host)
 	if err != nil {

@@ -50,7 +50,7 @@ func (d *delivery) confirm() error {
 	// is none now, or we were interrupted, a replay has to compare them instead.
 	if err != nil || first.missed() || !first.replica.can.decide {
 		_ = d.journalMisses() // of the last round
-		d.reconciler.checkLater(d.route.key, false, d.route.mirrors()...)
+		d.reconciler.checkMirrors(d.route)
 	}
 	for _, l := range took {
 		if l.journalled { // only for being out of reach, so its repair may keep our write

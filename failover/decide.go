@@ -72,7 +72,7 @@ func (dc *decider) try(rt *route, group []*op) (again bool, err error) {
 		dc.reconciler.settleLater(unsettled{settleKey: settleKey{key: rt.key, source: r.decider, unanswered: true}, began: time.Now()})
 		return false, failure
 	case dc.isLeftBehind(rt.placement): // we were paused, and the node may no longer have been the key's home
-		dc.reconciler.checkLater(rt.key, false, dc.current(rt).mirrors()...)
+		dc.reconciler.checkMirrors(dc.current(rt))
 		return false, tier.OutcomeUnknown(errLeftBehind)
 	}
 	*d.attemptOn(r.decider) = attempt{replica: r.decider, decided: true, receipt: receipt{incarnation: replies[0].Incarnation}}
@@ -215,7 +215,7 @@ func mirror(d *delivery, applied []*op, lastReply *ring.Command) error {
 	c.strict, c.amends = slices.ContainsFunc(applied, (*op).isLockOrCounter), true
 	d.cover.Give()
 	if d.send(d.attempts); d.isLeftBehind(d.route.placement) {
-		d.reconciler.checkLater(c.key, false, d.current(d.route).mirrors()...)
+		d.reconciler.checkMirrors(d.current(d.route))
 		return tier.OutcomeUnknown(errLeftBehind)
 	}
 	defer d.noteWritten(d.route.placement, c.key)

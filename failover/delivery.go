@@ -24,6 +24,7 @@ type delivery struct {
 	repeatable bool
 	lane       uint8 // see [op]
 	cover      tier.Cover
+	generation uint64 // of the placement when it began
 }
 
 // An attempt is a delivery's part for one replica.
@@ -45,7 +46,7 @@ func (a *attempt) mirrored() bool { return !a.decided && !a.missed() }
 
 // newDelivery returns one that removes the key, until its change is given an item.
 func (w *writer) newDelivery(rt *route) *delivery {
-	d := &delivery{writer: w, route: rt, began: time.Now(), attempts: make([]attempt, len(rt.written()))}
+	d := &delivery{writer: w, route: rt, began: time.Now(), generation: rt.placement.generation, attempts: make([]attempt, len(rt.written()))}
 	d.change = rt.changeTo(nil, d.began)
 	d.change.cover, d.cover.TwoRings = &d.cover, rt.nRings == 2 && !slices.ContainsFunc(rt.rings(), (*replica).isDown)
 	for i, m := range rt.written() {
@@ -223,7 +224,7 @@ func (d *delivery) settleLater() {
 		if a := &d.attempts[i]; !a.missed() && len(d.attempts) > 1 {
 			w := newUnsettled(d.change, a.replica, a.incarnation)
 			last := &d.attempts[d.route.n-1]
-			w.lane, w.generation = d.lane, d.route.placement.generation
+			w.lane, w.generation = d.lane, d.generation
 			w.mayBeRefilled = w.digest != absent && i == 0 && d.route.n == maxTiers && last.err == nil &&
 				(a.replica.warming() || tier.Since(d.began) > d.fastWrite)
 			d.reconciler.settleLater(w)

@@ -41,7 +41,7 @@ type healer struct {
 
 	// Whoever has set busy uses these.
 	notBefore time.Time
-	triedStep uint64 // of a move, whose first attempt does not wait for that
+	triedStep uint64 // the last step of a move that was attempted; a later one ignores notBefore
 	failures  int
 	kept      map[string]journal.Checkpoint // the last that this client has known, by name
 }
@@ -136,7 +136,7 @@ func (h *healer) start(ctx context.Context) {
 	h.triedStep = max(h.triedStep, step)
 	h.running.Go(func() {
 		defer h.busy.Store(false)
-		lease := h.newLease("heal", "starting")
+		lease := h.newLease("heal", "about to start")
 		h.lease.Store(lease)
 		defer h.lease.Store(nil)
 		err := lease.during(ctx, func(ctx context.Context) error { return h.healAll(ctx, lease) })
@@ -172,9 +172,11 @@ func (h *healer) healAll(ctx context.Context, lease *sweepLease) error {
 	return cmp.Or(h.sweepForMove(ctx, lease), failure)
 }
 
-// yieldToCallers waits while they need a server's link.
+// yieldToCallers waits while they need a server's link. A move may be what relieves that, so it is only slowed down.
 func (h *healer) yieldToCallers(ctx context.Context) {
-	for slices.ContainsFunc(h.replicas(), (*replica).isBacklogged) && tier.Sleep(ctx, h.cfg.Timeout) {
-		continue
+	for began := time.Now(); slices.ContainsFunc(h.replicas(), (*replica).isBacklogged) && tier.Sleep(ctx, h.cfg.Timeout); {
+		if h.placement.Load().phase() != journal.Stable && time.Since(began) > h.lateWrite {
+			return
+		}
 	}
 }

@@ -2,6 +2,7 @@ package failover
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strconv"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/journal"
 	serverlist "github.com/twinring/twinring/internal/placement"
 	"github.com/twinring/twinring/ring"
@@ -18,10 +20,12 @@ import (
 // Membership lets a chain's lists change while it runs. With Redis it follows the pool's, which
 // move once every client wants the same. Without Redis it takes up the lists that it wants at once.
 type Membership struct {
+	// Started are the lists of [Config.Master] and [Config.Backup].
+	Started Lists
 	// Wanted must not block. With an error, it returns as much of the lists as is known.
 	Wanted func() (Lists, error)
 	// Ring describes the ring of a list, which may be any client's.
-	Ring func(Source, List) (ring.Config, error)
+	Ring func(context.Context, Source, List) (ring.Config, error)
 	// MoveAfter is how long every client must have wanted the same lists before they are taken up.
 	MoveAfter time.Duration
 	// Name tells operators which process this is.
@@ -86,7 +90,7 @@ func (l List) addresses() []string {
 	addresses := make([]string, len(l.Servers))
 	for i, entry := range l.Servers {
 		if servers, err := serverlist.ParseServers(entry); err == nil && len(servers) == 1 {
-			addresses[i] = strings.ToLower(servers[0].Addr)
+			addresses[i] = ring.Address{Network: servers[0].Network, Addr: servers[0].Addr}.Canonical().Addr
 		}
 	}
 	return addresses
@@ -122,35 +126,57 @@ func membershipOf(wanted Lists, last *journal.Membership) *journal.Membership {
 }
 
 // tiersOf opens the nodes of m's lists, except those that are open already.
-func (p *pool) tiersOf(m *journal.Membership) (tiers []tierServers, err error) {
-	describe := func(source Source, r journal.Ring) (cfg ring.Config) {
-		if len(r.Servers) > 0 && err == nil {
-			cfg, err = p.cfg.Membership.Ring(source, listOf(r))
-			cfg.IDs = r.IDs
+func (p *pool) tiersOf(ctx context.Context, m *journal.Membership) (tiers []tierServers, err error) {
+	before, open := p.placement.Load(), p.replicas()
+	for _, source := range []Source{Master, Backup} {
+		t := tierServers{source: source}
+		t.serving, err = p.openList(ctx, source, *ringIn(m, source), open)
+		if open = append(open, t.serving.replicas...); err == nil && writesStandby(m.Phase) && movingIn(m) == source {
+			t.standby, err = p.openList(ctx, source, m.Standby, open)
+			open = append(open, t.standby.replicas...)
 		}
-		return cfg
-	}
-	master, backup, standby := describe(Master, m.Master), describe(Backup, m.Backup), ring.Config{}
-	if writesStandby(m.Phase) {
-		standby = describe(movingIn(m), m.Standby)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("the pool's lists cannot be used: %w", err)
-	}
-	open := p.replicas()
-	for i, cfg := range []ring.Config{master, backup} {
-		t := tierServers{source: Master + Source(i)}
-		if t.serving = p.openRing(t.source, cfg, open); m.Moving == t.source.String() {
-			t.standby = p.openRing(t.source, standby, slices.Concat(open, t.serving.replicas))
+		if err != nil {
+			closeNodes(slices.DeleteFunc(open, func(r *replica) bool { return slices.Contains(before.replicas(), r) }))
+			return nil, fmt.Errorf("the pool's lists cannot be used: %w", err)
 		}
-		if t.source == Master || len(t.serving.replicas)+len(t.standby.replicas) > 0 {
+		if source == Master || len(t.serving.replicas)+len(t.standby.replicas) > 0 {
 			tiers = append(tiers, t)
 		}
 	}
-	if last := p.placement.Load().tiers; p.redis != nil {
-		tiers = append(tiers, last[len(last)-1])
+	if p.redis != nil {
+		tiers = append(tiers, before.tiers[len(before.tiers)-1])
 	}
 	return tiers, nil
+}
+
+// openList does not describe again a list that is in use, since a placement may have to look up every name.
+func (p *pool) openList(ctx context.Context, source Source, r journal.Ring, open []*replica) (serverSet, error) {
+	if len(r.Servers) == 0 {
+		return serverSet{}, nil
+	}
+	for _, t := range p.placement.Load().tiers {
+		for _, s := range []serverSet{t.serving, t.standby} {
+			if t.source == source && s.list.equal(listOf(r)) && slices.Equal(s.ids, r.IDs) {
+				return s, nil
+			}
+		}
+	}
+	cfg, err := p.cfg.Membership.Ring(ctx, source, listOf(r))
+	if err != nil {
+		return serverSet{}, err
+	}
+	cfg.IDs = r.IDs
+	s := p.openRing(source, cfg, open)
+	s.list, s.ids = listOf(r), r.IDs
+	return s, nil
+}
+
+func closeNodes(nodes []*replica) {
+	batch.Each(len(nodes), func(i int) {
+		nodes[i].depart()
+		nodes[i].Abandon()
+		_ = nodes[i].close() // a node closes without error
+	})
 }
 
 // layout describes the lists that this client reads from.

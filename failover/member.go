@@ -12,8 +12,18 @@ import (
 	"github.com/twinring/twinring/internal/tier"
 )
 
-// wantsUnknown is what a client wants whose discovery has yet to answer. That is never what the others do.
+// wantsUnknown stands for the lists of a client whose discovery has yet to answer. It matches none, so no move starts meanwhile.
 const wantsUnknown = "unknown"
+
+// These are in timeouts.
+const (
+	// checkInEvery is while nothing moves.
+	checkInEvery = 15
+	// foundAfter gives every running client a turn to put back lists that Redis has lost.
+	foundAfter = 20
+	// readyWithin is how lately every client must have checked in for a hold to start. One that has died would make it fail.
+	readyWithin = 4
+)
 
 // A member keeps this process's placement in step with the pool's membership, and acknowledges each step.
 type member struct {
@@ -28,9 +38,11 @@ type member struct {
 	acked    uint64
 	adopted  uint64      // the generation of the placement that began the present step
 	drained  func() bool // reports whether the writes and copies that were running then have ended
-	departed []*replica  // to be closed once nothing uses them
+	departed []*replica  // to be closed once those writes and copies have ended
 	waiting  error       // why the step is not acknowledged, or the next one not taken
 
+	stepBegan time.Time
+	copied    time.Time // when the move's copy ended, once it has
 	holdBegan time.Time // zero outside a hold
 	refuses   bool      // this client has stopped holding writes, and so will not acknowledge this hold
 	lastHold  time.Time
@@ -50,7 +62,11 @@ func (mb *member) membership() *journal.Membership { return mb.placement.Load().
 func (mb *member) begin(ctx context.Context) {
 	for began := time.Now(); ; time.Sleep(mb.cfg.Timeout / 4) {
 		mb.checkIn(ctx)
-		if mb.registration == nil || !mb.hasLapsed() || time.Since(began) > tier.DialPatience*mb.cfg.Timeout {
+		patience := tier.DialPatience * mb.cfg.Timeout
+		if !mb.noneSince.IsZero() {
+			patience += foundAfter * mb.cfg.Timeout
+		}
+		if !mb.hasLapsed() || time.Since(began) > patience {
 			return
 		}
 	}
@@ -125,7 +141,11 @@ func (mb *member) takePart(ctx context.Context, wanted Lists, unknown error) {
 	}
 	active := ours == nil || ours.Phase != journal.Stable || mb.wantsOther(wanted)
 	began := time.Now()
-	census, err := mb.journal.CheckIn(ctx, journal.CheckIn{Member: self, Life: memberLife * mb.cfg.Timeout, Known: ours, Active: active})
+	checkIn := journal.CheckIn{Member: self, Life: memberLife * mb.cfg.Timeout, Known: ours, Active: active}
+	if ours != nil && ours.Phase == journal.Ready {
+		checkIn.Within = readyWithin * mb.cfg.Timeout
+	}
+	census, err := mb.journal.CheckIn(ctx, checkIn)
 	switch theirs := census.Membership; {
 	case err != nil:
 	case ours.Supersedes(theirs):
@@ -165,16 +185,16 @@ func (mb *member) confirm(began time.Time) {
 }
 
 func (mb *member) change(ctx context.Context, census journal.Census, next *journal.Membership, need journal.Need) bool {
-	changed := mb.journal.Change(ctx, census, next, need, memberLife*mb.cfg.Timeout)
+	changed := mb.journal.Change(ctx, census, next, need)
 	if changed {
 		tier.Signal(mb.wake)
 	}
 	return changed
 }
 
-// found stores this client's lists as the pool's. First it gives running clients time to put back those that Redis may have lost.
+// found stores this client's lists as the pool's.
 func (mb *member) found(ctx context.Context, census journal.Census, wanted Lists) {
-	if time.Since(mb.noneSince) > mb.lateWrite {
+	if time.Since(mb.noneSince) > foundAfter*mb.cfg.Timeout {
 		first := membershipOf(wanted, nil)
 		first.Born = mb.redis.Now().UnixMilli()
 		mb.change(ctx, census, first, journal.Restoring)
@@ -190,22 +210,15 @@ func (mb *member) warnOf(err error) {
 
 // adopt places keys as m says.
 func (mb *member) adopt(ctx context.Context, m *journal.Membership) error {
-	tiers, err := mb.tiersOf(m)
+	tiers, err := mb.tiersOf(ctx, m)
 	if err != nil {
 		return err
 	}
 	before, next := mb.placement.Load(), placement{tiers: tiers, membership: m}
 	last := before.membership
+	// We have not kept up if the pool has taken a step without our word, or is not where it was before.
 	leftBehind := mb.registration != nil && (last == nil || mb.acked < m.Acked || m.Step <= last.Step || m.Born != last.Born)
-	if !holdsWrites(m.Phase) || leftBehind || !holdsWrites(last.Phase) || m.Step != last.Step+1 {
-		mb.holdBegan, mb.refuses = time.Time{}, false
-	}
-	if holdsWrites(m.Phase) {
-		mb.holdBegan = cmp.Or(mb.holdBegan, time.Now())
-		if mb.lastHold = mb.holdBegan; !mb.refuses {
-			next.heldSince = mb.holdBegan
-		}
-	}
+	next.heldSince = mb.timePhase(last, m, leftBehind)
 	joining := slices.DeleteFunc(next.replicas(), func(r *replica) bool { return slices.Contains(before.replicas(), r) })
 	batch.Each(len(joining), func(i int) {
 		if _ = joining[i].ping(ctx); mb.registration == nil { // with no shared journal, a survey has nothing to tell
@@ -221,11 +234,11 @@ func (mb *member) adopt(ctx context.Context, m *journal.Membership) error {
 		mb.registration.firstValid.Store(before.generation + 1)
 	}
 	mb.adopted, mb.drained = before.generation+1, mb.locks.barrier()
+	if leftBehind {
+		mb.journalUnconfirmed(before)
+	}
 	for _, r := range mb.departed {
 		r.depart()
-	}
-	if leftBehind {
-		mb.journalUnconfirmed(before, mb.registration.unconfirmed.Own(math.MaxInt, func(journal.Entry) bool { return true }))
 	}
 	if last != nil || m.Phase != journal.Stable || listsOf(m).String() != mb.cfg.Layout {
 		mb.cfg.Logger.InfoContext(ctx, "twinring: the pool's lists are in a new phase", "phase", string(m.Phase), "ring", m.Moving, "epoch", m.Epoch, "step", m.Step, "reading", listsOf(m).String())
@@ -234,23 +247,34 @@ func (mb *member) adopt(ctx context.Context, m *journal.Membership) error {
 	return nil
 }
 
+// timePhase notes when m's phase began here. It returns when conditional writes began to be held, if they are.
+func (mb *member) timePhase(last, m *journal.Membership, leftBehind bool) (heldSince time.Time) {
+	if mb.stepBegan = time.Now(); last == nil || last.Began != m.Began || last.Phase == journal.Copy {
+		mb.copied = mb.stepBegan
+	}
+	if sameHold := m.Phase == journal.Settle && !leftBehind && last != nil && last.Phase == journal.Hold && m.Step == last.Step+1; !sameHold {
+		mb.holdBegan, mb.refuses = time.Time{}, false
+	}
+	if holdsWrites(m.Phase) {
+		mb.holdBegan = cmp.Or(mb.holdBegan, mb.stepBegan)
+		mb.lastHold = mb.holdBegan
+	}
+	if mb.refuses {
+		return time.Time{}
+	}
+	return mb.holdBegan
+}
+
 func (mb *member) closeDeparted() {
 	if len(mb.departed) > 0 && mb.drained() {
-		mb.closeAll(mb.departed)
+		closeNodes(mb.departed)
 		mb.departed = nil
 	}
 }
 
-func (mb *member) closeAll(nodes []*replica) {
-	batch.Each(len(nodes), func(i int) {
-		nodes[i].Abandon()
-		_ = nodes[i].close() // a node closes without error
-	})
-}
-
 // close lets the pool go on without waiting for us. Nothing else may be running.
 func (mb *member) close(ctx context.Context) {
-	if mb.closeAll(mb.departed); mb.registration != nil && !mb.cfg.Observer {
+	if closeNodes(mb.departed); mb.registration != nil && !mb.cfg.Observer {
 		mb.journal.CheckOut(ctx)
 	}
 }
@@ -265,12 +289,12 @@ func (mb *member) pause(before *journal.Membership, wanted Lists) time.Duration 
 		return 0
 	case holdsWrites(m.Phase) && !mb.cfg.Observer && time.Since(mb.holdBegan) < 2*mb.lateWrite:
 		return timeout / 8
-	case m.Phase == journal.Copy || m.Phase == journal.Purge:
+	case m.Phase == journal.Copy || m.Phase == journal.Purge || m.Phase != journal.Stable && time.Since(mb.stepBegan) > 2*mb.lateWrite:
 		return 2 * timeout
 	case m.Phase != journal.Stable:
 		return timeout / 2
 	case mb.wantsOther(wanted) || mb.cfg.Observer:
 		return mb.lateWrite
 	}
-	return 3 * mb.lateWrite
+	return checkInEvery * timeout
 }

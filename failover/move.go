@@ -17,7 +17,7 @@ import (
 )
 
 // A move takes one ring from its list to another. Each phase starts when every live client has
-// acknowledged the one before, so two clients are never more than a phase apart.
+// acknowledged the one before, so what a phase needs is in place everywhere.
 //
 //	join    Writes go to a key's new home too, which is its standby.
 //	copy    A sweep makes each new home agree with the old one, whatever it held before.
@@ -28,14 +28,11 @@ import (
 //	leave   The old home gets no more writes.
 //	purge   A sweep removes the keys that the remaining nodes no longer own.
 //
-// A hold that takes too long goes back to ready. Until the hold, a move can be called off, and then goes to leave.
+// A hold that takes too long goes back to ready. From join, copy or ready a move can be called off, and then goes to leave.
+// Neither waits for acknowledgements, since the old homes go on counting.
 
 // holdFor, in timeouts, leaves a held caller time to learn that the hold has ended.
 const holdFor = 4
-
-func phases() []journal.Phase {
-	return []journal.Phase{journal.Stable, journal.Join, journal.Copy, journal.Ready, journal.Hold, journal.Settle, journal.Switch, journal.Leave, journal.Purge}
-}
 
 func writesStandby(phase journal.Phase) bool {
 	return phase != journal.Stable && phase != journal.Leave && phase != journal.Purge
@@ -56,7 +53,7 @@ func stepTo(m *journal.Membership, phase journal.Phase) *journal.Membership {
 
 // advance returns the membership that follows once every client has acknowledged m.
 func advance(m *journal.Membership) *journal.Membership {
-	order := phases()
+	order := journal.Phases()
 	next := stepTo(m, order[(slices.Index(order, m.Phase)+1)%len(order)])
 	switch next.Acked = m.Step; next.Phase {
 	case journal.Switch:
@@ -95,7 +92,7 @@ func departedIn(m *journal.Membership) (names []string) {
 
 // vetNewList says why a move to m's standby list must not start. It uses connections of its own.
 func (p *pool) vetNewList(ctx context.Context, m *journal.Membership) error {
-	cfg, err := p.cfg.Membership.Ring(movingIn(m), listOf(m.Standby))
+	cfg, err := p.cfg.Membership.Ring(ctx, movingIn(m), listOf(m.Standby))
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/twinring/twinring/internal/journal"
 )
@@ -25,7 +26,7 @@ type Move struct {
 
 // Phases lists the values of [Move.Phase].
 func Phases() (names []string) {
-	for _, phase := range phases() {
+	for _, phase := range journal.Phases() {
 		names = append(names, string(phase))
 	}
 	return names
@@ -92,7 +93,7 @@ func (c *Chain) SharedLists(ctx context.Context) (*SharedLists, error) {
 	if m.Phase == journal.Stable && len(byWant) > 1 {
 		s.WaitingFor = append(s.WaitingFor, describeWants(byWant, s.Lists.hash()))
 	}
-	s.WaitingFor = append(s.WaitingFor, describeNotes(m, members)...)
+	s.WaitingFor = append(s.WaitingFor, describeNotes(m, members, (memberLife-foundAfter)*c.pool.cfg.Timeout)...)
 	return s, nil
 }
 
@@ -108,11 +109,14 @@ func describeWants(byWant map[string][]string, present string) string {
 	return "clients want different lists: " + strings.Join(groups, "; ")
 }
 
-func describeNotes(m *journal.Membership, members []journal.Member) (sentences []string) {
+// describeNotes takes a member for silent if it has less than that of its life left.
+func describeNotes(m *journal.Membership, members []journal.Member, silentBelow time.Duration) (sentences []string) {
 	byNote := make(map[string][]string)
 	for _, member := range members {
 		note := member.Note
-		if member.Acked < m.Step {
+		if member.Left < silentBelow {
+			note = "has gone silent, without closing"
+		} else if member.Acked < m.Step {
 			note = strings.TrimSuffix("has not acknowledged this phase: "+note, ": ")
 		}
 		if note != "" {

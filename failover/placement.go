@@ -18,6 +18,9 @@ const maxTiers = 3
 type serverSet struct {
 	replicas []*replica
 	home     func(key string) int // an index into replicas, or -1
+	// These are set only where lists can change.
+	list List
+	ids  []int
 }
 
 // homeOf returns nil if the list has no place for key.
@@ -66,7 +69,7 @@ func (pl *placement) phase() journal.Phase {
 	return pl.membership.Phase
 }
 
-// moving returns the ring that is, or nil.
+// moving returns the ring that a move is changing, or nil.
 func (pl *placement) moving() *tierServers {
 	for i := range pl.tiers {
 		if pl.membership != nil && pl.tiers[i].source.String() == pl.membership.Moving {
@@ -206,7 +209,7 @@ func (rt *route) written() []*replica {
 }
 func (rt *route) rings() []*replica   { return rt.homes[:rt.nRings] }
 func (rt *route) master() *replica    { return rt.homes[0] }
-func (rt *route) mirrors() []*replica { return rt.written()[1:] }
+func (rt *route) mirrors() []*replica { return rt.written()[min(rt.n, 1):] }
 
 // isHeld reports whether the key is about to switch homes, so that neither may decide a write.
 func (rt *route) isHeld() bool { return rt.standby != nil && !rt.placement.heldSince.IsZero() }

@@ -62,6 +62,11 @@ func newPool(cfg Config) *pool {
 	if cfg.Backup != nil {
 		tiers = append(tiers, tierServers{source: Backup, serving: p.openRing(Backup, *cfg.Backup, nil)})
 	}
+	for i := range tiers {
+		if cfg.Membership != nil {
+			tiers[i].serving.list = cfg.Membership.Started.of(tiers[i].source)
+		}
+	}
 	if cfg.Redis != nil {
 		tiers = append(tiers, tierServers{source: Redis, serving: p.openRedis(redis)})
 	}

@@ -241,6 +241,14 @@ func (c *reconciler) checkLater(key string, unanswered bool, replicas ...*replic
 	}
 }
 
+// checkMirrors is checkLater for all of a key's mirrors, when none is known to be wrong. So a standby, which
+// is or may soon be some client's master, is not journalled as having missed a write. A switch waits for its check instead.
+func (c *reconciler) checkMirrors(rt *route) {
+	for _, m := range rt.mirrors() {
+		m.checks.Record(rt.key, false).Wait()
+	}
+}
+
 // fillLater is for a mirror that is left without the key, though the master may turn out to have it. For a standby
 // in the master ring, and without Redis, that takes a sweep, which only adds: see the race at [reconciler.check].
 func (c *reconciler) fillLater(key string, m *replica) {

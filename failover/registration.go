@@ -2,6 +2,7 @@ package failover
 
 import (
 	"errors"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -24,8 +25,8 @@ var (
 	errHeld       = errors.New("the key is moving to another node, and the switch has not been confirmed")
 )
 
-// A registration is what this process knows of its standing in a pool whose lists are shared. The pool is never more
-// than one step ahead of a live client, but leaves behind one that is paused or cut off for long. So whatever acts
+// A registration is what this process knows of its standing in a pool whose lists are shared. The pool takes no
+// home away from a live client without its word, but leaves behind one that is paused or cut off for long. So whatever acts
 // on a route asks afterwards whether that still held. With fixed lists it is nil, and every route holds.
 type registration struct {
 	// confirmed is when the last check-in that Redis answered began, and attempted when the last did.
@@ -93,7 +94,10 @@ func (p *pool) journalNewHomes(before *placement, key string) (requests []*journ
 	}
 	written := homesIn(before)
 	for _, m := range homesIn(p.placement.Load()) {
-		if !slices.Contains(written, m) {
+		// A client that started without Redis may have known the same server by another name.
+		if !slices.ContainsFunc(written, func(old *replica) bool {
+			return old == m || old.Addr() == m.Addr() && !old.missed.Has(key) && !old.departed.Load()
+		}) {
 			requests = append(requests, m.missed.Record(key, false))
 		}
 	}
@@ -101,24 +105,34 @@ func (p *pool) journalNewHomes(before *placement, key string) (requests []*journ
 }
 
 // journalUnconfirmed is journalNewHomes for all that was written by a placement which the pool has left behind.
-func (p *pool) journalUnconfirmed(before *placement, written []journal.Entry) {
+func (p *pool) journalUnconfirmed(before *placement) {
 	var requests []*journal.Request
-	for _, e := range written {
-		if _, overflowed := e.Overflow(); !overflowed {
+	for _, e := range p.registration.unconfirmed.Own(math.MaxInt, func(journal.Entry) bool { return true }) {
+		if _, overflowed := e.Overflow(); overflowed {
+			p.distrustNewHomes(before)
+		} else {
 			requests = append(requests, p.journalNewHomes(before, e.Key)...)
-			continue
-		}
-		for _, t := range p.placement.Load().tiers { // we no longer know which keys, so any node may have missed some
-			if t.source == Redis || before.homesID() == p.placement.Load().homesID() {
-				continue
-			}
-			for _, m := range slices.Concat(t.serving.replicas, t.standby.replicas) {
-				m.distrust(m.Identity())
-			}
 		}
 	}
 	for _, request := range requests {
 		request.Wait()
+	}
+}
+
+// distrustNewHomes is for more keys than we could list. It spares the lists that we wrote to, which are the only clean source.
+func (p *pool) distrustNewHomes(before *placement) {
+	wrote := func(s serverSet) bool {
+		return slices.ContainsFunc(before.tiers, func(t tierServers) bool { return t.serving.list.equal(s.list) || t.standby.list.equal(s.list) })
+	}
+	for _, t := range p.placement.Load().tiers {
+		for _, s := range []serverSet{t.serving, t.standby} {
+			for _, m := range s.replicas {
+				hadEntries := slices.ContainsFunc(before.replicas(), func(old *replica) bool { return old != m && old.Addr() == m.Addr() && old.missed.Len() > 0 })
+				if t.source != Redis && (!wrote(s) || hadEntries) {
+					m.distrust(m.Identity())
+				}
+			}
+		}
 	}
 }
 

@@ -78,7 +78,7 @@ func (c *reconciler) repairWithoutSource(rt *route, source, target snapshot) err
 	switch inRedis, agrees := c.redisAgrees(rt, target); {
 	case agrees || to.missed.Rewritten(rt.key, target.digest()):
 		if to != rt.standby { // the mirrors may have kept a write that raced with it
-			c.checkLater(rt.key, false, rt.mirrors()...)
+			c.checkMirrors(rt)
 		}
 		if agrees && !inRedis.matches(&target) { // the write that it missed may be a Touch
 			return c.put(rt.changeTo(inRedis.copyable(), time.Now()), target)
@@ -115,6 +115,10 @@ func (c *reconciler) redisAgrees(rt *route, target snapshot) (held snapshot, agr
 //  1. Z's write reaches the backup and misses the master, but we cannot reach Redis to learn that.
 //  2. We take the master for clean, and overwrite Z's write.
 func (c *reconciler) check(rt *route, target snapshot) error {
+	if target.replica == rt.master() { // it was the standby, so the others are to agree with it now
+		c.checkMirrors(rt)
+		return nil
+	}
 	source, err := rt.master().inspectClean(rt.key)
 	if err != nil || !c.journal.Complete() || rt.isHeldFor(rt.master()) { // other clients may be going by the new home
 		return tier.ErrUnavailable

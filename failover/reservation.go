@@ -252,6 +252,7 @@ func (r *Reservation) store(item *memcache.Item, noRow bool) (stored bool) {
 func (r *Reservation) swapAll(item *memcache.Item, noRow bool) bool {
 	d := r.writer.newDelivery(&r.route)
 	d.change.item, d.change.strict = item, noRow
+	d.generation = d.placement.Load().generation // or the fills of earlier loads would keep a hold from ever being settled
 	emptiesRings := noRow && r.route.rule.Shared // other clients would take the marker for a value
 
 	order, anyFilled := slices.Clone(r.route.written()), false

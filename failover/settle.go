@@ -219,9 +219,12 @@ func (s *settler) settle(writes []*unsettled) {
 		case err == nil || isConflict(err) || s.queue.superseded(w):
 		case errors.Is(err, errSourceDown), tier.Failed(err) && s.mustWaitFor(to, w):
 			s.retryLater(w)
+		case w.copiedTo == nil: // all of them, since what this one holds may come to win
+			rt, _ := s.route(w.key)
+			s.reconciler.checkMirrors(&rt)
 		default:
-			s.reconciler.checkLater(w.key, false, s.targets(w)...) // all of them, since what this one holds may come to win
-			if w.added && tier.Failed(err) && to.tier != Master {  // only the copy's maker knows to take it back
+			s.reconciler.checkLater(w.key, false, to)
+			if w.added && tier.Failed(err) && to.tier != Master { // only the copy's maker knows to take it back
 				w.awaitsTarget = true
 				s.retryLater(w)
 			}

@@ -58,7 +58,7 @@ func (s *settler) settleSwitched(writes []*unsettled) {
 	}
 	s.reconciler.reconcile(context.Background(), transfers, true, func(i int, err error) {
 		if err != nil {
-			s.reconciler.checkLater(transfers[i].key, false, transfers[i].to)
+			transfers[i].to.checks.Record(transfers[i].key, false).Wait()
 		}
 	})
 }

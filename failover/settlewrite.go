@@ -40,7 +40,7 @@ func (c *reconciler) settle(w *unsettled) strategy {
 		}
 		winner, err := w.readWinner(rt)
 		if err == nil && w.copiedTo == nil && (winner.replica != w.source || winner.incarnation != w.incarnation) {
-			c.checkLater(rt.key, false, rt.mirrors()...)
+			c.checkMirrors(rt)
 		}
 		switch {
 		case err != nil:

@@ -60,7 +60,7 @@ func (mb *member) whyNotDone(ctx context.Context, pl *placement, loading bool) e
 		if mb.queue.hasEarlier(mb.adopted, mb.isMovingWrite) {
 			return errEarlierWork
 		}
-		return whyNotReady(pl)
+		return mb.whyNotReady(pl)
 	case phase == journal.Join || phase == journal.Ready || phase == journal.Switch:
 		if loading || mb.queue.hasEarlier(mb.adopted, (*unsettled).willBeSettled) {
 			return errEarlierWork
@@ -68,7 +68,7 @@ func (mb *member) whyNotDone(ctx context.Context, pl *placement, loading bool) e
 		if phase == journal.Ready {
 			nodes := pl.moving().standby.replicas
 			batch.Each(len(nodes), func(i int) { _ = nodes[i].ping(ctx) }) // their states tell the outcome
-			return whyNotReady(pl)
+			return mb.whyNotReady(pl)
 		}
 		return whyUnshared(pl)
 	}
@@ -83,7 +83,7 @@ func (mb *member) isMovingWrite(w *unsettled) bool {
 // whyUnshared keeps the client that copies from taking a node for clean, when only we know what it has missed.
 func whyUnshared(pl *placement) error {
 	for _, m := range pl.replicas() {
-		if m.missed.Unshared() > 0 {
+		if m.missed.AwaitsSharing() {
 			return fmt.Errorf("it has yet to tell Redis what %s has missed", m.name)
 		}
 	}
@@ -91,11 +91,19 @@ func whyUnshared(pl *placement) error {
 }
 
 // whyNotReady says why the new homes may not have all that the old ones do.
-func whyNotReady(pl *placement) error {
+func (mb *member) whyNotReady(pl *placement) error {
+	if mb.cfg.Operator { // it writes no keys, and may run where it cannot reach the new nodes
+		return whyUnshared(pl)
+	}
 	t, canRefill := pl.moving(), !slices.ContainsFunc(pl.serving(), (*replica).isDown)
+	canCheck, isPatient := !slices.ContainsFunc(t.serving.replicas, isMasterAndOut), time.Since(mb.copied) < awaitSourceFor*mb.cfg.Timeout
 	for _, m := range slices.Concat(t.standby.replicas, t.serving.replicas) {
 		switch status, stays := m.describe(), slices.Contains(t.standby.replicas, m); {
+		case stays && t.source == Master && m.checks.Depth() > 0 && canCheck && isPatient:
+			return fmt.Errorf("%s has copies that are yet to be compared", m.name)
 		case status.State == Up, status.State == Down && !stays:
+		case status.State == Repairing && !isPatient:
+			// It keeps missing writes, perhaps from the very load that the move is to relieve. Reads bypass it for those.
 		case status.State != Warming:
 			return fmt.Errorf("%s is %s: %s", m.name, status.State, status.Cause)
 		case stays && canRefill && m.refills.Depth() > 0:
@@ -110,10 +118,10 @@ func (mb *member) nextStep(ctx context.Context, census journal.Census, wanted Li
 	m := census.Membership
 	agreed := hasSay && census.Wants == 1 && census.AgreedFor >= mb.cfg.Membership.MoveAfter
 	switch {
-	case mb.isHoldOverdue() && mb.hasAllowedSwitch() && census.Behind > 0: // Redis may have lost a switch that another client has seen
+	case mb.refuses: // so there has been no switch, whatever Redis has lost
+		return stepTo(m, journal.Ready), journal.Unchanged
+	case mb.isHoldOverdue() && census.Behind+census.Fixed > 0:
 		return stepTo(m, journal.Ready), journal.Registered
-	case mb.isHoldOverdue() && (mb.refuses || census.Fixed > 0):
-		return stepTo(m, journal.Ready), map[bool]journal.Need{true: journal.Unchanged, false: journal.Registered}[mb.refuses]
 	case mayBeCalledOff(m.Phase) && (census.Fixed > 0 || agreed && !wanted.of(movingIn(m)).equal(listOf(m.Standby))):
 		// The new homes miss the writes of a client that cannot follow, so the copy is void.
 		return stepTo(m, journal.Leave), journal.Registered
@@ -140,7 +148,11 @@ func (mb *member) firstStep(ctx context.Context, m *journal.Membership, wanted L
 	}
 	next, err := startMove(m, wanted)
 	if err == nil {
-		if err = mb.vetNewList(ctx, next); err != nil {
+		// The lease keeps hundreds of clients from all dialling every node at once.
+		err = mb.newLease("vet", "checking the new list").during(ctx, func(ctx context.Context) error { return mb.vetNewList(ctx, next) })
+		if errors.Is(err, errLeaseHeld) {
+			return nil
+		} else if err != nil {
 			err = fmt.Errorf("the %s ring's new list is refused: %w", next.Moving, err)
 		}
 	}

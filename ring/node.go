@@ -228,15 +228,16 @@ func (n *Node) run(calls []*Call) (took time.Duration) {
 }
 
 // attempt tries a pooled connection and then a new one, since an idle
-// connection may have died through no fault of the node's.
+// connection may have died through no fault of the node's. The time that took counts as a wait in the queue.
 func (n *Node) attempt(ctx context.Context, calls []*Call) (took time.Duration, err error) {
 	if c := n.pool.take(); c != nil {
+		began := time.Now()
 		took, err := n.pool.use(ctx, c, calls)
 		if err == nil || tier.IsTimeout(err) || ctx.Err() != nil {
 			return took, err
 		}
 		for _, call := range calls {
-			if !call.repeatable() {
+			if !call.repeatable() || call.patience.RunsOut(time.Since(began), n.pool.cfg.Timeout) {
 				call.fail(n.named(err))
 			}
 		}

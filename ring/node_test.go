@@ -225,3 +225,10 @@ func TestTheRestOfACallGoesToNoOtherProcess(t *testing.T) {
 		assert.ErrorIs(t, replies[1].Err, tier.ErrOutcomeUnknown)
 	})
 }
+
+func TestAKeptNodeIsTheSameHoweverItsHostIsSpelt(t *testing.T) {
+	first := New(Config{Name: "master", Addresses: []Address{{"tcp", "cache:1"}}, Timeout: time.Second}, nil)
+	defer first.Close()
+	next := New(Config{Name: "master", Addresses: []Address{{"tcp", "CACHE:1"}}, IDs: []int{0}, Keep: first.Nodes(), Timeout: time.Second}, nil)
+	assert.Same(t, first.Nodes()[0], next.Nodes()[0])
+}

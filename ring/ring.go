@@ -9,11 +9,20 @@ import (
 	"crypto/tls"
 	"net"
 	"strconv"
+	"strings"
 	"time"
 )
 
 // An Address is where a node listens, as [net.Dial] takes it.
 type Address struct{ Network, Addr string }
+
+// Canonical is the same for two spellings of one host's name.
+func (a Address) Canonical() Address {
+	if a.Network != "unix" {
+		a.Addr = strings.ToLower(a.Addr)
+	}
+	return a
+}
 
 // Config describes a ring.
 type Config struct {
@@ -52,6 +61,9 @@ func New(cfg Config, changes chan<- struct{}) *Ring {
 	r := &Ring{pick: cfg.Pick}
 	seen := make(map[Address]int)
 	for position, address := range cfg.Addresses {
+		if cfg.IDs != nil { // which two spellings share
+			address = address.Canonical()
+		}
 		if _, ok := seen[address]; !ok {
 			seen[address] = len(r.nodes)
 			r.nodes = append(r.nodes, cfg.nodeAt(position, changes))
@@ -68,7 +80,7 @@ func (cfg Config) nodeAt(position int, changes chan<- struct{}) *Node {
 	}
 	name := NodeName(cfg.Name, id)
 	for _, n := range cfg.Keep {
-		if n.Name() == name && n.pool.address == address {
+		if n.Name() == name && n.pool.address.Canonical() == address.Canonical() {
 			return n
 		}
 	}

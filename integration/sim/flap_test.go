@@ -91,3 +91,14 @@ func TestAMasterThatSomeKeysNeedIsNotHeldOutAndIsRepairedAsItGoes(t *testing.T) 
 		p.await(flapping)
 	})
 }
+
+func TestAReadWhoseConnectionBreaksLateIsNotTriedAgainOnASlowMaster(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a := p.client()
+		a.set("v")
+		time.Sleep(bound)
+		a.link(master).SetDelay(timeout * 9 / 20)
+		time.AfterFunc(timeout*3/4, a.link(master).Reset)
+		assert.Equal(t, "v from backup", a.read())
+	})
+}

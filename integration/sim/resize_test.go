@@ -523,3 +523,111 @@ func TestAnIdleMemberCostsRedisLittle(t *testing.T) {
 		assert.Less(t, traffic.Load(), int64(60_000))
 	})
 }
+
+func TestAMoveWaitsForClientsToRegisterAfterAnOutageOfRedis(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		a, z := p.member(), p.member()
+		p.reach("join")
+		a.lose(redis)
+		z.lose(redis)
+		time.Sleep(memberLife + 2*bound)
+		a.link(redis).Heal()
+		time.Sleep(memberLife - 2*bound)
+		assert.False(t, p.mover.hasSeen("hold"))
+	})
+}
+
+func TestANewcomerTakesTheListsOfIdleClientsThoughRedisLostThemUnnoticed(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		p.client(p.mover.wanting(p.mover.from, bound)).set("v")
+		time.Sleep(timeout)
+		p.askRedis("del", membersKey)
+		assert.Equal(t, "v from master", p.member().read())
+	})
+}
+
+func TestAClientThatStartsWithoutRedisAndWritesMuchCostsTheRingsNothing(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		p.hosts[redis].Freeze()
+		a := p.client(p.mover.wanting(p.mover.from, bound), func(cfg *client.Config) { cfg.JournalLimit = 50 })
+		a.set("v")
+		a.putMany(100, "v")
+		p.hosts[redis].Thaw()
+		p.awaitThat(func() bool { return a.Cache.Stats().Move.Epoch == 1 })
+		time.Sleep(bound)
+		assert.Equal(t, "v from master", a.read())
+	})
+}
+
+func TestSteadyWorkDoesNotStarveAMove(t *testing.T) {
+	steadily := func(p *pool, every time.Duration, work func(i int)) {
+		var running sync.WaitGroup
+		for i := 0; !p.mover.isAt(p.mover.to) && p.net.Now() < movesWithin; i++ {
+			running.Go(func() { work(i) })
+			time.Sleep(every)
+		}
+		running.Wait()
+		lists, err := p.seats[0].client().Cache.Admin().SharedLists(p.t.Context())
+		assert.True(p.t, p.mover.isAt(p.mover.to), "%+v, %v", lists, err)
+	}
+	t.Run("slow loads", func(t *testing.T) {
+		replacingMaster(t, func(t *testing.T, p *pool) {
+			a := p.member()
+			steadily(p, timeout/2, func(i int) {
+				_, err := a.Cache.Fetch(t.Context(), name("k", i), time.Hour, func(context.Context) ([]byte, error) {
+					time.Sleep(3 * timeout)
+					return nil, nil
+				})
+				assert.NoError(t, err)
+			})
+		})
+	})
+	t.Run("writes that a dead node misses", func(t *testing.T) {
+		replacingMaster(t, func(t *testing.T, p *pool) {
+			a := p.member()
+			p.kill(master)
+			a.link(redis).SetDelay(timeout / 10)
+			steadily(p, timeout/10, func(i int) { assert.NoError(t, a.put(name("k", i%50), nil)) })
+		})
+	})
+	t.Run("writes that the old home keeps missing", func(t *testing.T) {
+		replacingMaster(t, func(t *testing.T, p *pool) {
+			p.member()
+			z := p.member(withoutSweeps)
+			z.lose(master)
+			steadily(p, timeout/4, func(i int) { assert.NoError(t, z.put(name("k", i), nil)) })
+		})
+	})
+}
+
+func TestNoHoldStartsWhileAClientThatWasReadyIsSilent(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		doomed := p.member()
+		_, ready, release := p.memberStoppingAt("ready")
+		p.await(ready)
+		time.Sleep(bound)
+		doomed.crash()
+		time.Sleep(bound)
+		release()
+		time.Sleep(memberLife / 2)
+		assert.False(t, p.mover.hasSeen("hold"))
+		p.awaitMove()
+	})
+}
+
+func TestANewHomeThatTookAWriteAnswersThoughItsWriterCannotSettle(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		a, z := p.member(), p.member()
+		_, ready, release := p.memberStoppingAt("ready")
+		p.await(ready)
+		time.Sleep(bound)
+		a.set("a")
+		z.set("z")
+		a.lose(backup)
+		time.Sleep(2 * timeout)
+		assert.Zero(t, a.Cache.Stats().Nodes[1].Pending, "the joiner has missed nothing")
+		release()
+		p.awaitMove()
+		assert.Equal(t, "z from master", a.read())
+	})
+}

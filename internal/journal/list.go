@@ -96,6 +96,7 @@ type List struct {
 	backlog   atomic.Int64 // entries in Redis, at the last survey
 	overflows atomic.Uint64
 	closed    atomic.Bool
+	sharing   atomic.Int32 // counts the calls of Share that are at work
 	// tooLong means that Redis has entries which we have not fetched, usually because they are too many.
 	tooLong  atomic.Bool
 	surveyed time.Time // when a survey last fetched from it; only surveys use this

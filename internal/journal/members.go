@@ -21,8 +21,9 @@ const clientField = "client:"
 
 // membersScript starts the scripts about members. KEYS are the hash of members, the announcements, and those of the
 // first release. ARGV[1] is Redis's time in milliseconds, and ARGV[2] its run, or empty if the caller has not asked.
+// ARGV[3] is a member's life, and ARGV[4] for how long one may have been silent before it counts as behind.
 const membersScript = `
-local pool, now = KEYS[1], tonumber(ARGV[1])
+local pool, now, life = KEYS[1], tonumber(ARGV[1]), tonumber(ARGV[3])
 local function field(name) return redis.call('hget', pool, name) or '' end
 redis.call('hdel', pool, '') -- a full Redis allows this, and then lets the script go on writing
 if ARGV[2] ~= '' and field('run') ~= ARGV[2] then redis.call('hset', pool, 'run', ARGV[2], 'since', ARGV[1]) end
@@ -35,7 +36,7 @@ local function census()
       if tonumber(ends) < now then
         redis.call('hdel', pool, all[i])
       else
-        if tonumber(acked) < step then behind = behind + 1 end
+        if tonumber(acked) < step or now - (ends - life) > tonumber(ARGV[4]) then behind = behind + 1 end
         if not wanted[want] then wanted[want], wants = true, wants + 1 end
       end
     end
@@ -53,32 +54,38 @@ end
 // how old a census may be. It returns the mark, the membership if that is another, for how long no client has wanted
 // anything else, and the census.
 const checkInScript = membersScript + `
-redis.call('hset', pool, ARGV[3], ARGV[4])
+-- If no client has got through for a while, Redis was out of reach, and those whose time has run out may well be live.
+if now - (tonumber(field('heard')) or now) > life * 0.4 then
+  for _, name in ipairs(redis.call('hgetall', pool)) do
+    if name:sub(1, 7) == 'client:' and name ~= ARGV[5] then redis.call('hset', pool, 'since', ARGV[1]) break end
+  end
+end
+redis.call('hset', pool, ARGV[5], ARGV[6], 'heard', ARGV[1])
 local wanted, since = field('wanted'):match('^(%S+) (%d+)')
-if ARGV[5] ~= '-' and ARGV[5] ~= wanted then
+if ARGV[7] ~= '-' and ARGV[7] ~= wanted then
   since = now
-  redis.call('hset', pool, 'wanted', ARGV[5] .. ' ' .. ARGV[1])
+  redis.call('hset', pool, 'wanted', ARGV[7] .. ' ' .. ARGV[1])
 end
 local at, counts = field('census'):match('^(%d+) (.*)')
-if not at or math.abs(now - at) >= tonumber(ARGV[7]) then
+if not at or math.abs(now - at) >= tonumber(ARGV[9]) then
   counts = table.concat({census()}, ' ')
   redis.call('hset', pool, 'census', ARGV[1] .. ' ' .. counts)
 end
 local mark = field('mark')
-return {mark, mark ~= ARGV[6] and field('state') or '', now - (since or now), counts}`
+return {mark, mark ~= ARGV[8] and field('state') or '', now - (since or now), counts}`
 
-// changeScript also takes the mark that must hold, the new one, the new membership, a [Need], and how long clients may
-// take to register again. It returns 1 if it made the change.
+// changeScript also takes the mark that must hold, the new one, the new membership, and a [Need].
+// It returns 1 if it made the change.
 const changeScript = membersScript + `
-local need = tonumber(ARGV[6])
-if field('mark') ~= ARGV[3] then return 0 end
-if need >= 2 and now - (tonumber(field('since')) or now) < tonumber(ARGV[7]) then return 0 end
+local need = tonumber(ARGV[8])
+if field('mark') ~= ARGV[5] then return 0 end
+if need >= 2 and now - (tonumber(field('since')) or now) < life then return 0 end
 if need >= 3 then
   local behind, wants, fixed = census()
   if behind + fixed > 0 or need == 4 and wants > 1 then return 0 end
 end
 if need == 0 then redis.call('hset', pool, 'since', ARGV[1]) end
-redis.call('hset', pool, 'mark', ARGV[4], 'state', ARGV[5])
+redis.call('hset', pool, 'mark', ARGV[6], 'state', ARGV[7])
 redis.call('hdel', pool, 'census')
 return 1`
 
@@ -109,6 +116,8 @@ type Member struct {
 	Wants string
 	// Note says what it is waiting for, if anything.
 	Note string
+	// Left is how long it still counts as live. Only [Journal.Members] sets it.
+	Left time.Duration
 }
 
 // A CheckIn registers a member, or keeps it registered.
@@ -116,6 +125,8 @@ type CheckIn struct {
 	Member
 	// Life is how long the member counts as live from now.
 	Life time.Duration
+	// Within, if not zero, counts a member as behind unless it has checked in that lately.
+	Within time.Duration
 	// Known is the membership that it has, or nil.
 	Known *Membership
 	// Active means that it may go on to make a change, and so needs a recent census.
@@ -133,13 +144,17 @@ type Census struct {
 	// AgreedFor is how long it is since a member wanted other lists than the caller.
 	AgreedFor time.Duration
 
-	mark string
+	mark    string
+	checkIn CheckIn
 }
 
 func (j *Journal) membersKey() string { return j.prefix + "members1" }
 
-func (j *Journal) membersCommand(script string, args ...any) *redis.Cmd {
-	head := []any{"eval", script, 3, j.membersKey(), j.prefix + "clients1", j.prefix + "layouts", j.store.Now().UnixMilli(), j.membersRun}
+func (j *Journal) membersCommand(script string, c CheckIn, args ...any) *redis.Cmd {
+	head := []any{
+		"eval", script, 3, j.membersKey(), j.prefix + "clients1", j.prefix + "layouts", j.store.Now().UnixMilli(), j.membersRun,
+		c.Life.Milliseconds(), cmp.Or(c.Within, c.Life).Milliseconds(),
+	}
 	return redistier.Command(append(head, args...)...)
 }
 
@@ -150,9 +165,9 @@ func (j *Journal) CheckIn(ctx context.Context, c CheckIn) (Census, error) {
 		sections, censusAge, j.membersRun = nil, c.Life, ""
 	}
 	record := fmt.Sprintf("%d %d %s %s\n%s", j.store.Now().Add(c.Life).UnixMilli(), c.Acked, wants, c.Name, c.Note)
-	cmd := j.membersCommand(checkInScript, clientField+j.id, record, wants, c.Known.mark(), censusAge.Milliseconds())
+	cmd := j.membersCommand(checkInScript, c, clientField+j.id, record, wants, c.Known.mark(), censusAge.Milliseconds())
 	info, err := j.do(ctx, sections, cmd)
-	if j.membersRun = info.Field("run_id"); err != nil { // a Redis that has been away may be in another
+	if j.membersRun = info.Field("run_id"); err != nil { // after a failure it is empty, since Redis may restart
 		return Census{}, err
 	}
 	reply, _ := cmd.Slice()
@@ -162,19 +177,22 @@ func (j *Journal) CheckIn(ctx context.Context, c CheckIn) (Census, error) {
 	state, _ := reply[1].(string)
 	agreedFor, _ := reply[2].(int64)
 	counts, _ := reply[3].(string)
-	census := Census{Membership: c.Known, AgreedFor: time.Duration(agreedFor) * time.Millisecond}
+	census := Census{Membership: c.Known, checkIn: c, AgreedFor: time.Duration(agreedFor) * time.Millisecond}
 	if _, err = fmt.Sscan(counts, &census.Behind, &census.Wants, &census.Fixed); err != nil {
 		return Census{}, err
 	}
 	if census.mark, _ = reply[0].(string); census.mark != c.Known.mark() {
-		census.Membership, err = parseMembership(state)
+		// The marks can differ only because the stored text is not written as we would write it.
+		if census.Membership, err = parseMembership(state); census.Membership.mark() == c.Known.mark() {
+			census.Membership = c.Known
+		}
 	}
 	return census, err
 }
 
-// Change replaces the membership that a census found, and reports whether it did. life is a member's.
-func (j *Journal) Change(ctx context.Context, found Census, next *Membership, need Need, life time.Duration) bool {
-	cmd := j.membersCommand(changeScript, found.mark, next.mark(), next.encode(), int(need), life.Milliseconds())
+// Change replaces the membership that a census found, and reports whether it did.
+func (j *Journal) Change(ctx context.Context, found Census, next *Membership, need Need) bool {
+	cmd := j.membersCommand(changeScript, found.checkIn, found.mark, next.mark(), next.encode(), int(need))
 	_, err := j.do(ctx, nil, cmd)
 	return err == nil && cmd.Val() == int64(1)
 }
@@ -194,7 +212,7 @@ func (j *Journal) Members(ctx context.Context) (m *Membership, members []Member,
 		head, note, _ := strings.Cut(value, "\n")
 		if words := strings.SplitN(head, " ", 4); strings.HasPrefix(name, clientField) && len(words) == 4 && parseMillis(words[0]).After(j.store.Now()) {
 			acked, _ := strconv.ParseUint(words[1], 10, 64)
-			members = append(members, Member{Name: words[3], Acked: acked, Wants: strings.TrimPrefix(words[2], "-"), Note: note})
+			members = append(members, Member{Name: words[3], Acked: acked, Wants: strings.TrimPrefix(words[2], "-"), Note: note, Left: parseMillis(words[0]).Sub(j.store.Now())})
 		}
 	}
 	slices.SortFunc(members, func(a, b Member) int { return strings.Compare(a.Name, b.Name) })

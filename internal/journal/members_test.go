@@ -31,7 +31,7 @@ func TestTheHashOfMembersOfVersion1(t *testing.T) {
 	}
 	a, z, rdb := pool(t, 10)
 	self := Member{Name: "web 1[7]", Acked: 2, Wants: "ab", Note: "it waits"}
-	require.True(t, a.journal.Change(t.Context(), checkIn(t, a, self, nil), m, Restoring, 0))
+	require.True(t, a.journal.Change(t.Context(), checkIn(t, a, self, nil), m, Restoring))
 	assert.Same(t, m, checkIn(t, a, self, m).Membership)
 
 	fields := rdb.HGetAll(t.Context(), membersKey).Val()
@@ -41,45 +41,54 @@ func TestTheHashOfMembersOfVersion1(t *testing.T) {
 	assert.Regexp(t, `^ab \d{13}$`, fields["wanted"])
 	assert.Regexp(t, `^\d{13} 1 1 0$`, fields["census"])
 	assert.Regexp(t, `^\w{40} \d{13}$`, fields["run"]+" "+fields["since"])
+	assert.Regexp(t, `^\d{13}$`, fields["heard"])
 
 	read, members, err := z.journal.Members(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, m, read)
-	assert.Equal(t, []Member{self}, members)
+	require.Len(t, members, 1)
+	self.Left = members[0].Left
+	assert.Equal(t, self, members[0])
 }
 
 func TestAChangeIsMadeOnlyIfItsNeedIsMet(t *testing.T) {
-	first, next := &Membership{Step: 1}, &Membership{Step: 2}
+	master := Ring{Servers: []string{"a:1"}, IDs: []int{0}}
+	first, next := &Membership{Step: 1, Phase: Stable, Master: master}, &Membership{Step: 2, Phase: Stable, Master: master}
 	ready := Member{Acked: 1, Wants: "ab"}
 	for name, c := range map[string]struct {
 		other Member
 		spoil func(rdb *redis.Client)
-		life  time.Duration
 		most  Need // that is met
 	}{
 		"all agree":               {other: ready, most: Agreed},
 		"a tool has no say":       {other: Member{Acked: 1}, most: Agreed},
 		"one wants other lists":   {other: Member{Acked: 1, Wants: "cd"}, most: Acknowledged},
 		"one is behind":           {other: Member{Wants: "ab"}, most: Registered},
-		"Redis is new":            {other: ready, life: time.Minute, most: Unchanged},
+		"Redis is new":            {other: ready, spoil: setting(t, "run", "another"), most: Unchanged},
+		"Redis was out of reach":  {other: ready, spoil: setting(t, "heard", "1"), most: Unchanged},
 		"a fixed client":          {other: ready, spoil: announcing(t, "clients1", "layout\nmaster "), most: Registered},
 		"one of the first":        {other: ready, spoil: announcing(t, "layouts", "layout"), most: Registered},
 		"a shared one announces":  {other: ready, spoil: announcing(t, "clients1", "layout\n"+FollowsMoves+"\nmaster "), most: Agreed},
-		"one that is behind died": {other: ready, spoil: func(rdb *redis.Client) { rdb.HSet(t.Context(), membersKey, "client:x", "1 0 cd x\n") }, most: Agreed},
+		"one that is behind died": {other: ready, spoil: setting(t, "client:x", "1 0 cd x\n"), most: Agreed},
 	} {
 		t.Run(name, func(t *testing.T) {
 			a, z, rdb := pool(t, 10)
-			require.True(t, a.journal.Change(t.Context(), checkIn(t, a, ready, nil), first, Restoring, 0))
-			if checkIn(t, z, c.other, first); c.spoil != nil {
+			require.True(t, a.journal.Change(t.Context(), checkIn(t, a, ready, nil), first, Restoring))
+			checkIn(t, z, c.other, first)
+			if setting(t, "since", "1")(rdb); c.spoil != nil {
 				c.spoil(rdb)
 			}
 			found := checkIn(t, a, ready, first)
 			for need := Agreed; need >= c.most; need-- {
-				assert.Equal(t, need == c.most, a.journal.Change(t.Context(), found, next, need, c.life), "need "+strconv.Itoa(int(need)))
+				assert.Equal(t, need == c.most, a.journal.Change(t.Context(), found, next, need), "need "+strconv.Itoa(int(need)))
 			}
-			assert.False(t, z.journal.Change(t.Context(), found, next, Unchanged, 0), "a was quicker")
+			assert.False(t, z.journal.Change(t.Context(), found, next, Unchanged), "a was quicker")
 		})
 	}
+}
+
+func setting(t *testing.T, field, value string) func(*redis.Client) {
+	return func(rdb *redis.Client) { rdb.HSet(t.Context(), membersKey, field, value) }
 }
 
 func announcing(t *testing.T, key, text string) func(*redis.Client) {
@@ -89,7 +98,7 @@ func announcing(t *testing.T, key, text string) func(*redis.Client) {
 }
 
 func TestAMembershipThatCannotBeReadIsAnError(t *testing.T) {
-	for _, text := range []string{"{", `{"master":{"servers":["a:1"]}}`} {
+	for _, text := range []string{"{", "{}", `{"phase":"stable","master":{"servers":["a:1"]}}`, `{"phase":"copy","master":{"servers":["a:1"],"ids":[0]}}`} {
 		_, err := parseMembership(text)
 		assert.ErrorContains(t, err, "the pool's lists in Redis", text)
 	}

@@ -2,7 +2,9 @@ package journal
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/cespare/xxhash/v2"
 )
@@ -22,6 +24,9 @@ const (
 	Leave  Phase = "leave"
 	Purge  Phase = "purge"
 )
+
+// Phases lists them.
+func Phases() []Phase { return []Phase{Stable, Join, Copy, Ready, Hold, Settle, Switch, Leave, Purge} }
 
 // A Ring is a list of nodes, and how keys are placed on them.
 type Ring struct {
@@ -46,7 +51,7 @@ type Membership struct {
 	// Master and Backup are read.
 	Master Ring `json:"master"`
 	Backup Ring `json:"backup,omitzero"`
-	// Moving names the ring that is. Standby is that ring's other list: the new one until the switch, and then the old.
+	// Moving names the ring that a move is changing. Standby is that ring's other list: the new one until the switch, and then the old.
 	Moving  string `json:"moving,omitempty"`
 	Standby Ring   `json:"standby,omitzero"`
 	// Began is the move's first step.
@@ -73,6 +78,10 @@ func parseMembership(text string) (*Membership, error) {
 	m := new(Membership)
 	if err := json.Unmarshal([]byte(text), m); err != nil {
 		return nil, fmt.Errorf("the pool's lists in Redis cannot be read: %w", err)
+	}
+	moves := m.Moving == "master" && len(m.Standby.Servers) > 0 || m.Moving == "backup" && len(m.Backup.Servers)+len(m.Standby.Servers) > 0
+	if !slices.Contains(Phases(), m.Phase) || len(m.Master.Servers) == 0 || moves == (m.Phase == Stable) {
+		return nil, errors.New("the pool's lists in Redis have no master, an unknown phase, or a phase with no ring that moves")
 	}
 	for _, r := range []Ring{m.Master, m.Backup, m.Standby} {
 		if len(r.IDs) != len(r.Servers) {

@@ -19,6 +19,7 @@ const (
 func (l *List) Share(ctx context.Context) {
 	l.restoreForeign()
 	for more := true; more && l.journal.Reachable() && ctx.Err() == nil; {
+		l.sharing.Add(1)
 		unshared := l.takeUnshared(shareChunk)
 		for some := range slices.Chunk(unshared, shareAtOnce) {
 			var requests []*Request
@@ -31,8 +32,16 @@ func (l *List) Share(ctx context.Context) {
 				r.Wait()
 			}
 		}
+		l.sharing.Add(-1)
 		more = len(unshared) == shareChunk
 	}
+}
+
+// AwaitsSharing reports whether Redis may lack an entry whose writer has stopped waiting for that.
+func (l *List) AwaitsSharing() bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return len(l.entries) > 0 && (l.hasUnshared || l.sharing.Load() > 0)
 }
 
 // follow notes which generation of the shared journal Redis is in. A new one may have lost
