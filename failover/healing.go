@@ -57,21 +57,22 @@ func (j *healing) name() string {
 
 // id is the same in every client that would run the same sweep.
 func (j *healing) id() uint64 {
-	text := j.placed.homesID()
+	hash := xxhash.New()
+	fmt.Fprint(hash, j.placed.homesID())
+	if runs := j.needs[0].runs; runs != nil {
+		fmt.Fprint(hash, runs.current.Load())
+	}
 	for _, n := range j.needs {
-		if n.runs != nil {
-			text += fmt.Sprint(n.runs.current.Load())
-		}
 		var newest int64
 		for _, e := range slices.Concat(n.overflows, n.refills) {
 			newest = max(newest, cmp.Or(e.Version(), e.At().UnixNano()))
 		}
-		text += fmt.Sprintln(n.name, n.id.Incarnation, n.corrects, newest)
+		fmt.Fprintln(hash, n.name, n.id.Incarnation, n.corrects, newest)
 	}
 	for _, m := range j.down {
-		text += m.name
+		fmt.Fprint(hash, m.name)
 	}
-	return xxhash.Sum64String(text) | 1
+	return hash.Sum64() | 1
 }
 
 func (j *healing) describe() string {

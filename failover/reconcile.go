@@ -146,10 +146,7 @@ func (c *reconciler) copy(rt *route, source, target snapshot) error {
 		if next.item != nil && (err == nil || unanswered) && (added || !target.waited || lookErr != nil || now.digest() != source.digest()) {
 			w := newUnsettled(next, from, source.incarnation)
 			w.copiedTo, w.added, w.awaitsTarget, w.token, w.notice = to, added, unanswered, source.CasID, notice.CasID
-			if w.generation = rt.placement.generation; from == rt.standby { // it has to be settled while that still gets writes
-				w.generation = 0
-			}
-			c.settleCopyLater(w)
+			c.settleCopyLater(rt, w)
 		}
 		if err != nil || lookErr != nil || now.matches(&source) || now.incarnation != source.incarnation {
 			return err
@@ -216,7 +213,10 @@ func (c *reconciler) settleLater(w unsettled) {
 }
 
 // settleCopyLater also notes the copy's own token, by which it can be told from a caller's write of the same value.
-func (c *reconciler) settleCopyLater(w unsettled) {
+func (c *reconciler) settleCopyLater(rt *route, w unsettled) {
+	if w.source != rt.standby { // otherwise the move has to wait for it, however new, while its source still gets writes
+		w.generation = rt.placement.generation
+	}
 	switch {
 	case w.awaitsTarget:
 	case w.copiedTo.can.decide:

@@ -53,7 +53,7 @@ func TestSoak(t *testing.T) {
 		return
 	}
 	assert.Empty(t, r.verdict.OverCap(), "these limits excused more calls than their caps allow")
-	assert.Equal(t, []history.Rule{history.DelayIsBounded, history.SelfHeals}, r.verdict.Unexercised(), "every rule but those that need virtual time must be put to the test")
+	assert.Equal(t, []history.Rule{history.DelayIsBounded, history.SelfHeals, history.MoveFailsNothing, history.MoveLosesNoIncrement}, r.verdict.Unexercised(), "every rule but those that need virtual time or a move must be put to the test")
 	assert.Positive(t, r.collisions, "no token ever met another item with its cas id")
 	assert.Positive(t, r.redisCopies, "no inspection ever found a Redis copy")
 	for id, samples := range r.usage {

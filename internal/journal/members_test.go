@@ -35,7 +35,7 @@ func TestTheHashOfMembersOfVersion1(t *testing.T) {
 	assert.Same(t, m, checkIn(t, a, self, m).Membership)
 
 	fields := rdb.HGetAll(t.Context(), membersKey).Val()
-	assert.Equal(t, golden, fields["state"]) //nolint:testifylint // the bytes count, since the mark is their hash
+	assert.Equal(t, golden, fields["state"])
 	assert.Equal(t, "3 af85d2b94480ab5c", fields["mark"])
 	assert.Regexp(t, `^\d{13} 2 ab web 1\[7\]\nit waits$`, fields["client:"+a.journal.id])
 	assert.Regexp(t, `^ab \d{13}$`, fields["wanted"])
