@@ -136,7 +136,7 @@ func (p *pool) tiersOf(ctx context.Context, m *journal.Membership) (tiers []tier
 			open = append(open, t.standby.replicas...)
 		}
 		if err != nil {
-			closeNodes(slices.DeleteFunc(open, func(r *replica) bool { return slices.Contains(before.replicas(), r) }))
+			closeNodes(without(open, before.replicas()))
 			return nil, fmt.Errorf("the pool's lists cannot be used: %w", err)
 		}
 		if source == Master || len(t.serving.replicas)+len(t.standby.replicas) > 0 {
