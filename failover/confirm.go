@@ -129,7 +129,17 @@ func (f *confirmation) findCopies() bool {
 		content := l.held.content()
 		l.copied = content != f.digest && (i == 0 || content != decided && l.replica.can.keepNotices) && l.held.mayBeCopySince(f.began)
 	})
+	f.leaveStandbyToRepair()
 	return slices.ContainsFunc(f.looks, func(l look) bool { return l.copied })
+}
+
+// leaveStandbyToRepair spares the caller another round for a copy in a home that no client reads or copies from yet.
+func (f *confirmation) leaveStandbyToRepair() {
+	last := len(f.looks) - 1
+	if l := &f.looks[last]; last > 0 && l.copied && l.replica == f.route.standby && mayBeCalledOff(f.route.placement.phase()) {
+		l.replica.missed.Record(f.route.key, false).Wait()
+		f.looks = f.looks[:last]
+	}
 }
 
 // reassert voids every token that a copier may hold, and reports whether each replica

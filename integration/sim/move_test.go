@@ -195,7 +195,8 @@ func (r *run) deploy() {
 		r.kill(m.dead)
 	}
 	if m.laggard >= 0 {
-		if time.Sleep(m.after + bound); r.mover.hasSeen("join") && r.seats[m.laggard].client().ID == 1 && !r.hadFault(history.Pause) {
+		time.Sleep(m.after + bound)
+		if c := r.seats[m.laggard].client(); r.mover.hasSeen("join") && c.ID == 1 && !c.leaving.Load() {
 			r.complain("a move has started that one client does not want")
 		}
 		replace(m.laggard)
@@ -206,10 +207,6 @@ func (r *run) deploy() {
 			replace(seat)
 		}
 	}
-}
-
-func (r *run) hadFault(kind history.Kind) bool {
-	return slices.ContainsFunc(r.plan.events, func(e event) bool { return e.Kind == kind })
 }
 
 // startRegistered leaves out what P9 does not cover: a client that starts without Redis, or before a running one has put the lists back there.

@@ -631,3 +631,22 @@ func TestANewHomeThatTookAWriteAnswersThoughItsWriterCannotSettle(t *testing.T) 
 		assert.Equal(t, "z from master", a.read())
 	})
 }
+
+func TestASlowWriteLeavesACopyInTheNewHomeToARepair(t *testing.T) {
+	replacingMaster(t, func(t *testing.T, p *pool) {
+		a := p.member()
+		_, ready, _ := p.memberStoppingAt("ready")
+		a.set("old")
+		p.await(ready)
+		time.Sleep(bound)
+		a.link(backup).Trap(simnet.Trap{Text: "set " + key, LateReply: timeout * 9 / 10})
+		a.link(redis).Trap(simnet.Trap{Text: key, Before: func() {
+			time.Sleep(timeout / 10)
+			p.memcached[joiner].Connect().Step([]byte("set "+key+" 0 0 3\r\nold\r\n"), nil) // as the copy did, whose notice is still there
+		}})
+		a.stall(master, "set "+key)
+		a.set("new")
+		assert.Equal(t, 1, a.Cache.Stats().Nodes[1].Pending)
+		p.awaitThat(func() bool { return p.valueOn(joiner, key) == "new" })
+	})
+}

@@ -102,7 +102,9 @@ func (k *checker) checkCounter(change *Call) {
 	checked := slices.ContainsFunc(k.writes, func(w *Call) bool {
 		return w.When.To < change.When.From && k.mayHaveMissed(k.master(), w) && k.troubled(w.Client, Redis, w.When) && k.mayHaveLeftEntry(w)
 	})
-	unknownMiss := k.behind(k.master(), life.To) && (k.behind(k.backup(), life.To) || checked) && !k.reaches(everyClient, Redis, life)
+	// Or it may have refilled the master, not knowing that the backup was.
+	refilled := k.restarted(k.master(), life) && slices.ContainsFunc(k.writes, func(w *Call) bool { return k.mayHaveMissed(k.backup(), w) && !k.shared(w, life.To) })
+	unknownMiss := refilled || k.behind(k.master(), life.To) && (k.behind(k.backup(), life.To) || checked) && !k.reaches(everyClient, Redis, life)
 	switch {
 	case change.Outcome == OK:
 		k.judge(CounterIsExact, change, least <= change.Number && change.Number <= most, when(unknownMiss, UnknownMiss), fmt.Sprintf("want %d to %d", least, most))
