@@ -100,13 +100,13 @@ func (c *reconciler) apply(s strategy, rt *route, target snapshot) (err error) {
 	return err
 }
 
-// onlyStandbyHas reports whether a mirror lacks a value that the master's standby has. Its check then comes back until the switch:
+// onlyStandbyHas reports whether a mirror lacks a value that the standby of an earlier tier has. Its check then comes back until the switch:
 //
 //  1. The key is copied to its new home. The old one and the mirror lose it.
 //  2. The mirror is repaired or refilled from the old home, and stays empty.
 //  3. The new home takes over, with a value that has no copy.
 func (c *reconciler) onlyStandbyHas(rt *route, mirror *replica) bool {
-	if rt.standby == nil || rt.standby.tier != Master || rt.placement.phase() == journal.Switch || !c.fleet.Load().writes(rt.key, mirror.tier) {
+	if rt.standby == nil || rt.standby.tier >= mirror.tier || rt.placement.phase() == journal.Switch || !c.fleet.Load().writes(rt.key, mirror.tier) {
 		return false
 	}
 	if held, err := mirror.inspect(rt.key); err != nil || !held.isEmpty() {

@@ -37,17 +37,20 @@ func (s *settler) hasSwitched(w *unsettled) bool {
 	return err == nil && w.source != rt.master() && (!slices.Contains(rt.replicas(), w.source) || rt.standby != nil && pl.phase() == journal.Switch)
 }
 
-// settleSwitched compares the mirrors with the master, unless that and the write's source both show the write.
+// settleSwitched gives the master's item to the mirrors that differ. It finds those without the key's lock, which callers need.
 func (s *settler) settleSwitched(writes []*unsettled) {
 	targets := make([][]*replica, len(writes))
 	batch.Each(len(writes), func(i int) {
-		w := writes[i]
-		rt, _ := s.route(w.key)
-		if slices.ContainsFunc([]*replica{w.source, rt.master()}, func(m *replica) bool {
-			held, err := m.inspect(w.key)
-			return err != nil || held.content() != w.digest || m.missed.Bypasses(w.key)
-		}) {
-			targets[i] = rt.mirrors()
+		rt, err := s.route(writes[i].key)
+		if err != nil {
+			return
+		}
+		counts, err := rt.master().inspect(rt.key)
+		inDoubt := err != nil || rt.master().missed.Bypasses(rt.key)
+		for _, m := range rt.mirrors() {
+			if held, err := m.inspect(rt.key); inDoubt || err != nil || held.content() != counts.content() {
+				targets[i] = append(targets[i], m)
+			}
 		}
 	})
 	var transfers []transfer

@@ -39,6 +39,9 @@ func (c *reconciler) settle(w *unsettled) strategy {
 			return c.recheck(rt, w, target)
 		}
 		winner, err := w.readWinner(rt)
+		if c.isLeftBehind(rt.placement) { // the winner may have been purged
+			return tier.Unavailable(errLeftBehind)
+		}
 		if err == nil && w.copiedTo == nil && (winner.replica != w.source || winner.incarnation != w.incarnation) {
 			c.checkMirrors(rt)
 		}
@@ -141,14 +144,23 @@ func (w *unsettled) mayBeCopyOfCopy() bool {
 }
 
 // recheck is the second look at a copy that was added where there was nothing, and is still there.
+// A source that the key has moved away from says nothing, or this would happen:
+//
+//  1. We copy v from the old home, and are paused until the pool has left us behind.
+//  2. The old home is purged.
+//  3. We take that for a delete, and remove v from the other tiers.
 func (c *reconciler) recheck(rt *route, w *unsettled, target snapshot) error {
 	from, to := w.source, target.replica
 	source, err := from.inspectClean(rt.key)
-	switch {
-	case tier.Failed(err) || err == nil && source.incarnation != w.incarnation:
+	switch moved := rt.placement.isStray(rt.key, from); {
+	case c.isLeftBehind(rt.placement):
+		return tier.Unavailable(errLeftBehind)
+	case moved && to.tier != Master:
+		c.checkLater(rt.key, false, to)
+	case moved || tier.Failed(err) || err == nil && source.incarnation != w.incarnation:
 		switch third := firstClean(rt.replicas(), rt.key, from, to); {
 		case w.isConfirmedBy(&third) || w.wasStoredAgain(target):
-		case err != nil && (third.digest() == w.digest || !third.wasRead()):
+		case err != nil && !moved && (third.digest() == w.digest || !third.wasRead()):
 			return errSourceDown
 		default:
 			if to.tier != Redis && third.digest() == w.digest {

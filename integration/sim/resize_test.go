@@ -650,3 +650,28 @@ func TestASlowWriteLeavesACopyInTheNewHomeToARepair(t *testing.T) {
 		p.awaitThat(func() bool { return p.valueOn(joiner, key) == "new" })
 	})
 }
+
+// The race on recheck.
+func TestACopierThatIsPausedThroughAMoveDoesNotTakeThePurgeForADelete(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		to := []history.Node{master, joiner}
+		if history.HomeIn(to, key) == master {
+			to[0], to[1] = joiner, master
+		}
+		p.share([]history.Node{master}, to)
+		a, z := p.member(), p.member()
+		a.set("v")
+		time.Sleep(bound / 2)
+		p.memcached[backup].Evict(key)
+		a.pauseAt(master, "gets "+key)
+		synced := inBackground(func() {
+			_, _ = a.Cache.Admin().Sync(t.Context(), client.SyncOptions{From: client.Master, To: client.Backup}) // only its copy matters
+		})
+		p.awaitMove()
+		a.Resume()
+		p.await(synced)
+		p.awaitCalm()
+		assert.Equal(t, "v from master", z.read())
+		p.assertEverywhere("v")
+	})
+}

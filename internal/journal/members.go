@@ -55,12 +55,14 @@ end
 // anything else, and the census.
 const checkInScript = membersScript + `
 -- If no client has got through for a while, Redis was out of reach, and those whose time has run out may well be live.
-if now - (tonumber(field('heard')) or now) > life * 0.4 then
+local heard = tonumber(field('heard')) or now
+if now - heard > life * 0.4 then
   for _, name in ipairs(redis.call('hgetall', pool)) do
     if name:sub(1, 7) == 'client:' and name ~= ARGV[5] then redis.call('hset', pool, 'since', ARGV[1]) break end
   end
 end
-redis.call('hset', pool, ARGV[5], ARGV[6], 'heard', ARGV[1])
+if now >= heard then redis.call('hset', pool, 'heard', ARGV[1]) end -- a caller that was paused brings an old time
+redis.call('hset', pool, ARGV[5], ARGV[6])
 local wanted, since = field('wanted'):match('^(%S+) (%d+)')
 if ARGV[7] ~= '-' and ARGV[7] ~= wanted then
   since = now

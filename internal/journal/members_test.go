@@ -103,3 +103,12 @@ func TestAMembershipThatCannotBeReadIsAnError(t *testing.T) {
 		assert.ErrorContains(t, err, "the pool's lists in Redis", text)
 	}
 }
+
+func TestACheckInThatWasPausedIsNotTakenForAnOutage(t *testing.T) {
+	a, z, rdb := pool(t, 10)
+	checkIn(t, a, Member{}, nil)
+	later := strconv.FormatInt(time.Now().Add(time.Minute).UnixMilli(), 10)
+	rdb.HSet(t.Context(), membersKey, "heard", later)
+	checkIn(t, z, Member{}, nil)
+	assert.Equal(t, later, rdb.HGet(t.Context(), membersKey, "heard").Val())
+}
