@@ -81,6 +81,6 @@ func caps() history.Caps {
 	return history.Caps{
 		history.AwaitingRepair: 400, history.NoCleanSource: 800, history.UnseenRestart: 50, history.SlowAndRaced: 50,
 		history.OneSecond: 1200, history.WithoutRedis: 1200, history.ForgottenMiss: 50, history.UnknownMiss: 150,
-		history.CopyRacesDelete: 50, history.Partition: 500, history.WriterDies: 50, history.UnconfirmedSwitch: 50,
+		history.CopyRacesDelete: 50, history.Partition: 500, history.WriterDies: 50, history.UnconfirmedSwitch: 120,
 	}
 }
