@@ -240,3 +240,23 @@ func TestACopyThatWasWrittenAgainIsNotTakenBackWhenItsSourceIsGivenTheSame(t *te
 		assert.Equal(t, []string{"v", "v", ""}, valuesOf(t, rt))
 	})
 }
+
+func TestASettledWriteIsNotTakenBackForAVoidedTokenAndAFailedSwap(t *testing.T) {
+	onServers(t, func(t *testing.T, s *servers) {
+		p := s.pool()
+		c, rt := newReconciler(p), routeOf(t, p)
+		settler, master := &settler{pool: p, reconciler: c, queue: c.unsettled, busy: make(map[task]int)}, rt.master()
+		give(t, rt, "won", "lost", "lost")
+		c.settleLater(newUnsettled(rt.changeTo(itemOf("k", "lost"), time.Now()), master, master.incarnation()))
+		var running sync.WaitGroup
+		settler.settleAll(&running, func(*unsettled) bool { return true })
+		running.Wait()
+
+		held, err := master.inspect("k")
+		require.NoError(t, err)
+		require.NoError(t, master.voidTokens(held))
+		require.Error(t, master.swap(change{key: "k", item: itemOf("k", "won"), notice: true}, held).err)
+		settler.drain(t.Context())
+		assert.Equal(t, []string{"won", "won", "won"}, valuesOf(t, rt))
+	})
+}

@@ -36,6 +36,8 @@ type unsettled struct {
 	copyToken     uint64 // that the copy had, if that is known
 	added         bool   // copiedTo had no item before
 	rewritten     bool   // it has had another token since, which copyToken now is
+	// overLostWrite means that the copy replaced a write of ours, and so nobody else's.
+	overLostWrite bool
 	// awaitsTarget means that copiedTo did not answer, so the copy is looked at once it
 	// is back and nothing can land there late.
 	awaitsTarget bool

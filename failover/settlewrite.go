@@ -88,6 +88,7 @@ func (c *reconciler) follow(rt *route, w *unsettled, source, target snapshot) er
 		if w.copiedTo != nil && source.isEmpty() {
 			defer c.withdrawCopiesOf(rt, w)
 		}
+		target.lostWrite = w.copiedTo == nil
 		return c.copy(rt, source, target)
 	}
 	again := *w
@@ -185,8 +186,11 @@ func (c *reconciler) recheck(rt *route, w *unsettled, target snapshot) error {
 //  2. Z deletes the key from the master, and journals that the backup missed that.
 //  3. We add v to the master. Z repairs the backup from the master.
 //  4. We find v in the backup, as before, but with another token and a new notice.
+//
+// A copy that replaced our own write has undone no other. Its source can show both signs all the same, since
+// a slow write voids tokens, and a swap that fails leaves a notice too.
 func (c *reconciler) breakCircle(rt *route, w *unsettled, source, target snapshot) {
-	if source.CasID == w.token || w.rewritten || w.wasStoredAgain(target) { // if both tokens changed, a caller wrote the value again
+	if w.overLostWrite || source.CasID == w.token || w.rewritten || w.wasStoredAgain(target) { // if both tokens changed, a caller wrote the value again
 		return
 	}
 	if notice, err := source.notice(); err == nil && (!notice.found || notice.CasID == w.notice) {

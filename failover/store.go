@@ -149,6 +149,8 @@ type snapshot struct {
 	kind        marker.Kind // None for an ordinary value
 	// waited means that every fast write which began before the snapshot has since ended.
 	waited bool
+	// lostWrite means that it shows a write of this process's, which another has beaten on the master.
+	lostWrite bool
 	// warming means that a miss says nothing. Only [replica.inspectClean] sets it.
 	warming bool
 

@@ -93,6 +93,7 @@ mutant common-tiers failover/fleet.go 'ok && !strings.Contains' 'false && ok && 
 mutant obstacle failover/fleet.go 'len(f.FirstRelease) > 0 &&' 'false &&'
 mutant bump failover/keepwarm.go 'w.every.Store(int64(every))' 'w.every.Store(0 * int64(every))'
 mutant hang-up ring/listing.go '&& isHangUp(err)' '&& false'
+mutant lost-write failover/settlewrite.go 'if w.overLostWrite ||' 'if'
 mutant move-corrects failover/movesweep.go 'corrects: true' 'corrects: false'
 mutant move-purges failover/movesweep.go 'return target.replica.replace(change{key: rt.key}, target)' 'return nil'
 mutant move-holds failover/placement.go 'return rt.standby != nil && !rt' 'return false && !rt'

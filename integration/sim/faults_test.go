@@ -180,11 +180,11 @@ func (r *run) pause(d dice, f history.Fault) {
 	note := func() {
 		now := r.net.Now()
 		f.When = history.Span{From: now, To: now + length}
+		c.resumes.Store(max(c.resumes.Load(), int64(f.When.To)))
 		r.history.Note(f)
 	}
 	stop := func() {
 		c.Pause()
-		c.resumes.Store(int64(r.net.Now() + length))
 		note()
 		time.AfterFunc(length, c.Resume)
 	}

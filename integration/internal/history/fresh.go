@@ -112,7 +112,11 @@ func (k *checker) copyRacedDelete(r, w *Call) bool {
 			len(k.homesWhere(func(n Node) bool { return k.behind(n, deleting.To) || k.emptied(n, Span{0, deleting.To}) })) > 0
 		for maker, life := range k.Lives {
 			// A client's own copies and deletes take turns. One that ends before it has looked never does.
-			if copying && maker != d.Client && life.Overlaps(deleting) && !k.reachedFor(Bound, maker, Span{deleting.To, r.When.From}, k.homes[:2]...) {
+			// One that settles a delete of its own also copies, since deletes all look alike.
+			settling := slices.ContainsFunc(k.writes, func(own *Call) bool {
+				return own.Client == maker && own.Op == Delete && own.When.Overlaps(deleting.Lagged())
+			})
+			if (copying || settling) && maker != d.Client && life.Overlaps(deleting) && !k.reachedFor(Bound, maker, Span{deleting.To, r.When.From}, k.homes[:2]...) {
 				return true
 			}
 		}
