@@ -260,3 +260,19 @@ func TestASettledWriteIsNotTakenBackForAVoidedTokenAndAFailedSwap(t *testing.T) 
 		assert.Equal(t, []string{"won", "won", "won"}, valuesOf(t, rt))
 	})
 }
+
+func TestACopyIsAlsoTakenBackFromARestartedSourceThatWasRefilledWithIt(t *testing.T) {
+	onServers(t, func(t *testing.T, s *servers) {
+		p, other := s.pool(), s.pool()
+		c, rt := newReconciler(p), routeOf(t, p)
+		give(t, rt, "deleted")
+		require.NoError(t, c.addFrom(Master, false)(rt, snapshot{replica: rt.homes[1]}))
+		s.master.Restart() // which hides that the key was deleted meanwhile
+		theirs := routeOf(t, other)
+		require.NoError(t, theirs.master().ping(t.Context()))
+		require.NoError(t, newReconciler(other).refill(theirs, snapshot{replica: theirs.master()}))
+
+		(&settler{pool: p, reconciler: c, queue: c.unsettled, busy: make(map[task]int)}).drain(t.Context())
+		assert.Equal(t, []string{"", "", ""}, valuesOf(t, rt))
+	})
+}

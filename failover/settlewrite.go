@@ -168,6 +168,9 @@ func (c *reconciler) recheck(rt *route, w *unsettled, target snapshot) error {
 				rt.master().oweRefill() // which takes the third tier's item, if that lasts
 			}
 			c.takeBackWithCopies(rt, to, w)
+			if !moved && source.digest() == w.digest && source.isCopySince(w.began, 0) { // it has restarted, and been refilled from our copy
+				c.takeBack(from, w)
+			}
 		}
 	case err != nil: // the source has missed a write
 		c.takeBackWithCopies(rt, to, w)
