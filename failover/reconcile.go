@@ -146,7 +146,7 @@ func (c *reconciler) copy(rt *route, source, target snapshot) error {
 		if next.item != nil && (err == nil || unanswered) && (added || !target.waited || lookErr != nil || now.digest() != source.digest()) {
 			w := newUnsettled(next, from, source.incarnation)
 			w.copiedTo, w.added, w.awaitsTarget, w.token, w.notice = to, added, unanswered, source.CasID, notice.CasID
-			w.overLostWrite = target.lostWrite && !added
+			w.overLostWrite = target.lostWrite
 			c.settleCopyLater(rt, w)
 		}
 		if err != nil || lookErr != nil || now.matches(&source) || now.incarnation != source.incarnation {

@@ -88,7 +88,7 @@ func (c *reconciler) follow(rt *route, w *unsettled, source, target snapshot) er
 		if w.copiedTo != nil && source.isEmpty() {
 			defer c.withdrawCopiesOf(rt, w)
 		}
-		target.lostWrite = w.copiedTo == nil
+		target.lostWrite = w.copiedTo == nil && target.found
 		return c.copy(rt, source, target)
 	}
 	again := *w
