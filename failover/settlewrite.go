@@ -199,10 +199,27 @@ func (c *reconciler) breakCircle(rt *route, w *unsettled, source, target snapsho
 	if notice, err := source.notice(); err == nil && (!notice.found || notice.CasID == w.notice) {
 		return
 	}
-	if third := firstClean(rt.replicas(), rt.key, w.source, target.replica); !w.isConfirmedBy(&third) {
-		c.takeBackWithCopies(rt, target.replica, w)
-		c.takeBack(w.source, w)
+	third := firstClean(rt.replicas(), rt.key, w.source, target.replica)
+	if w.isConfirmedBy(&third) {
+		return
 	}
+	if c.mayStandIn(rt, &third, w) {
+		_ = c.copy(rt, third, target) // if either fails, the copy is taken back below
+		_ = c.copy(rt, third, source)
+	}
+	c.takeBackWithCopies(rt, target.replica, w)
+	c.takeBack(w.source, w)
+}
+
+// mayStandIn reports whether a third tier's value should replace a copy that is in doubt. Removing the copy could leave a miss:
+//
+//  1. Two Sets race. The backup gets v last, and Redis u. The master restarts before they are settled.
+//  2. We refill the master with v, and a repair stores that in the backup again.
+//  3. We take v back from both rings. The master's miss is final, though Redis has u and nobody has deleted the key.
+//
+// Only a tier that gets every write to the key will do.
+func (c *reconciler) mayStandIn(rt *route, third *snapshot, w *unsettled) bool {
+	return third.isValue() && third.digest() != w.digest && c.journal.Complete() && !rt.rule.Shared && c.fleet.Load().writes(rt.key, third.replica.tier)
 }
 
 // takeBack removes a copy that is in doubt. If the doubt was unfounded, a mirror gets it again.

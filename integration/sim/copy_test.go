@@ -104,6 +104,28 @@ func copyComesBack(t *testing.T, evicted bool) {
 	})
 }
 
+// Two Sets have raced, and the master has restarted before they were settled.
+func TestACopyInDoubtGivesWayToAnotherValueAndNotToAMiss(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := refilling(p)
+		p.memcached[backup].Connect().Step([]byte("set "+key+" 0 0 5\r\nrival\r\n"), nil)
+		require.Equal(t, "rival from backup", a.read())
+		a.Pause()
+		p.askRedis("zadd", "twinring:j1:{twinring}:keys:backup-0", "2", key) // an entry from before either Set
+		p.askRedis("hset", "twinring:j1:{twinring}:summary", "count:backup-0", "1", "rev", "4")
+		z.pauseAt(redis, "lock:redis:checks") // once it has repaired the backup from the master
+		z.warmUp()
+		time.Sleep(2 * bound)
+		require.Equal(t, []string{"rival", "rival", "old"}, p.copies())
+		a.Resume()
+		time.Sleep(bound)
+		assert.Equal(t, "old from master", a.read())
+		z.Resume()
+		p.awaitCalm()
+		p.assertEverywhere("old")
+	})
+}
+
 func TestACopyFollowsASourceThatChangedUnderIt(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
 		a, z := refilling(p)
@@ -295,7 +317,7 @@ func TestAMasterIsNotRefilledBehindAWriteThatItsFlushRemoved(t *testing.T) {
 		p.await(flushing)
 		time.Sleep(bound)
 
-		a.link(backup).Trap(simnet.Trap{Text: "set " + key, Late: timeout * 3 / 4})
+		a.link(backup).Trap(simnet.Trap{Text: "ms " + key, Late: timeout * 3 / 4})
 		written := inBackground(func() { a.set("new") })
 		flush()
 		time.Sleep(timeout / 4)
@@ -317,7 +339,7 @@ func TestASecondLookDoesNotTakeACounterThatIsBackAtItsValueForTheCopy(t *testing
 		require.NoError(t, err)
 
 		time.Sleep(timeout * 14 / 10)
-		a.link(backup).Trap(lateBy(timeout*8/10, "set "+key))
+		a.link(backup).Trap(lateBy(timeout*8/10, "ms "+key))
 		_, err = a.Cache.Increment(t.Context(), key, 1)
 		require.NoError(t, err)
 		assert.Equal(t, "7 from master", a.read())
