@@ -24,13 +24,9 @@ func (b backend) GetAndTouch(key string, seconds int32) (memcache.Item, error) {
 	return itemOf(key, &result), err
 }
 
-func (b backend) GetMulti(keys []string) (map[string]*memcache.Item, error) {
-	results, err := b.client.GetMulti(context.Background(), keys)
-	items := make(map[string]*memcache.Item, len(results))
-	for key, result := range results {
-		items[key] = new(itemOf(key, &result))
-	}
-	return items, err
+func (b backend) GetMulti(keys []string, hit func(memcache.Item)) error {
+	_, err := b.client.getEach(context.Background(), keys, func(key string, r *Result) { hit(itemOf(key, r)) })
+	return err
 }
 
 func (b backend) Set(item *memcache.Item) error {

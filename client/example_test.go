@@ -98,3 +98,19 @@ func ExampleClient_FetchMulti() {
 		})
 	fmt.Println(len(users), err)
 }
+
+// Each key of a batch succeeds or fails by itself.
+func ExampleClient_SetMulti() {
+	c, err := client.FromEnv()
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer c.Close()
+
+	err = c.SetMulti(context.Background(), []*memcache.Item{{Key: "user:7", Value: []byte("Ada")}, {Key: "user:8", Value: []byte("Grace")}})
+	if multi, ok := errors.AsType[*client.MultiError](err); ok {
+		for key, err := range multi.Failed {
+			log.Printf("%q was not stored: %v", key, err)
+		}
+	}
+}

@@ -11,9 +11,11 @@ const (
 	opFetch
 	opFetchMulti
 	opUpdate
+	opSetMulti
+	opDeleteMulti
 	operations
 )
 
 func (op operation) String() string {
-	return [...]string{"get", "get_multi", "set", "delete", "conditional", "fetch", "fetch_multi", "update"}[op]
+	return [...]string{"get", "get_multi", "set", "delete", "conditional", "fetch", "fetch_multi", "update", "set_multi", "delete_multi"}[op]
 }

@@ -1,12 +1,14 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
 
+	"github.com/twinring/twinring/failover"
 	"github.com/twinring/twinring/internal/expiry"
 	"github.com/twinring/twinring/ring"
 )
@@ -26,23 +28,32 @@ func (c *Client) Get(ctx context.Context, key string) (Result, error) {
 // GetMulti returns the keys that have a value. If it also returns an error, some
 // of the others could not be looked up, and are not known to be misses.
 func (c *Client) GetMulti(ctx context.Context, keys []string) (map[string]Result, error) {
-	defer c.latencies[opGetMulti].AddSince(time.Now())
-	findings, err := c.chain.FindAll(ctx, keys)
-	if err != nil {
-		return nil, err
-	}
-	results := make(map[string]Result, len(keys))
-	for i := range findings {
-		found := &findings[i]
-		keyErr := found.Err()
-		c.policies.of(keys[i]).countRead(&found.Result, keyErr)
-		if keyErr == nil {
-			results[keys[i]] = found.Result
-		} else if !errors.Is(keyErr, memcache.ErrCacheMiss) {
-			err = keyErr
+	var results map[string]Result
+	read, err := c.getEach(ctx, keys, func(key string, r *Result) {
+		if results == nil { // only now, so that it is not held while the servers are asked
+			results = make(map[string]Result, len(keys))
 		}
+		results[key] = *r
+	})
+	if read && results == nil {
+		results = make(map[string]Result)
 	}
 	return results, err
+}
+
+// getEach lends each value to use, in order. read is false if the call failed as a whole.
+func (c *Client) getEach(ctx context.Context, keys []string, use func(key string, r *Result)) (read bool, err error) {
+	defer c.latencies[opGetMulti].AddSince(time.Now())
+	var keyErr error
+	err = c.chain.FindEach(ctx, keys, func(i int, found *failover.Finding) {
+		err := found.Err()
+		if c.policies.of(keys[i]).countRead(&found.Result, err); err == nil {
+			use(keys[i], &found.Result)
+		} else if !errors.Is(err, memcache.ErrCacheMiss) {
+			keyErr = err
+		}
+	})
+	return err == nil, cmp.Or(err, keyErr)
 }
 
 // GetAndTouch is Get and Touch together, and gives no CasID. If the touch cannot
@@ -141,12 +152,16 @@ func (c *Client) store(ctx context.Context, op operation, verb ring.Verb, item *
 	if item == nil {
 		return errors.New("twinring: the item is nil")
 	}
+	reply, _ := c.write(ctx, op, c.storeCommand(verb, item))
+	return reply.Err
+}
+
+func (c *Client) storeCommand(verb ring.Verb, item *memcache.Item) ring.Command {
 	cmd := ring.Command{Verb: verb, Item: *item}
 	if verb == ring.Set && c.policies.of(item.Key).neverExpire && !expiry.IsPast(time.Now(), item.Expiration) {
 		cmd.Expiration = 0
 	}
-	reply, _ := c.write(ctx, op, cmd)
-	return reply.Err
+	return cmd
 }
 
 func (c *Client) count(ctx context.Context, verb ring.Verb, key string, delta uint64) (uint64, error) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/expiry"
+	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/tier"
 	"github.com/twinring/twinring/ring"
 )
@@ -26,14 +27,21 @@ const maxDecisions = 4
 type decider struct{ *writer }
 
 func (dc *decider) decide(rt *route, group []*op) {
+	if group = dc.decideUnread(rt, group); len(group) == 0 {
+		return
+	}
 	again, err := dc.try(rt, group)
 	for tries := 1; again && tries < maxDecisions; tries++ {
 		again, err = dc.try(rt, group)
 	}
 	if err != nil {
-		for _, o := range group {
-			o.Err = err
-		}
+		failAll(group, err)
+	}
+}
+
+func failAll(group []*op, err error) {
+	for _, o := range group {
+		o.Err = err
 	}
 }
 
@@ -46,13 +54,12 @@ func (dc *decider) try(rt *route, group []*op) (again bool, err error) {
 	if r.decider == nil {
 		return false, r.Outage
 	}
-	node, ok := r.decider.store.(commandRunner)
 	switch {
 	case rt.isHeldFor(r.decider):
 		return false, tier.Unavailable(errHeld)
 	case dc.isLeftBehind(rt.placement):
 		return false, tier.Unavailable(errLeftBehind)
-	case !ok || r.decider.missed.Has(rt.key) || r.decider.missed.TooLong() && !r.foundClean[r.decider.tier-Master]:
+	case r.decider.missed.Has(rt.key) || r.decider.missed.TooLong() && !r.foundClean[r.decider.tier-Master]:
 		return true, tier.Unavailable(behindError(r.decider.name))
 	case r.lockInDoubt:
 		return false, tier.Unavailable(suspectError("redis"))
@@ -62,35 +69,52 @@ func (dc *decider) try(rt *route, group []*op) (again bool, err error) {
 	if err := dc.prepare(r); err != nil {
 		return true, tier.Unavailable(err)
 	}
+	again, err = dc.run(rt, r.decider, group, commandsOf(group, r.incarnations[r.decider.tier-Master]), nil)
+	for _, o := range group {
+		if o.Verb == ring.Touch { // for GetAndTouch
+			o.Value, o.Flags = slices.Clone(r.Value), r.Flags
+		}
+	}
+	return again, err
+}
 
+// run has the deciding node run the commands, gives each op its reply, and mirrors the outcome.
+// It leaves the replies in place of the commands. asked is nil unless the write is unread.
+func (dc *decider) run(rt *route, decider *replica, group []*op, commands []ring.Command, asked *journal.Request) (again bool, err error) {
 	d := dc.newDelivery(rt)
-	replies := node.DoAll(nil, commandsOf(group, r.incarnations[r.decider.tier-Master])...)
-	switch failure := firstFailure(replies); {
+	defer d.release()
+	if err := decider.node().Run(context.Background(), nil, commands); err != nil {
+		return false, err
+	}
+	switch failure := firstFailure(commands); {
 	case errors.Is(failure, tier.ErrUnavailable):
 		return !errors.Is(failure, batch.ErrBacklog), failure
 	case failure != nil: // the replicas are compared once the write can no longer land
-		dc.reconciler.settleLater(unsettled{settleKey: settleKey{key: rt.key, source: r.decider, unanswered: true}, began: time.Now()})
+		dc.reconciler.settleLater(unsettled{settleKey: settleKey{key: rt.key, source: decider, unanswered: true}, began: time.Now()})
 		return false, failure
 	case dc.isLeftBehind(rt.placement): // we were paused, and the node may no longer have been the key's home
 		dc.reconciler.checkMirrors(dc.current(rt))
 		return false, tier.OutcomeUnknown(errLeftBehind)
 	}
-	*d.attemptOn(r.decider) = attempt{replica: r.decider, decided: true, receipt: receipt{incarnation: replies[0].Incarnation}}
+	decided := d.attemptOn(decider)
+	*decided = attempt{replica: decider, decided: true, receipt: receipt{incarnation: commands[0].Incarnation}}
 
-	var applied []*op
+	applied := make([]*op, 0, 1)
 	for i, o := range group {
-		o.Err, o.Number, o.decidedBy = replies[i].Err, replies[i].Number, r.decider.tier
+		o.Err, o.Number, o.decidedBy = commands[i].Err, commands[i].Number, decider.tier
 		if o.Err == nil {
 			applied = append(applied, o)
-		}
-		if o.Verb == ring.Touch { // for GetAndTouch
-			o.Value, o.Flags = slices.Clone(r.Value), r.Flags
 		}
 	}
 	if len(applied) == 0 {
 		return false, nil
 	}
-	return false, mirror(d, applied, &replies[len(replies)-1])
+	if asked != nil {
+		if err := checkUnread(asked, decider, rt.key); err != nil {
+			return false, err
+		}
+	}
+	return false, mirror(d, decided, applied, &commands[len(commands)-1])
 }
 
 // firstFailure looks at every reply, since a proxy can fail one command and answer the next.
@@ -197,7 +221,7 @@ func (dc *decider) prepare(r *reading) error {
 
 // mirror gives the other replicas what the applied writes left on the deciding node.
 // lastReply is that node's, and holds the outcome if commandsOf asked for it.
-func mirror(d *delivery, applied []*op, lastReply *ring.Command) error {
+func mirror(d *delivery, decided *attempt, applied []*op, lastReply *ring.Command) error {
 	last := applied[len(applied)-1]
 	c := &d.change
 	switch {
@@ -207,14 +231,14 @@ func mirror(d *delivery, applied []*op, lastReply *ring.Command) error {
 		c.item = &last.Item
 	case lastReply.Verb == ring.Inspect:
 		outcome, _ := snapshotOfReply(lastReply)
-		c.item = outcome.copyable()
+		c.item, decided.token = outcome.copyable(), outcome.CasID
 	}
 	if c.item != nil && expiry.IsPast(d.began, c.item.Expiration) {
 		c.item, c.touch = nil, false
 	}
 	c.strict, c.amends = slices.ContainsFunc(applied, (*op).isLockOrCounter), true
 	d.cover.Give()
-	if d.send(d.attempts); d.isLeftBehind(d.route.placement) {
+	if d.send(); d.isLeftBehind(d.route.placement) {
 		d.reconciler.checkMirrors(d.current(d.route))
 		return tier.OutcomeUnknown(errLeftBehind)
 	}

@@ -6,7 +6,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/bradfitz/gomemcache/memcache"
+
 	"github.com/twinring/twinring/internal/batch"
+	"github.com/twinring/twinring/internal/expiry"
 	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/tier"
 )
@@ -25,6 +28,11 @@ type delivery struct {
 	lane       uint8 // see [op]
 	cover      tier.Cover
 	generation uint64 // of the placement when it began
+
+	// These save allocations.
+	room      [maxTiers + 1]attempt // backs attempts
+	unsent    []attempt
+	meanwhile func() // sendNext
 }
 
 // An attempt is a delivery's part for one replica.
@@ -46,8 +54,24 @@ func (a *attempt) mirrored() bool { return !a.decided && !a.missed() }
 
 // newDelivery returns one that removes the key, until its change is given an item.
 func (w *writer) newDelivery(rt *route) *delivery {
-	d := &delivery{writer: w, route: rt, began: time.Now(), generation: rt.placement.generation, attempts: make([]attempt, len(rt.written()))}
-	d.change = rt.changeTo(nil, d.began)
+	d := w.spareDeliveries.Get()
+	if d.meanwhile == nil {
+		d.meanwhile = d.sendNext
+	}
+	d.begin(w, rt, time.Now())
+	return d
+}
+
+// release lets a later write use d.
+func (d *delivery) release() {
+	w := d.writer
+	*d = delivery{meanwhile: d.meanwhile}
+	w.spareDeliveries.Put(d)
+}
+
+func (d *delivery) begin(w *writer, rt *route, now time.Time) {
+	d.writer, d.route, d.began, d.generation = w, rt, now, rt.placement.generation
+	d.change, d.attempts = rt.changeTo(nil, now), d.room[:len(rt.written())]
 	d.change.cover, d.cover.TwoRings = &d.cover, rt.nRings == 2 && !slices.ContainsFunc(rt.rings(), (*replica).isDown)
 	for i, m := range rt.written() {
 		d.attempts[i].replica = m
@@ -56,7 +80,23 @@ func (w *writer) newDelivery(rt *route) *delivery {
 			d.attempts[i].earlier = e
 		}
 	}
-	return d
+}
+
+// store makes it a Set's. An item that has expired already is as good as a delete.
+func (d *delivery) store(item *memcache.Item) {
+	if !expiry.IsPast(d.began, item.Expiration) {
+		d.change.item, d.repeatable = item, true
+	}
+}
+
+// changeFor gives a standby a cover of its own. No caller should wait long for it, nor give up on another tier because it has the write.
+func (d *delivery) changeFor(m *replica) change {
+	c := d.change
+	if m == d.route.standby {
+		c.cover = new(tier.Cover)
+		c.cover.Give()
+	}
+	return c
 }
 
 func (d *delivery) attemptOn(m *replica) *attempt {
@@ -66,15 +106,23 @@ func (d *delivery) attemptOn(m *replica) *attempt {
 // send writes to the first of the replicas and, while that is on its way, to the others.
 // This overlaps the round trips without a goroutine for each. It waits for all that are up,
 // except one that cannot keep up while another has taken the write.
-func (d *delivery) send(attempts []attempt) {
-	switch last := len(attempts) - 1; {
-	case last < 0:
-	case attempts[0].decided:
-		d.send(attempts[1:])
-	case attempts[last].replica == d.route.standby:
-		attempts[last].receipt = d.sendToStandby(func() { d.send(attempts[:last]) })
-	default:
-		attempts[0].receipt = attempts[0].replica.write(d.change, func() { d.send(attempts[1:]) })
+func (d *delivery) send() {
+	d.unsent = d.attempts
+	d.sendNext()
+}
+
+func (d *delivery) sendNext() {
+	if len(d.unsent) == 0 {
+		return
+	}
+	first, last := &d.unsent[0], &d.unsent[len(d.unsent)-1]
+	if last.replica == d.route.standby {
+		d.unsent = d.unsent[:len(d.unsent)-1]
+		last.receipt = d.sendToStandby()
+	} else if d.unsent = d.unsent[1:]; first.decided {
+		d.sendNext()
+	} else {
+		first.receipt = first.replica.write(d.change, d.meanwhile)
 	}
 }
 
@@ -85,13 +133,12 @@ func (d *delivery) send(attempts []attempt) {
 //  3. We resume, and store 7 there.
 //
 // A swap that loses to another write needs nothing more: whichever of the two the old home does not show is settled.
-func (d *delivery) sendToStandby(meanwhile func()) receipt {
-	c, standby := d.change, d.route.standby
-	c.cover = new(tier.Cover) // no caller should wait long for it, nor give up on another tier because it has the write
-	if c.cover.Give(); !c.amends || c.touch || d.route.placement.phase() == journal.Switch {
-		return standby.write(c, meanwhile)
+func (d *delivery) sendToStandby() receipt {
+	c, standby := d.changeFor(d.route.standby), d.route.standby
+	if !c.amends || c.touch || d.route.placement.phase() == journal.Switch {
+		return standby.write(c, d.meanwhile)
 	}
-	meanwhile()
+	d.sendNext()
 	held, err := standby.inspect(c.key)
 	if err != nil || d.isLeftBehind(d.route.placement) {
 		return receipt{err: tier.Unavailable(cmp.Or(err, errLeftBehind))}
@@ -113,6 +160,17 @@ func (d *delivery) refusal() error {
 		}
 	}
 	return nil
+}
+
+// finishUnlessRefused is finish for a Set, which leaves no older value behind if it is refused.
+func (d *delivery) finishUnlessRefused() error {
+	refusal := d.refusal()
+	if refusal == nil {
+		return d.finish()
+	}
+	_ = d.journalMisses()
+	_ = d.remove(d.route, d.lane) // if this fails too, the refusal is still the better error
+	return refusal
 }
 
 // finish follows up a write of a whole item, or a delete. It returns nil if the write
@@ -224,7 +282,7 @@ func (d *delivery) settleLater() {
 		if a := &d.attempts[i]; !a.missed() && len(d.attempts) > 1 {
 			w := newUnsettled(d.change, a.replica, a.incarnation)
 			last := &d.attempts[d.route.n-1]
-			w.lane, w.generation = d.lane, d.generation
+			w.lane, w.generation, w.token = d.lane, d.generation, a.token
 			w.mayBeRefilled = w.digest != absent && i == 0 && d.route.n == maxTiers && last.err == nil &&
 				(a.replica.warming() || tier.Since(d.began) > d.fastWrite)
 			d.reconciler.settleLater(w)

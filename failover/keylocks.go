@@ -16,6 +16,8 @@ const (
 	// up to maxLanes may be on their way. Each would otherwise wait for a round trip besides its own.
 	overlapEvery = 4 * time.Millisecond
 	maxLanes     = 32
+
+	maxSpareLocks = 8
 )
 
 // An op is a write that waits for its key's lock and, afterwards, its result.
@@ -31,7 +33,8 @@ type op struct {
 	wake      chan struct{}
 	// These are set for the op that serves a group.
 	group []*op
-	lane  uint8 // differs between groups that overlap
+	lane  uint8  // differs between groups that overlap
+	hold  uint64 // numbers this holding of the lock in its shard, since ops and locks are used again
 }
 
 // servesWith reports whether the two writes are of one kind, and so can be served together.
@@ -63,6 +66,8 @@ type keyLocks struct {
 type lockShard struct {
 	sync.Mutex
 	locks map[string]*keyLock // a key is present while it is locked
+	spare []*keyLock          // a few that were given up
+	holds uint64
 }
 
 type keyLock struct {
@@ -90,33 +95,71 @@ func (l *keyLocks) with(key string, work func()) {
 
 // submit returns once o has been served, by this call of serve or by another's.
 func (l *keyLocks) submit(key string, o *op, serve func(group []*op)) {
-	shard := &l.shards[maphash.String(l.seed, key)%uint64(len(l.shards))]
+	l.join(key, o)
+	l.serveInTurn(key, o, serve)
+}
+
+// join gives o the lock if that is free, and reports whether it did. Otherwise it puts o in line.
+func (l *keyLocks) join(key string, o *op) (locked bool) {
+	shard := l.shardOf(key)
 	shard.Lock()
+	defer shard.Unlock()
 	k, busy := shard.locks[key]
-	if busy {
+	if o.wake = nil; busy {
 		o.wake, k.waiting = make(chan struct{}), append(k.waiting, o)
 		shard.admit(k)
 	} else {
-		k = &keyLock{first: [2]*op{o, o}}
-		shard.locks[key], k.holders, o.group = k, k.first[:1:1], k.first[1:]
+		shard.lock(key, o)
 	}
-	shard.Unlock()
-	if busy {
+	return !busy
+}
+
+// serveInTurn follows join. A caller that join gave the lock to may serve o itself instead, and then calls unlock.
+func (l *keyLocks) serveInTurn(key string, o *op, serve func(group []*op)) {
+	if o.wake != nil {
 		if <-o.wake; o.group == nil {
 			return
 		}
 	}
-
 	serve(o.group)
+	l.unlock(key, o)
+}
 
+func (l *keyLocks) shardOf(key string) *lockShard {
+	return &l.shards[maphash.String(l.seed, key)%uint64(len(l.shards))]
+}
+
+// lock needs the shard's lock, and a key that is free.
+func (shard *lockShard) lock(key string, o *op) {
+	var k *keyLock
+	if last := len(shard.spare) - 1; last >= 0 {
+		k, shard.spare = shard.spare[last], shard.spare[:last]
+	} else {
+		k = new(keyLock)
+	}
+	k.first, o.hold = [2]*op{o, o}, shard.nextHold()
+	shard.locks[key], k.holders, o.group = k, k.first[:1:1], k.first[1:]
+}
+
+func (shard *lockShard) nextHold() uint64 {
+	shard.holds++
+	return shard.holds
+}
+
+func (l *keyLocks) unlock(key string, o *op) {
+	shard := l.shardOf(key)
 	shard.Lock()
 	defer shard.Unlock()
 	for _, other := range o.group[1:] {
 		close(other.wake)
 	}
+	k := shard.locks[key]
 	k.holders = slices.DeleteFunc(k.holders, func(holder *op) bool { return holder == o })
-	if shard.admit(k); len(k.holders) == 0 {
-		delete(shard.locks, key)
+	if shard.admit(k); len(k.holders) > 0 {
+		return
+	}
+	if delete(shard.locks, key); !k.pacing && len(shard.spare) < maxSpareLocks {
+		*k, shard.spare = keyLock{}, append(shard.spare, k)
 	}
 }
 
@@ -125,7 +168,7 @@ func (l *keyLocks) barrier() (passed func() bool) {
 	type hold struct {
 		shard  *lockShard
 		lock   *keyLock
-		holder *op
+		number uint64
 	}
 	var holds []hold
 	for i := range l.shards {
@@ -133,7 +176,7 @@ func (l *keyLocks) barrier() (passed func() bool) {
 		shard.Lock()
 		for _, k := range shard.locks {
 			for _, holder := range k.holders {
-				holds = append(holds, hold{shard, k, holder})
+				holds = append(holds, hold{shard, k, holder.hold})
 			}
 		}
 		shard.Unlock()
@@ -142,7 +185,7 @@ func (l *keyLocks) barrier() (passed func() bool) {
 		holds = slices.DeleteFunc(holds, func(h hold) bool {
 			h.shard.Lock()
 			defer h.shard.Unlock()
-			return !slices.Contains(h.lock.holders, h.holder)
+			return !slices.ContainsFunc(h.lock.holders, func(holder *op) bool { return holder.hold == h.number })
 		})
 		return len(holds) == 0
 	}
@@ -153,10 +196,10 @@ func (shard *lockShard) admit(k *keyLock) {
 	switch {
 	case len(k.waiting) == 0:
 	case len(k.holders) == 0:
-		k.start(0)
+		k.start(0, shard.nextHold())
 	case k.pacing || !k.mayOverlap():
 	case time.Since(k.started) >= overlapEvery:
-		k.start(k.freeLane())
+		k.start(k.freeLane(), shard.nextHold())
 	default:
 		k.pacing = true
 		time.AfterFunc(overlapEvery-time.Since(k.started), func() {
@@ -187,7 +230,7 @@ func (k *keyLock) freeLane() uint8 {
 
 // start gives the lock to the first in line, with the others of its kind. Their callers
 // are all still waiting, so none can tell in which order they came.
-func (k *keyLock) start(lane uint8) {
+func (k *keyLock) start(lane uint8, hold uint64) {
 	first, mayOvertake := k.waiting[0], true
 	k.waiting = slices.DeleteFunc(k.waiting, func(o *op) bool {
 		joins := o == first || mayOvertake && len(first.group) < maxGroup && first.servesWith(o)
@@ -198,6 +241,6 @@ func (k *keyLock) start(lane uint8) {
 		}
 		return joins
 	})
-	first.lane, k.holders, k.started = lane, append(k.holders, first), time.Now()
+	first.lane, first.hold, k.holders, k.started = lane, hold, append(k.holders, first), time.Now()
 	close(first.wake)
 }

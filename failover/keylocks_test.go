@@ -62,3 +62,13 @@ func TestNoWriteOvertakesOneWhoseCallerHasGoneOn(t *testing.T) {
 		[][]ring.Verb{{ring.Set}, {ring.Delete}, {ring.Set}},
 		groupsOf(t, []ring.Verb{ring.Set, ring.Delete, ring.Set}, 1))
 }
+
+func TestABarrierDoesNotWaitForTheNextWriteThatUsesTheSameMemory(t *testing.T) {
+	locks, o := newKeyLocks(), &op{Command: ring.On(ring.Set, "k")}
+	locks.join("k", o)
+	passed := locks.barrier()
+	assert.False(t, passed())
+	locks.unlock("k", o)
+	locks.join("k", o)
+	assert.True(t, passed())
+}

@@ -72,23 +72,25 @@ func (s memcachedStore) ping(ctx context.Context) error {
 func (s memcachedStore) flush(context.Context) error { return s.Do(ring.Command{Verb: ring.Flush}).Err }
 
 func (s memcachedStore) get(ctx context.Context, key string, covered bool) (snapshot, error) {
-	reply, err := s.GetCovered(ctx, key, s.coverIf(covered))
-	if err != nil {
+	commands := []ring.Command{{Verb: ring.Get, Item: memcache.Item{Key: key}, Cover: s.coverIf(covered)}}
+	if err := s.Run(ctx, nil, commands); err != nil {
 		return snapshot{}, err
 	}
-	return snapshotOfReply(reply)
+	return snapshotOfReply(&commands[0])
 }
 
 func (s memcachedStore) getAll(ctx context.Context, keys []string, covered bool) answers {
 	commands := make([]ring.Command, len(keys))
 	for i, key := range keys {
-		commands[i] = ring.Command{Verb: ring.Get, Item: memcache.Item{Key: key}, Cover: s.coverIf(covered)}
+		commands[i].Verb, commands[i].Key, commands[i].Cover = ring.Get, key, s.coverIf(covered)
 	}
-	call := s.Start(ctx, commands...)
-	return func(i int) (snapshot, error) {
-		replies, err := call.Wait(ctx)
-		if err != nil {
-			return snapshot{}, err
+	call := s.StartWith(ctx, commands)
+	var replies []ring.Command
+	return func(i int) (_ snapshot, err error) {
+		if replies == nil {
+			if replies, err = call.Wait(ctx); err != nil {
+				return snapshot{}, err
+			}
 		}
 		return snapshotOfReply(&replies[i])
 	}
@@ -99,38 +101,71 @@ func (s memcachedStore) inspect(key string) (snapshot, error) {
 	return snapshotOfReply(&reply)
 }
 
+func (s memcachedStore) inspectAll(keys []string, values bool) answers {
+	commands := make([]ring.Command, len(keys))
+	for i, key := range keys {
+		commands[i].Verb, commands[i].Key, commands[i].NoValue = ring.Inspect, key, !values
+	}
+	s.run(nil, commands)
+	return func(i int) (snapshot, error) { return snapshotOfReply(&commands[i]) }
+}
+
+func (s memcachedStore) run(meanwhile func(), commands []ring.Command) {
+	_ = s.Run(context.Background(), meanwhile, commands) // the only error is the context's
+}
+
 // bump reads a new item twice, since memcached spares only those that have been.
 func (s memcachedStore) bump(key string) (found bool, reads int, err error) {
 	for reply := (ring.Command{FirstUse: true}); reply.FirstUse && reads < 2; reads++ {
-		reply = s.Do(ring.Command{Verb: ring.Inspect, Item: memcache.Item{Key: key}, Bump: true})
+		reply = s.Do(ring.Command{Verb: ring.Inspect, Item: memcache.Item{Key: key}, NoValue: true, Bump: true})
 		found, err = reply.Err == nil, ignoreMiss(reply.Err)
 	}
 	return found, reads, err
 }
 
 func (s memcachedStore) write(c change, meanwhile func()) receipt {
-	var replies []ring.Command
+	if c.item != nil {
+		commands := []ring.Command{writeCommand(&c)}
+		s.run(meanwhile, commands)
+		return receiptOf(&commands[0])
+	}
+	// Only its bytes tell whether the item was a marker.
+	replies := s.DoAll(meanwhile, ring.Command{Verb: ring.Inspect, Item: memcache.Item{Key: c.key}, Cover: c.cover}, writeCommand(&c))
+	r := receiptOf(&replies[1])
+	// Another write may have come between the two commands, so the delete's answer counts.
+	if r.removed = new(snapshot); replies[1].Err == nil {
+		*r.removed, _ = snapshotOfReply(&replies[0])
+		r.removed.found = true
+	}
+	return r
+}
+
+func (s memcachedStore) writeAll(changes []change) func(i int) receipt {
+	commands := make([]ring.Command, len(changes))
+	for i := range changes {
+		commands[i] = writeCommand(&changes[i])
+	}
+	call := s.StartWith(context.Background(), commands)
+	return func(i int) receipt { return receiptOf(&call.Replies()[i]) }
+}
+
+func writeCommand(c *change) ring.Command {
 	switch {
-	case c.item == nil: // only its bytes tell whether the item was a marker
-		replies = s.DoAll(meanwhile, ring.Command{Verb: ring.Inspect, Item: memcache.Item{Key: c.key}, Cover: c.cover}, ring.On(ring.Delete, c.key))
+	case c.item == nil:
+		return ring.Command{Verb: ring.Delete, Item: memcache.Item{Key: c.key}, Cover: c.cover}
 	case c.touch:
-		replies = s.DoAll(meanwhile, ring.Command{Verb: ring.Touch, Item: *c.item, Cover: c.cover})
-	default:
-		replies = s.DoAll(meanwhile, ring.Command{Verb: ring.Set, Item: *c.item, Cover: c.cover})
+		return ring.Command{Verb: ring.Touch, Item: *c.item, Cover: c.cover}
 	}
-	last := &replies[len(replies)-1]
-	r := receipt{err: ignoreMiss(last.Err), incarnation: last.Incarnation}
-	if last.Resent && !tier.Failed(r.err) {
+	return ring.Command{Verb: ring.Set, Item: *c.item, Cover: c.cover}
+}
+
+func receiptOf(reply *ring.Command) receipt {
+	r := receipt{err: ignoreMiss(reply.Err), incarnation: reply.Incarnation}
+	switch {
+	case reply.Resent && !tier.Failed(r.err):
 		r.err = tier.OutcomeUnknown(errResent)
-	}
-	if c.item == nil {
-		// Another write may have come between the two commands, so the delete's answer counts.
-		var removed snapshot
-		if last.Err == nil {
-			removed, _ = snapshotOfReply(&replies[0])
-			removed.found = true
-		}
-		r.removed = &removed
+	case reply.Verb == ring.Set && reply.Err == nil:
+		r.token = reply.CasID
 	}
 	return r
 }

@@ -62,8 +62,8 @@ func newPool(cfg Config) *pool {
 	if cfg.Backup != nil {
 		tiers = append(tiers, tierServers{source: Backup, serving: p.openRing(Backup, *cfg.Backup, nil)})
 	}
-	for i := range tiers {
-		if cfg.Membership != nil {
+	if cfg.Membership != nil {
+		for i := range tiers {
 			tiers[i].serving.list = cfg.Membership.Started.of(tiers[i].source)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/marker"
+	"github.com/twinring/twinring/internal/spare"
 )
 
 // Find reads key from the first tier that can answer. The error is a bad key or
@@ -41,23 +42,37 @@ func (c *Chain) FindInRings(ctx context.Context, key string) (Finding, error) {
 }
 
 // FindAll is Find for many keys, with one request to each server that is needed.
-func (c *Chain) FindAll(ctx context.Context, keys []string) (findings []Finding, err error) {
-	readings := make([]reading, len(keys))
+func (c *Chain) FindAll(ctx context.Context, keys []string) ([]Finding, error) {
+	findings := make([]Finding, len(keys))
+	if err := c.FindEach(ctx, keys, func(i int, found *Finding) { findings[i] = *found }); err != nil {
+		return nil, err
+	}
+	return findings, nil
+}
+
+// FindEach is FindAll that lends each finding to use, in order, unless it fails.
+func (c *Chain) FindEach(ctx context.Context, keys []string, use func(i int, found *Finding)) (err error) {
+	room := c.reader.spareReadings.Get()
+	readings := slices.Grow(*room, len(keys))[:len(keys)]
+	defer func() {
+		clear(readings)
+		*room = readings[:0]
+		c.reader.spareReadings.Put(room)
+	}()
 	for i, key := range keys {
 		if readings[i].route, err = c.pool.route(key); err != nil {
-			return nil, err
+			return err
 		}
 		c.local.begin(&readings[i])
 	}
 	if err := c.reader.readAll(ctx, readings); err != nil {
-		return nil, err
+		return err
 	}
-	findings = make([]Finding, len(keys))
 	for i := range readings {
 		c.local.keep(&readings[i])
-		findings[i] = readings[i].Finding
+		use(i, &readings[i].Finding)
 	}
-	return findings, nil
+	return nil
 }
 
 // A reader asks a key's replicas in order, until one gives an answer that counts.
@@ -68,6 +83,8 @@ type reader struct {
 	reconciler *reconciler
 	keeper     *keeper
 	hedged     atomic.Int64 // keys in flight
+
+	spareReadings spare.Pool[[]reading]
 }
 
 func (rd *reader) read(ctx context.Context, r *reading) error {

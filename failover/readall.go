@@ -50,8 +50,9 @@ func those(readings []*reading, wanted func(*reading) bool) (some []*reading) {
 }
 
 func (rd *reader) askInTurn(ctx context.Context, readings []*reading) {
-	for position := 0; position < maxTiers && ctx.Err() == nil; position++ {
+	for position := 0; position < maxTiers && len(readings) > 0 && ctx.Err() == nil; position++ {
 		rd.askAll(ctx, readings, position)
+		readings = those(readings, func(r *reading) bool { return !r.done })
 	}
 }
 

@@ -33,7 +33,7 @@ type reconciler struct {
 }
 
 func newReconciler(p *pool) *reconciler {
-	return &reconciler{pool: p, unsettled: &settleQueue{entries: make(map[settleKey]unsettled), taken: make(map[uint64]int)}}
+	return &reconciler{pool: p, unsettled: newSettleQueue()}
 }
 
 // A transfer asks for one replica's copy of one key to be brought into line.
@@ -210,7 +210,7 @@ func (c *reconciler) withdraw(m *replica, key string, digest uint64) {
 // settleLater has w looked at again once any fast write that raced with it has ended.
 func (c *reconciler) settleLater(w unsettled) {
 	w.due = time.Now().Add(c.fastWrite)
-	c.unsettled.add(w)
+	c.unsettled.add(&w)
 }
 
 // settleCopyLater also notes the copy's own token, by which it can be told from a caller's write of the same value.

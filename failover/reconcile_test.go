@@ -232,7 +232,7 @@ func TestACopyThatWasWrittenAgainIsNotTakenBackWhenItsSourceIsGivenTheSame(t *te
 		give(t, rt, "v", "lost")
 		settler := &settler{pool: p, reconciler: c, queue: c.unsettled, busy: make(map[task]int)}
 		var running sync.WaitGroup
-		settler.settleAll(&running, func(*unsettled) bool { return true })
+		settler.settleAll(&running, settler.latestDue(), func(*unsettled) bool { return true })
 		running.Wait()
 
 		require.NoError(t, c.put(rt.changeTo(itemOf("k", "v"), time.Now()), inspect(t, rt.homes[1])))
@@ -249,7 +249,7 @@ func TestASettledWriteIsNotTakenBackForAVoidedTokenAndAFailedSwap(t *testing.T) 
 		give(t, rt, "won", "lost", "lost")
 		c.settleLater(newUnsettled(rt.changeTo(itemOf("k", "lost"), time.Now()), master, master.incarnation()))
 		var running sync.WaitGroup
-		settler.settleAll(&running, func(*unsettled) bool { return true })
+		settler.settleAll(&running, settler.latestDue(), func(*unsettled) bool { return true })
 		running.Wait()
 
 		held, err := master.inspect("k")

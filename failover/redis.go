@@ -74,6 +74,20 @@ func (s redisStore) inspect(key string) (snapshot, error) {
 	return s.get(context.Background(), key, false)
 }
 
+func (s redisStore) inspectAll(keys []string, _ bool) answers {
+	return s.getAll(context.Background(), keys, false)
+}
+
+func (s redisStore) writeAll(changes []change) func(i int) receipt {
+	writes := make([]redistier.Write, len(changes))
+	for i := range changes {
+		c := &changes[i]
+		writes[i] = redistier.Write{Key: c.key, Record: c.record(), Terms: c.terms()}
+	}
+	outcome := s.WriteAll(writes)
+	return func(i int) receipt { return receipt{err: outcome(i)} }
+}
+
 func (s redisStore) write(c change, meanwhile func()) receipt {
 	defer meanwhile()
 	switch {
@@ -116,7 +130,7 @@ func (s redisStore) lease(key string, id uint64, held snapshot) (snapshot, error
 // terms keep a record no longer than it can be served.
 func (c *change) terms() redistier.Terms {
 	if c.item == nil {
-		return redistier.Terms{}
+		return redistier.Terms{Cover: c.cover}
 	}
 	keep := c.rule.RedisTTL
 	if expires := expiry.Time(c.at, c.item.Expiration); !expires.IsZero() && c.rule.MaxStale < keep {

@@ -64,7 +64,7 @@ func (p *pool) wasLeftBehind(pl *placement) bool {
 	return p.registration != nil && pl.generation < p.registration.firstValid.Load()
 }
 
-// noteWritten follows a write by rt, or a [journal.Flush]. Without it this would happen:
+// noteWritten follows a write to key, or a [journal.Flush], that went by pl. Without it this would happen:
 //
 //  1. We are paused for so long that the pool moves the key without us.
 //  2. We resume, and our write goes to the old home.
@@ -136,12 +136,12 @@ func (p *pool) distrustNewHomes(before *placement) {
 	}
 }
 
-// awaitSwitch returns the key's route once it is no longer held, or has been for as long as a caller may wait.
-func (p *pool) awaitSwitch(rt *route) *route {
+// awaitSwitch waits while the key is held, for as long as a caller may. It reports whether the hold has ended.
+func (p *pool) awaitSwitch(rt *route) bool {
 	for rt = p.current(rt); rt.isHeld() && time.Since(rt.placement.heldSince) < p.lateWrite; rt = p.current(rt) {
 		time.Sleep(p.cfg.Timeout / 40)
 	}
-	return rt
+	return !rt.isHeld()
 }
 
 // noteReserved has the acknowledgement of a later step wait for r, unless it runs out first.

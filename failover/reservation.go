@@ -236,6 +236,7 @@ func (r *Reservation) store(item *memcache.Item, noRow bool) (stored bool) {
 			valid := !r.DecidedByRedis() || r.renew(r.decider) == nil
 			if stored = valid && !r.defeated && !r.writer.isLeftBehind(r.route.placement) && r.swapAll(item, noRow); stored {
 				r.writer.noteWritten(r.route.placement, r.route.key)
+				r.writer.awaitLeases(&r.route)
 			}
 			r.Release()
 		})
@@ -251,6 +252,7 @@ func (r *Reservation) store(item *memcache.Item, noRow bool) (stored bool) {
 // has reserved. Nor does it clear journal entries, which may be newer than the load.
 func (r *Reservation) swapAll(item *memcache.Item, noRow bool) bool {
 	d := r.writer.newDelivery(&r.route)
+	defer d.release()
 	d.change.item, d.change.strict = item, noRow
 	d.generation = d.placement.Load().generation // or the fills of earlier loads would keep a hold from ever being settled
 	emptiesRings := noRow && r.route.rule.Shared // other clients would take the marker for a value

@@ -9,14 +9,7 @@ import (
 	"time"
 
 	"github.com/twinring/twinring/internal/batch"
-	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/tier"
-)
-
-// One request reads back at most this many keys, or bytes.
-const (
-	readBackKeys  = 4096
-	readBackBytes = 4 << 20
 )
 
 // settlePatience, in timeouts, is how long a write waits for a server to come back.
@@ -48,7 +41,7 @@ func (s *settler) run(ctx context.Context) {
 		s.mu.Lock()
 		busy := maps.Clone(s.busy)
 		s.mu.Unlock()
-		s.settleAll(&running, func(w *unsettled) bool {
+		s.settleAll(&running, now, func(w *unsettled) bool {
 			if len(busy) > 0 && busy[task{w.source, true}] > 0 {
 				return false
 			}
@@ -63,7 +56,7 @@ func (s *settler) drain(ctx context.Context) {
 	for end := time.Now().Add(3 * s.fastWrite); ctx.Err() == nil; { // long enough for the second looks that this queues
 		now, waiting := time.Now(), false
 		var running sync.WaitGroup
-		s.settleAll(&running, func(w *unsettled) bool {
+		s.settleAll(&running, s.latestDue(), func(w *unsettled) bool {
 			canRead := s.canRead(w, now) && !s.awaitsSwitch(w, now)
 			waiting = waiting || canRead
 			return canRead && now.After(w.due)
@@ -75,12 +68,15 @@ func (s *settler) drain(ctx context.Context) {
 	}
 }
 
+// latestDue is a time by which all that is queued will be due.
+func (s *settler) latestDue() time.Time { return time.Now().Add(2 * s.fastWrite) }
+
 // handOver leaves to other processes what a closing one has not settled.
 func (s *settler) handOver() {
-	taken, finished := s.queue.take(func(*unsettled) bool { return true })
+	taken, finished := s.queue.take(s.latestDue(), func(*unsettled) bool { return true })
 	defer finished()
 	for _, writes := range taken {
-		batch.Each(len(writes), func(i int) { s.reconciler.checkLater(writes[i].key, writes[i].unanswered, s.targets(&writes[i])...) })
+		batch.Each(len(writes), func(i int) { s.reconciler.checkLater(writes[i].key, writes[i].unanswered, s.targets(writes[i])...) })
 		s.queue.done(len(writes))
 	}
 }
@@ -124,56 +120,6 @@ func (s *settler) retryLater(w *unsettled) {
 	}
 }
 
-// readBack reads the keys of writes that have one source. Nearly all are still the last
-// write there, and need nothing more. It returns the others.
-func (s *settler) readBack(writes []unsettled) (overtaken []*unsettled) {
-	source, keys := writes[0].source, make([]string, len(writes))
-	var asked []*journal.Request
-	for i := range writes {
-		if keys[i] = writes[i].key; writes[i].added {
-			asked = append(asked, source.missed.Ask(keys[i])) // before the read, as in inspectClean
-		}
-	}
-	for _, request := range asked {
-		request.Wait()
-	}
-	answer, lacked := source.getAll(context.Background(), keys, false), s.lackedByRedis(writes)
-	for i := range writes {
-		held, err := answer(i)
-		switch w := &writes[i]; {
-		case tier.Failed(err) && !w.added && !source.departed.Load():
-			s.retryLater(w)
-		case !w.isShownBy(&held) || s.hasSwitched(w) || source.missed.Bypasses(w.key) || lacked[i]:
-			overtaken = append(overtaken, w)
-		}
-	}
-	return overtaken
-}
-
-// lackedByRedis finds, by their indexes, the writes that the master may show only because it was refilled with them:
-//
-//  1. Our Set reaches the master and Redis. Z's delete reaches every tier, and Z settles.
-//  2. Our Set reaches the backup, and a read refills the master from there.
-//  3. We find our write on the master, and Redis is left without it.
-func (s *settler) lackedByRedis(writes []unsettled) map[int]bool {
-	var indexes []int
-	var keys []string
-	for i := range writes {
-		if writes[i].mayBeRefilled {
-			indexes, keys = append(indexes, i), append(keys, writes[i].key)
-		}
-	}
-	if len(keys) == 0 {
-		return nil
-	}
-	lacked, answer := make(map[int]bool), s.replicasOf(Redis)[0].getAll(context.Background(), keys, false)
-	for n, i := range indexes {
-		held, err := answer(n)
-		lacked[i] = err == nil && held.isEmpty()
-	}
-	return lacked
-}
-
 // mustWaitFor reports whether w should be settled when m is back, and not left to a check.
 // Without Redis a check never learns what the master has missed: see the race at [reconciler.check].
 func (s *settler) mustWaitFor(m *replica, w *unsettled) bool {
@@ -194,15 +140,19 @@ func (s *settler) suspects(w *unsettled) []*replica {
 
 // settle brings each write's targets into line, and hands on those that it cannot.
 func (s *settler) settle(writes []*unsettled) {
-	var switched []*unsettled
-	writes = slices.DeleteFunc(slices.Clone(writes), func(w *unsettled) bool {
-		hasSwitched := s.hasSwitched(w)
-		if hasSwitched {
+	var switched, others []*unsettled
+	for _, w := range writes {
+		if s.hasSwitched(w) {
 			switched = append(switched, w)
+		} else {
+			others = append(others, w)
 		}
-		return hasSwitched
-	})
-	defer s.settleSwitched(switched)
+	}
+	s.settleBySource(others)
+	s.settleSwitched(switched)
+}
+
+func (s *settler) settleBySource(writes []*unsettled) {
 	var transfers []transfer
 	var causes []*unsettled
 	targets := make([][]*replica, len(writes))

@@ -1,7 +1,9 @@
 package failover
 
 import (
+	"hash/maphash"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,10 +34,11 @@ type unsettled struct {
 	began, due  time.Time
 	generation  uint64 // of the placement that it was made by
 
-	token, notice uint64 // the tokens that the source's item and its notice had before the copy
-	copyToken     uint64 // that the copy had, if that is known
-	added         bool   // copiedTo had no item before
-	rewritten     bool   // it has had another token since, which copyToken now is
+	token     uint64 // that the source's item had after the write or before the copy, if that is known
+	notice    uint64 // the token that the notice of that item had before the copy
+	copyToken uint64 // that the copy had, if that is known
+	added     bool   // copiedTo had no item before
+	rewritten bool   // it has had another token since, which copyToken now is
 	// overLostWrite means that the copy replaced a write of ours, and so nobody else's.
 	overLostWrite bool
 	// awaitsTarget means that copiedTo did not answer, so the copy is looked at once it
@@ -65,38 +68,52 @@ func (w *unsettled) awaited() *replica {
 // willBeSettled is false of a write that waits for its source with no end.
 func (w *unsettled) willBeSettled() bool { return !w.unanswered || !w.source.isDown() }
 
-// isShownBy reports whether a read of w's source shows that w is still the last write there.
-func (w *unsettled) isShownBy(held *snapshot) bool {
-	return !w.unanswered && !w.awaitsTarget && held.incarnation == w.incarnation && held.content() == w.digest &&
-		(w.copiedTo == nil || held.CasID == w.token)
-}
-
 // A settleQueue holds one write for a key, its source and its lane however often it is written, since
 // each write of a lane lands everywhere before the next begins.
 type settleQueue struct {
 	size    atomic.Int64 // of the writes that are queued or being settled
 	closing atomic.Bool  // settling is about to stop making room, so nobody waits for any
 
-	mu      sync.Mutex
-	entries map[settleKey]unsettled
-	taken   map[uint64]int // counts the batches that are being settled, by the earliest generation in each
+	seed maphash.Seed
+
+	mu    sync.Mutex
+	order []queued
+	// byHash finds the same writes by their settleKeys. It is a third the size of a map of those, which every
+	// write would pay for in cache misses. Of two keys with one hash, the earlier is merely never superseded.
+	byHash map[uint64]*unsettled
+	taken  map[uint64]int // counts the batches that are being settled, by the earliest generation in each
 }
 
-func (q *settleQueue) add(w unsettled) {
+// A queued has what take needs at hand, since most writes that it passes are not due.
+type queued struct {
+	*unsettled
+	hash      uint64
+	notBefore time.Time
+}
+
+func newSettleQueue() *settleQueue {
+	return &settleQueue{seed: maphash.MakeSeed(), byHash: make(map[uint64]*unsettled), taken: make(map[uint64]int)}
+}
+
+// add keeps w.
+func (q *settleQueue) add(w *unsettled) {
+	hash := maphash.Comparable(q.seed, w.settleKey)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	before := len(q.entries)
-	q.entries[w.settleKey] = w
-	q.size.Add(int64(len(q.entries) - before))
+	if earlier := q.find(w, hash); earlier != nil {
+		*earlier = *w
+	} else {
+		q.insert(w, hash)
+	}
 }
 
 // putBack is add for a write that was taken, and does nothing if that has been superseded.
 func (q *settleQueue) putBack(w *unsettled) {
+	hash := maphash.Comparable(q.seed, w.settleKey)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if _, found := q.entries[w.settleKey]; !found {
-		q.entries[w.settleKey] = *w
-		q.size.Add(1)
+	if q.find(w, hash) == nil {
+		q.insert(new(*w), hash) // others may still be reading w
 	}
 }
 
@@ -104,8 +121,20 @@ func (q *settleQueue) putBack(w *unsettled) {
 func (q *settleQueue) superseded(w *unsettled) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	_, found := q.entries[w.settleKey]
-	return found
+	return q.find(w, maphash.Comparable(q.seed, w.settleKey)) != nil
+}
+
+// find returns the queued write with w's settleKey, or nil. It needs q.mu, as insert does.
+func (q *settleQueue) find(w *unsettled, hash uint64) *unsettled {
+	if found := q.byHash[hash]; found != nil && found.settleKey == w.settleKey {
+		return found
+	}
+	return nil
+}
+
+func (q *settleQueue) insert(w *unsettled, hash uint64) {
+	q.byHash[hash], q.order = w, append(q.order, queued{w, hash, w.due})
+	q.size.Add(1)
 }
 
 // awaitRoom must not be called with a key's lock held, which settling may need.
@@ -118,20 +147,22 @@ func (q *settleQueue) awaitRoom() {
 // done says that n of the entries that were taken have been settled or put back.
 func (q *settleQueue) done(n int) { q.size.Add(-int64(n)) }
 
-// take removes the entries that are ready, and returns them by source. The caller calls finished once it has settled or put back all of them.
-func (q *settleQueue) take(ready func(*unsettled) bool) (taken map[*replica][]unsettled, finished func()) {
+// take removes the entries that are ready, and returns them by source. It may pass over those that are not
+// due by that time. The caller calls finished once it has settled or put back all of them.
+func (q *settleQueue) take(dueBy time.Time, ready func(*unsettled) bool) (taken map[*replica][]*unsettled, finished func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	taken, earliest := make(map[*replica][]unsettled), uint64(math.MaxUint64)
-	var w unsettled // outside the loop, so that passing its address allocates only once
-	for _, w = range q.entries {
-		if ready(&w) {
-			taken[w.source], earliest = append(taken[w.source], w), min(earliest, w.generation)
-			delete(q.entries, w.settleKey)
+	taken, earliest := make(map[*replica][]*unsettled), uint64(math.MaxUint64)
+	q.order = slices.DeleteFunc(q.order, func(w queued) bool {
+		if w.notBefore.After(dueBy) || !ready(w.unsettled) {
+			return false
 		}
-	}
-	if len(q.entries) == 0 && len(taken) > 0 {
-		q.entries = make(map[settleKey]unsettled) // a map never gives its memory back
+		taken[w.source], earliest = append(taken[w.source], w.unsettled), min(earliest, w.generation)
+		delete(q.byHash, w.hash)
+		return true
+	})
+	if len(q.order) == 0 && len(taken) > 0 {
+		q.byHash, q.order = make(map[uint64]*unsettled), nil // a map never gives its memory back
 	}
 	q.taken[earliest]++
 	return taken, func() {
@@ -152,11 +183,5 @@ func (q *settleQueue) hasEarlier(generation uint64, matters func(*unsettled) boo
 			return true
 		}
 	}
-	var w unsettled
-	for _, w = range q.entries {
-		if w.generation < generation && matters(&w) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(q.order, func(w queued) bool { return w.generation < generation && matters(w.unsettled) })
 }

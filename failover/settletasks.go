@@ -2,7 +2,9 @@ package failover
 
 import (
 	"math"
+	"slices"
 	"sync"
+	"time"
 )
 
 // A task is the work that waits for one server: the read-back of the writes that a source took,
@@ -35,8 +37,8 @@ func (s *settler) start(running *sync.WaitGroup, t task, limit int, work func())
 }
 
 // settleAll starts to settle the writes that are ready.
-func (s *settler) settleAll(running *sync.WaitGroup, ready func(*unsettled) bool) {
-	taken, finished := s.queue.take(ready)
+func (s *settler) settleAll(running *sync.WaitGroup, dueBy time.Time, ready func(*unsettled) bool) {
+	taken, finished := s.queue.take(dueBy, ready)
 	if len(taken) == 0 {
 		finished()
 		return
@@ -48,15 +50,10 @@ func (s *settler) settleAll(running *sync.WaitGroup, ready func(*unsettled) bool
 	})
 	for source, writes := range taken {
 		s.start(tasks, task{source, true}, math.MaxInt, func() {
-			for len(writes) > 0 {
-				n := 0
-				for size := 0; n < min(len(writes), readBackKeys) && size < readBackBytes; n++ {
-					size += writes[n].size
-				}
-				overtaken := s.readBack(writes[:n])
-				s.queue.done(n - len(overtaken))
+			for some := range slices.Chunk(writes, readBackKeys) {
+				overtaken := s.readBack(some)
+				s.queue.done(len(some) - len(overtaken))
 				s.settleByBackup(tasks, overtaken)
-				writes = writes[n:]
 			}
 		})
 	}

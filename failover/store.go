@@ -50,9 +50,14 @@ type store interface {
 	getAll(ctx context.Context, keys []string, covered bool) answers
 	// inspect is get with the expiry, which is needed to copy the item.
 	inspect(key string) (snapshot, error)
+	// inspectAll is inspect for many keys. Without values, a snapshot tells only whether there is an item, and its token.
+	inspectAll(keys []string, values bool) answers
 
 	// write makes the change. It must call meanwhile exactly once, preferably while it waits for the server.
 	write(c change, meanwhile func()) receipt
+	// writeAll starts to store or remove the items of different keys, in one request. The function
+	// that it returns waits for the receipt of changes[i], which does not say what was removed.
+	writeAll(changes []change) func(i int) receipt
 	// swap makes the change only if the key is still as held shows it.
 	swap(c change, held snapshot) receipt
 	// voidTokens makes every swap against held fail. It fails itself if the key has changed.
@@ -62,11 +67,12 @@ type store interface {
 	lease(key string, id uint64, held snapshot) (snapshot, error)
 }
 
+// answers are for one goroutine at a time.
 type answers func(i int) (snapshot, error)
 
 // abilities are the ways in which stores differ.
 type abilities struct {
-	// decide means that it gives callers tokens, and is a [commandRunner].
+	// decide means that it gives callers tokens, and has a [replica.node].
 	decide bool
 	// keepNotices means that a copy can be told from a write there: see notice.go.
 	keepNotices bool
@@ -80,9 +86,6 @@ type abilities struct {
 
 // Only some stores have these methods.
 type (
-	commandRunner interface {
-		DoAll(meanwhile func(), commands ...ring.Command) []ring.Command
-	}
 	flushChecker interface {
 		CheckFlush(ctx context.Context) (checked bool, err error)
 	}
@@ -124,6 +127,7 @@ func (rt *route) changeTo(item *memcache.Item, at time.Time) change {
 type receipt struct {
 	err         error
 	incarnation uint64    // of the process that answered
+	token       uint64    // of the item that was stored, if the server said
 	removed     *snapshot // set when write is asked to remove a key, unless it fails
 }
 

@@ -63,6 +63,29 @@ func TestAStoreReadsWhatItWasWritten(t *testing.T) {
 	})
 }
 
+func TestAStoreWritesAndInspectsManyKeysAtOnce(t *testing.T) {
+	onEachStore(t, func(t *testing.T, m *replica, to func(string) change) {
+		other := to("w")
+		other.key, other.item.Key = "other", "other"
+		require.NoError(t, m.write(other, func() {}).err)
+		other.item = nil
+		receipt := m.writeAll([]change{to("v"), other})
+		require.NoError(t, receipt(1).err)
+		require.NoError(t, receipt(0).err)
+
+		for _, values := range []bool{true, false} {
+			answer := m.inspectAll([]string{"k", "other"}, values)
+			held, err := answer(0)
+			require.NoError(t, err)
+			assert.Equal(t, receipt(0).token, held.CasID)
+			assert.True(t, held.found && (!values || string(held.Value) == "v"))
+			held, err = answer(1)
+			require.NoError(t, err)
+			assert.False(t, held.found)
+		}
+	})
+}
+
 func TestAStoreSwapsOnlyWhatItStillHolds(t *testing.T) {
 	onEachStore(t, func(t *testing.T, m *replica, to func(string) change) {
 		empty := inspect(t, m)

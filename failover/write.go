@@ -10,7 +10,7 @@ import (
 
 	"github.com/bradfitz/gomemcache/memcache"
 
-	"github.com/twinring/twinring/internal/expiry"
+	"github.com/twinring/twinring/internal/spare"
 	"github.com/twinring/twinring/internal/tier"
 	"github.com/twinring/twinring/ring"
 )
@@ -25,44 +25,61 @@ const (
 // Write runs any command but a read, and returns its reply and the tier that
 // decided it. Once started, it goes on even if ctx ends.
 func (c *Chain) Write(ctx context.Context, cmd ring.Command) (ring.Command, Source) {
-	return c.write(ctx, &op{Command: cmd})
+	return c.write(ctx, &cmd, false)
 }
 
 // Create adds an ordinary value if neither ring has one, whatever Redis holds.
 func (c *Chain) Create(ctx context.Context, item memcache.Item) (ring.Command, Source) {
-	return c.write(ctx, &op{Command: ring.Command{Verb: ring.Add, Item: item}, creates: true})
+	return c.write(ctx, &ring.Command{Verb: ring.Add, Item: item}, true)
 }
 
-func (c *Chain) write(ctx context.Context, o *op) (ring.Command, Source) {
+func (c *Chain) write(ctx context.Context, cmd *ring.Command, creates bool) (reply ring.Command, decidedBy Source) {
+	o := c.writer.spareOps.Get()
+	o.Command, o.creates = *cmd, creates
 	var err error
 	if o.route, err = c.pool.route(o.Key); err != nil {
 		return ring.Command{Err: err}, 0
 	}
-	rt := &o.route
 	c.surveyor.noteCall()
-	if limit := cmp.Or(rt.master().Identity().MaxItem, maxItem); minOverhead+len(o.Key)+len(o.Value) > limit {
+	if err := o.checkSize(); err != nil {
 		if o.Verb == ring.Set { // as memcached does
 			c.Write(ctx, ring.On(ring.Delete, o.Key))
 		}
-		return ring.Command{Err: fmt.Errorf("%w: %d bytes, where the limit is %d with the key", ring.ErrTooLarge, len(o.Value), limit)}, 0
-	}
-	if o.left = ctx.Done(); o.left != nil {
-		o.Value = bytes.Clone(o.Value) // the caller may leave first, and reuse it
-	}
-	err = c.pool.detach(ctx, func() {
-		c.settler.queue.awaitRoom()
-		serve := func(group []*op) { c.serve(rt, group) }
-		// A write that is held waits without the key's lock, which Sets and Deletes need.
-		for c.pool.locks.submit(rt.key, o, serve); errors.Is(o.Err, errHeld) && !c.pool.awaitSwitch(rt).isHeld() && !o.isAbandoned(); {
-			o.Err, o.group = nil, nil
-			c.pool.locks.submit(rt.key, o, serve)
-		}
-	})
-	if err != nil {
-		c.local.forget(rt)
 		return ring.Command{Err: err}, 0
 	}
-	return o.Command, o.decidedBy
+	o.outlast(ctx)
+	if err := c.pool.detach(ctx, func() { c.submit(o) }); err != nil {
+		c.local.forget(&o.route)
+		return ring.Command{Err: err}, 0
+	}
+	reply, decidedBy, *o = o.Command, o.decidedBy, op{}
+	c.writer.spareOps.Put(o) // not after an error, when it may still be served
+	return reply, decidedBy
+}
+
+func (o *op) checkSize() error {
+	if limit := cmp.Or(o.route.master().Identity().MaxItem, maxItem); minOverhead+len(o.Key)+len(o.Value) > limit {
+		return fmt.Errorf("%w: %d bytes, where the limit is %d with the key", ring.ErrTooLarge, len(o.Value), limit)
+	}
+	return nil
+}
+
+// outlast readies o for a caller that may leave first, and reuse its value.
+func (o *op) outlast(ctx context.Context) {
+	if o.left = ctx.Done(); o.left != nil {
+		o.Value = bytes.Clone(o.Value)
+	}
+}
+
+// submit returns once o has had its turn.
+func (c *Chain) submit(o *op) {
+	c.settler.queue.awaitRoom()
+	serve := func(group []*op) { c.serve(&o.route, group) }
+	// A write that is held waits without the key's lock, which Sets and Deletes need.
+	for c.pool.locks.submit(o.Key, o, serve); errors.Is(o.Err, errHeld) && c.pool.awaitSwitch(&o.route) && !o.isAbandoned(); {
+		o.Err, o.group = nil, nil
+		c.pool.locks.submit(o.Key, o, serve)
+	}
 }
 
 // serve runs writes of one kind to one key, whose lock is held. It takes the route afresh, since
@@ -82,11 +99,17 @@ func (c *Chain) serve(rt *route, group []*op) {
 		c.writer.removeAll(rt, group)
 	default:
 		c.decide(rt, group)
+		c.pool.awaitLeases(rt)
+		return
 	}
-	if verb == ring.Set || verb == ring.Delete {
-		c.surveyor.catchUpIfSlept()
-		c.pool.noteWritten(rt.placement, rt.key)
-	}
+	c.endWrite(rt)
+}
+
+// endWrite is the last step before a Set or a Delete is acknowledged.
+func (c *Chain) endWrite(rt *route) {
+	c.surveyor.catchUpIfSlept()
+	c.pool.noteWritten(rt.placement, rt.key)
+	c.pool.awaitLeases(rt)
 }
 
 func (c *Chain) decide(rt *route, group []*op) {
@@ -102,6 +125,9 @@ func (c *Chain) decide(rt *route, group []*op) {
 type writer struct {
 	*pool
 	reconciler *reconciler
+
+	spareOps        spare.Pool[op]
+	spareDeliveries spare.Pool[delivery]
 }
 
 // setAll stores the last of the sets, which would overwrite the others at once.
@@ -118,17 +144,11 @@ func (w *writer) setAll(rt *route, group []*op) {
 
 func (w *writer) set(rt *route, item *memcache.Item, lane uint8) error {
 	d := w.newDelivery(rt)
-	if expiry.IsPast(d.began, item.Expiration) {
-		return ignoreMiss(w.remove(rt, lane))
-	}
-	d.change.item, d.repeatable, d.lane = item, true, lane
-	d.send(d.attempts)
-	if refusal := d.refusal(); refusal != nil {
-		_ = d.journalMisses()
-		_ = w.remove(rt, lane) // if this fails too, the refusal is still the better error
-		return refusal
-	}
-	return d.finish()
+	defer d.release()
+	d.lane = lane
+	d.store(item)
+	d.send()
+	return d.finishUnlessRefused()
 }
 
 // removeAll deletes the key once. The later deletes would have found nothing.
@@ -146,8 +166,9 @@ func (w *writer) remove(rt *route, lane uint8) error {
 		unreadable[i] = m.readable(rt.key)
 	}
 	d := w.newDelivery(rt)
+	defer d.release()
 	d.lane = lane
-	d.send(d.attempts)
+	d.send()
 	r := reading{route: *rt}
 	for i, a := range d.attempts[:rt.n] {
 		if !r.done {

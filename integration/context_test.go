@@ -90,7 +90,7 @@ func TestCloseFinishesWritesReleasesSocketsAndRefusesLaterCalls(t *testing.T) {
 	require.NoError(t, mc.Set(item("k", "old", 0)), "closing the drop-in leaves the client open")
 
 	ctx, leave := context.WithCancel(t.Context())
-	tp.before(p.B, "set k", func() { leave(); time.Sleep(timeout / 4) })
+	tp.before(p.B, "ms k", func() { leave(); time.Sleep(timeout / 4) })
 	require.ErrorIs(t, c.Set(ctx, item("k", "v", 0)), client.ErrOutcomeUnknown)
 	together(3, func(int) { assert.NoError(t, c.Close()) })
 	assert.Equal(t, []string{"v", "v", "v"}, p.copies("k"))

@@ -50,7 +50,7 @@ func TestARepairWithNoCleanSourceLeavesANewerWrite(t *testing.T) {
 func TestATierThatTookAWriteAnswersThoughASettlingWriterCannotReachIt(t *testing.T) {
 	p, tapA := single(t), newTap(t)
 	a, z, peer := p.linked(tapA.install), p.client(), p.client()
-	readBack, lookAtBackup := tapA.gate(t, a.links[p.M], "gets k"), tapA.gate(t, a.links[p.B], "mg k")
+	readBack, lookAtBackup := tapA.gate(t, a.links[p.M], "mg k f c u"), tapA.gate(t, a.links[p.B], "mg k")
 	a.set("k", "a")
 	readBack.await()
 	z.set("k", "z")

@@ -177,3 +177,23 @@ func TestEveryOperationTakesAMarkerForAbsent(t *testing.T) {
 		}
 	})
 }
+
+// z holds a lease whenever a's write misses the master, so its next increment would go there unread.
+func TestABusyCounterNeverCountsFromAValueThatTheMasterShouldHaveLost(t *testing.T) {
+	p := single(t)
+	a, z := p.linked(), p.client()
+	a.set("k", "0")
+	a.lose(p.M, "master-0")
+	for i := uint64(1); i <= 3; i++ {
+		awaitEqual(t, true, func() bool {
+			for range 10 {
+				_ = z.add("busy", "v", 0) // all but the first are refused
+			}
+			return p.rdb.Exists(t.Context(), "twinring:j1:{twinring}:empty1").Val() == 1
+		})
+		a.set("k", strconv.FormatUint(i*100, 10))
+		sum, err := z.Increment(t.Context(), "k", 1)
+		require.NoError(t, err)
+		assert.Equal(t, i*100+1, sum)
+	}
+}

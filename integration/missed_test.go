@@ -189,11 +189,11 @@ func TestAWriteThatLandsAfterAGoodProbeAndANewerWriteIsUndone(t *testing.T) {
 			simulated(t, func(t *testing.T, p *pool) {
 				tp := newTap(t)
 				a := p.client(tp.install)
-				late := tp.swallow(p.M, "set k")
+				late := tp.swallow(p.M, "ms k")
 				a.set("k", "late")
 				a.await("master-0", client.Repairing)
 				a.write("k", newer)
-				require.Equal(t, "STORED\r\n", p.raw(p.M, <-late))
+				require.Regexp(t, "^HD ", p.raw(p.M, <-late))
 				z := p.client()
 				defer inBackground(t, 1, func(int, int) { assert.Equal(t, newer, z.value("k")) })()
 				a.readsOnly("k", newer)

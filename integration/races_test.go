@@ -49,7 +49,7 @@ func TestARefillIsWithdrawnWhenTheDeleteReachesItsSourceLate(t *testing.T) {
 		assert.True(t, waitFor(func() bool { return p.stats(p.M)["delete_misses"] > 0 }))
 		assert.Equal(t, "old from backup", a.read("k"))
 		// The deleter gets to settle before the reader checks again.
-		tapA.before(p.B, "gets k", func() { time.Sleep(timeout * 3 / 4) })
+		tapA.before(p.B, "mg k f c u", func() { time.Sleep(timeout * 3 / 4) })
 	})
 	z.remove("k")
 	time.Sleep(bound)
@@ -67,7 +67,7 @@ func TestAReplayDoesNotUndoAWriteThatIsStillOnItsWayToTheSource(t *testing.T) {
 		a.set("k", "missed")
 		awaitEqual(t, 0, func() int { return a.Stats().Unsettled }) // settling would hide the fault
 
-		tapZ.before(p.B, "set k", func() { time.Sleep(timeout / 2) })
+		tapZ.before(p.B, "ms k", func() { time.Sleep(timeout / 2) })
 		written := make(chan struct{})
 		tapA.before(a.links[p.M], "mg k", func() {
 			go func() { z.set("k", "new"); close(written) }()
@@ -263,7 +263,7 @@ func TestAWriteCountsAsUnsettledUntilItHasBeenReadBack(t *testing.T) {
 		tap := newTap(t)
 		c := p.client(tap.install)
 		duringReadBack := make(chan int, 1)
-		tap.before(p.M, "gets k", func() { duringReadBack <- c.Stats().Unsettled })
+		tap.before(p.M, "mg k f c u", func() { duringReadBack <- c.Stats().Unsettled })
 		c.set("k", "v")
 		assert.Equal(t, 1, <-duringReadBack)
 		c.awaitCalm()
@@ -296,7 +296,7 @@ func TestAMasterThatRestartsDuringAWriteLeavesItsMirrorsAlone(t *testing.T) {
 				a := p.client(tp.install)
 				a.set("k", "old")
 				a.awaitCalm()
-				tp.before(p.B, "set k", func() {
+				tp.before(p.B, "ms k", func() {
 					assert.True(t, waitFor(func() bool { return p.holds(p.M, "k") == "new" }))
 					p.restart(p.M)
 					assert.True(t, waitFor(func() bool { a.read("other"); return a.node("master-0").State == client.Warming }))

@@ -19,7 +19,7 @@ import (
 // stall holds c's next set of "k" on its way to one ring, as when its goroutine gets no CPU. The other
 // tiers get it at once, since a stalled filler keeps it from travelling alone.
 func (c *caller) stall(tp *tap, to addressed) (release func()) {
-	filler, set := tp.gate(c.t, to, "set filler"), tp.gate(c.t, to, "set k")
+	filler, set := tp.gate(c.t, to, "ms filler"), tp.gate(c.t, to, "ms k")
 	var sending sync.WaitGroup
 	c.t.Cleanup(sending.Wait)
 	sending.Go(func() { _ = c.Set(context.Background(), item("filler", "", 0)) })
@@ -144,7 +144,7 @@ func TestASlowSetVoidsTheTokenThatAReplayHolds(t *testing.T) {
 		tapA, tapZ := newTap(t), newTap(t)
 		z, token := p.aboutToReplay(tapZ)
 		a := p.client(tapA.install)
-		toBackup, swap := tapA.gate(t, p.B, "set k"), tapZ.gate(t, z.links[p.M], "cas k")
+		toBackup, swap := tapA.gate(t, p.B, "ms k"), tapZ.gate(t, z.links[p.M], "cas k")
 		acknowledged := a.startSet("a")
 		awaitEqual(t, "a", func() string { return p.holds(p.M, "k") })
 		token.open()

@@ -72,11 +72,11 @@ func (c *conn) exchange(calls []*Call) error {
 		if err := c.checkBackends(); err != nil {
 			return err
 		}
-	case idle > pingAfter && anyCommand(calls, Command.conditional), idle > pingAlwaysAfter && anyCommand(calls, Command.writes):
+	case idle > pingAfter && anyCommand(calls, (*Command).conditional), idle > pingAlwaysAfter && anyCommand(calls, (*Command).writes):
 		if err := c.ping(); err != nil {
 			return err
 		}
-	case idle > peekAfter && anyCommand(calls, Command.writes) && rawconn.Closed(c.socket.dialled):
+	case idle > peekAfter && anyCommand(calls, (*Command).writes) && rawconn.Closed(c.socket.dialled):
 		return io.EOF
 	}
 	return c.run(calls)
@@ -99,11 +99,12 @@ func (c *conn) run(calls []*Call) error {
 	return nil
 }
 
-// pipelined returns the call's next commands, up to the first that is served by a merged read.
+// pipelined returns the call's next commands, up to the first that is served by a merged read, and no more than
+// [maxBatch] allows. Values are not counted, since a server reads each in full and has little to say about it.
 func (c *conn) pipelined(call *Call) []Command {
-	rest := call.commands[call.answered:]
+	rest, size := call.commands[call.answered:], 0
 	for i := range rest {
-		if c.isMerged(rest[i].Verb) {
+		if size += lineSize + len(rest[i].Key); c.isMerged(rest[i].Verb) || size > maxBatch {
 			return rest[:i]
 		}
 	}
@@ -163,6 +164,7 @@ func (c *conn) request(cmd *Command) {
 		_, _ = c.w.WriteString("delete noreply 0\r\n")
 		return
 	}
+	cmd.metaSet = cmd.Verb == Set && c.identity.hasMetaSet
 	if encode(c.w, cmd, cmd.CasID^c.salt); c.flushValues && cmd.Verb.sendsValue() {
 		_ = c.w.Flush()
 	}
@@ -170,10 +172,15 @@ func (c *conn) request(cmd *Command) {
 
 // answer ends the call's next command, whose reply has been read.
 func (c *conn) answer(call *Call, outcome error) {
-	if cmd := call.next(); outcome == nil && cmd.Verb <= Inspect {
-		if c.noteSize(cmd.Key, len(cmd.Value)); cmd.CasID != 0 {
-			cmd.CasID ^= c.salt
-		}
+	cmd := call.next()
+	if outcome == nil && cmd.readsValue() {
+		c.noteSize(cmd.Key, len(cmd.Value))
+	}
+	switch {
+	case outcome == nil && (cmd.Verb <= Inspect || cmd.metaSet) && cmd.CasID != 0:
+		cmd.CasID ^= c.salt
+	case cmd.Verb == Set:
+		cmd.CasID = 0 // the item may have come with one
 	}
 	call.answer(outcome)
 }

@@ -43,3 +43,10 @@ func (n *Node) LastHeard() time.Time {
 	defer n.pool.mu.Unlock()
 	return n.pool.history.heard
 }
+
+// LastUsed is when the node last answered a call.
+func (n *Node) LastUsed() time.Time {
+	n.pool.mu.Lock()
+	defer n.pool.mu.Unlock()
+	return n.pool.history.used
+}

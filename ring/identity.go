@@ -3,7 +3,9 @@ package ring
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -23,6 +25,8 @@ type Identity struct {
 	MaxItem int
 	// Proxy means that the node does not say which process holds its items, and there may be several.
 	Proxy bool
+	// NoCAS means that the server says it gives no tokens.
+	NoCAS bool
 	// Empty means that it held no items when this client first reached it.
 	Empty bool
 	// Restored means that it keeps its items in a file (-e) and has some, which may be those of an earlier run.
@@ -32,7 +36,8 @@ type Identity struct {
 	// FormerUsed is when this client last used the process before this one.
 	FormerUsed time.Time
 
-	hasMeta bool
+	hasMeta    bool
+	hasMetaSet bool // `ms` tells the new cas id
 }
 
 // uptimeLead is how far memcached's uptime can run ahead.
@@ -118,11 +123,13 @@ func (c *conn) identify(name string, refused optional) error {
 	}
 	c.refused, c.identity = refused, Identity{Proxy: !holdsItems(c.stats), hasMeta: refused&optMeta == 0}
 	c.identity.MaxItem, _ = strconv.Atoi(c.settings["item_size_max"])
+	c.identity.NoCAS = c.settings["cas_enabled"] == "no"
 	if !c.identity.Proxy {
 		now, _ := strconv.ParseInt(c.stats["time"], 10, 64)
 		uptime, _ := strconv.ParseInt(c.stats["uptime"], 10, 64)
 		c.identity.Incarnation = xxhash.Sum64String(c.stats["pid"] + " " + strconv.FormatInt(now-uptime, 10))
 		c.identity.Started = time.Now().Add(-time.Duration(uptime) * time.Second)
+		c.identity.hasMetaSet = c.identity.hasMeta && isAtLeast(c.stats["version"], 1, 6, 10)
 		c.identity.Empty = c.stats["curr_items"] == "0"
 		c.identity.Restored = !c.identity.Empty && c.settings["memory_file"] != "" && c.settings["memory_file"] != "(null)"
 	}
@@ -131,6 +138,12 @@ func (c *conn) identify(name string, refused optional) error {
 		return c.checkBackends()
 	}
 	return nil
+}
+
+func isAtLeast(version string, least ...int) bool {
+	parts := make([]int, 3)
+	_, _ = fmt.Sscanf(version, "%d.%d.%d", &parts[0], &parts[1], &parts[2]) // a part that is missing counts as zero
+	return slices.Compare(parts, least) >= 0
 }
 
 // saltOf keeps tokens to 63 bits, since libmemcached cannot send a longer one.

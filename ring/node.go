@@ -13,6 +13,7 @@ import (
 
 	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/latency"
+	"github.com/twinring/twinring/internal/spare"
 	"github.com/twinring/twinring/internal/tier"
 )
 
@@ -24,6 +25,8 @@ const (
 	largeCall = 32 << 10
 	// commandWeight stands for a command's header and reply.
 	commandWeight = 64
+	// lineSize is about what a request's line takes besides its key.
+	lineSize = 16
 	// manyKeys is where the replies to one call could be large enough to hold up others.
 	manyKeys = 8
 )
@@ -38,9 +41,12 @@ type Node struct {
 	skipped                          atomic.Uint64
 	roundTrips                       latency.Meter // of all but the large
 
+	spareCalls spare.Pool[Call]
+
 	// largeKeys remembers the hashes of keys last seen with a large value, so
 	// that small reads do not wait behind theirs. Forgetting one only costs time.
 	largeKeys [1024]atomic.Uint64
+	anyLarge  atomic.Bool // until then, no key is hashed
 	seed      maphash.Seed
 }
 
@@ -87,6 +93,11 @@ func (n *Node) Queued() int {
 // Start sends one or more commands without waiting for the replies. ctx bounds
 // only the wait for room in a full queue.
 func (n *Node) Start(ctx context.Context, commands ...Command) *Call {
+	return n.StartWith(ctx, slices.Clone(commands))
+}
+
+// StartWith is Start for commands that the call may keep, and answer in place.
+func (n *Node) StartWith(ctx context.Context, commands []Command) *Call {
 	call := newCall(commands)
 	n.enqueue(ctx, n.queueFor(call), call)
 	return call
@@ -94,54 +105,61 @@ func (n *Node) Start(ctx context.Context, commands ...Command) *Call {
 
 // Get reads one key. The only error is ctx's.
 func (n *Node) Get(ctx context.Context, key string) (*Command, error) {
-	return n.GetCovered(ctx, key, nil)
-}
-
-// GetCovered is Get with a [Command.Cover].
-func (n *Node) GetCovered(ctx context.Context, key string, cover *tier.Cover) (*Command, error) {
-	call := newCall([]Command{{Verb: Get, Item: memcache.Item{Key: key}, Cover: cover}})
-	queue := n.queueFor(call)
-	if call.owner = ctx; !queue.RunAlone(call) {
-		call.owner = nil
-		n.enqueue(ctx, queue, call)
-	}
-	if _, err := call.Wait(ctx); err != nil {
+	commands := []Command{On(Get, key)}
+	if err := n.Run(ctx, nil, commands); err != nil {
 		return nil, err
 	}
-	return &call.commands[0], ctx.Err()
+	return &commands[0], nil
 }
 
 // Do runs one command and returns its reply.
-func (n *Node) Do(command Command) Command { return n.DoAll(nil, command)[0] }
+func (n *Node) Do(command Command) Command {
+	commands := []Command{command}
+	_ = n.Run(context.Background(), nil, commands)
+	return commands[0]
+}
 
-// DoAll runs commands and returns their replies. While they are on their way it
-// calls meanwhile, if that is not nil, so one goroutine can keep several servers busy.
+// DoAll is Run for a caller that cannot be cancelled. It returns the replies, and leaves the commands as they are.
 func (n *Node) DoAll(meanwhile func(), commands ...Command) []Command {
-	call := newCall(commands)
+	replies := slices.Clone(commands)
+	_ = n.Run(context.Background(), meanwhile, replies)
+	return replies
+}
+
+// Run replaces the commands with their replies. While they are on their way it calls meanwhile, if that is
+// not nil, so one goroutine can keep several servers busy. The only error is ctx's, which may end only a read.
+func (n *Node) Run(ctx context.Context, meanwhile func(), commands []Command) error {
+	call := n.spareCall(commands)
 	queue := n.queueFor(call)
-	if call.meanwhile = meanwhile; queue == n.large || !queue.RunAlone(call) { // a large write could block
-		call.meanwhile = nil
-		n.enqueue(context.Background(), queue, call)
+	mayBlock := queue == n.large && commands[0].Verb != Get // a large write would hold up meanwhile
+	if call.owner, call.meanwhile = ctx, meanwhile; mayBlock || !queue.RunAlone(call) {
+		call.owner, call.meanwhile = nil, nil
+		n.enqueue(ctx, queue, call)
 	} else {
 		meanwhile = call.meanwhile // nil if it has been called
 	}
 	if meanwhile != nil {
 		meanwhile()
 	}
-	replies := call.Replies()
-	for i := range replies {
-		if replies[i].Verb == Inspect && replies[i].recache {
-			n.handBack(&replies[i])
+	replies, err := call.Wait(ctx)
+	if err != nil {
+		return err
+	}
+	copy(commands, replies)
+	n.release(call)
+	for i := range commands {
+		if commands[i].Verb == Inspect && commands[i].recache {
+			n.handBack(&commands[i])
 		}
 	}
-	return replies
+	return ctx.Err()
 }
 
 // handBack returns the right to recache that came with a reply, or the program that marked the item would
 // never reload it. That changes the item's token, so the reply is given the new one, from a classic read.
 func (n *Node) handBack(reply *Command) {
 	now := n.DoAll(nil, Command{Verb: Delete, Item: memcache.Item{Key: reply.Key, CasID: reply.CasID}, recache: true}, On(Get, reply.Key))[1]
-	if reply.recache = false; now.Err == nil && now.Flags == reply.Flags && bytes.Equal(now.Value, reply.Value) {
+	if reply.recache = false; reply.readsValue() && now.Err == nil && now.Flags == reply.Flags && bytes.Equal(now.Value, reply.Value) {
 		reply.CasID = now.CasID
 	}
 }
@@ -149,7 +167,10 @@ func (n *Node) handBack(reply *Command) {
 func (n *Node) enqueue(ctx context.Context, queue *batch.Queue[*Call], call *Call) {
 	err := n.Status().Err
 	if err == nil {
-		call.node, call.done = n, make(chan struct{})
+		if call.node, call.done = n, call.wake; call.done == nil {
+			call.done = make(chan struct{})
+		}
+		call.holders.Add(1)
 		err = queue.Add(ctx, call)
 	}
 	if err != nil {
@@ -158,8 +179,8 @@ func (n *Node) enqueue(ctx context.Context, queue *batch.Queue[*Call], call *Cal
 }
 
 func (n *Node) queueFor(call *Call) *batch.Queue[*Call] {
-	queue := n.reads
-	if len(call.commands) >= manyKeys {
+	queue, many := n.reads, len(call.commands) >= manyKeys
+	if many {
 		queue = n.multiReads
 	}
 	for i := range call.commands {
@@ -167,10 +188,10 @@ func (n *Node) queueFor(call *Call) *batch.Queue[*Call] {
 		call.weight += commandWeight + len(c.Key) + len(c.Value)
 		if c.Verb == Set {
 			n.noteSize(c.Key, len(c.Value))
-		} else if slot, hash := n.largeSlot(c.Key); c.Verb <= Inspect && slot.Load() == hash {
+		} else if c.readsValue() && n.isLarge(c.Key) {
 			call.weight += largeCall
 		}
-		if c.Verb != Get {
+		if c.Verb > Inspect || c.Verb == Inspect && !many {
 			queue = n.writes
 		}
 		if c.flushes() { // it travels alone: see attemptFlush
@@ -188,9 +209,21 @@ func (n *Node) largeSlot(key string) (slot *atomic.Uint64, hash uint64) {
 	return &n.largeKeys[hash%uint64(len(n.largeKeys))], hash
 }
 
+func (n *Node) isLarge(key string) bool {
+	if !n.anyLarge.Load() {
+		return false
+	}
+	slot, hash := n.largeSlot(key)
+	return slot.Load() == hash
+}
+
 func (n *Node) noteSize(key string, size int) {
+	if size < largeCall && !n.anyLarge.Load() {
+		return
+	}
 	if slot, hash := n.largeSlot(key); size >= largeCall {
 		slot.Store(hash)
+		n.anyLarge.Store(true)
 	} else if slot.Load() == hash {
 		slot.Store(0)
 	}
@@ -204,6 +237,12 @@ func (n *Node) run(calls []*Call) (took time.Duration) {
 	ctx, status := context.Background(), n.Status()
 	if calls[0].owner != nil {
 		ctx = calls[0].owner
+	} else {
+		defer func() {
+			for _, call := range calls {
+				n.release(call)
+			}
+		}()
 	}
 	err := status.Err
 	if err == nil {
@@ -237,7 +276,7 @@ func (n *Node) attempt(ctx context.Context, calls []*Call) (took time.Duration, 
 			return took, err
 		}
 		for _, call := range calls {
-			if !call.repeatable() || call.patience.RunsOut(time.Since(began), n.pool.cfg.Timeout) {
+			if !call.finished() && (!call.repeatable() || call.patience.RunsOut(time.Since(began), n.pool.cfg.Timeout)) {
 				call.fail(n.named(err))
 			}
 		}

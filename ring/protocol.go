@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"strconv"
 	"time"
 
@@ -17,13 +18,36 @@ import (
 
 // syntax returns the word that starts a verb's request, and the reply that means success.
 func (v Verb) syntax() (word, success string) {
-	syntax := [...][2]string{
-		Inspect: {"mg"}, Increment: {"incr"}, Decrement: {"decr"}, Ping: {"mn", "MN"},
-		Set: {"set", "STORED"}, Add: {"add", "STORED"}, Replace: {"replace", "STORED"},
-		Append: {"append", "STORED"}, Prepend: {"prepend", "STORED"}, CompareAndSwap: {"cas", "STORED"},
-		Delete: {"delete", "DELETED"}, Touch: {"touch", "TOUCHED"}, Flush: {"flush_all", "OK"},
-	}[v]
-	return syntax[0], syntax[1]
+	switch v {
+	case Inspect:
+		return "mg", ""
+	case Set:
+		return "set", "STORED"
+	case Delete:
+		return "delete", "DELETED"
+	case Flush:
+		return "flush_all", "OK"
+	case Ping:
+		return "mn", "MN"
+	case Add:
+		return "add", "STORED"
+	case Replace:
+		return "replace", "STORED"
+	case Append:
+		return "append", "STORED"
+	case Prepend:
+		return "prepend", "STORED"
+	case CompareAndSwap:
+		return "cas", "STORED"
+	case Touch:
+		return "touch", "TOUCHED"
+	case Increment:
+		return "incr", ""
+	case Decrement:
+		return "decr", ""
+	default: // a Get is sent as part of a merged read
+		return "", ""
+	}
 }
 
 func (v Verb) sendsValue() bool { return v == Set || v >= Add && v <= CompareAndSwap }
@@ -34,6 +58,8 @@ func encode(w *bufio.Writer, cmd *Command, casID uint64) {
 	word, _ := cmd.Verb.syntax()
 	if cmd.Verb == Delete && cmd.recache {
 		word = "md"
+	} else if cmd.metaSet {
+		word = "ms"
 	}
 	line := append(w.AvailableBuffer(), word...)
 	if cmd.hasKey() {
@@ -45,11 +71,7 @@ func encode(w *bufio.Writer, cmd *Command, casID uint64) {
 	}
 	switch cmd.Verb {
 	case Inspect:
-		if cmd.Bump {
-			line = append(line, " c h"...)
-		} else {
-			line = append(line, " v f c t u"...) // value, flags, cas id, the time left, which no classic command tells, and no bump
-		}
+		line = append(line, cmd.metaGetFlags()...)
 	case Delete:
 		if cmd.recache {
 			line = strconv.AppendUint(append(line, " I C"...), casID, 10)
@@ -59,7 +81,11 @@ func encode(w *bufio.Writer, cmd *Command, casID uint64) {
 	case Increment, Decrement:
 		line = appendNumbers(line, cmd.Number)
 	case Set, Add, Replace, Append, Prepend:
-		line = appendNumbers(line, uint64(cmd.Flags), expiration, uint64(len(cmd.Value)))
+		if cmd.metaSet {
+			line = appendMetaSet(line, cmd, expiration)
+		} else {
+			line = appendNumbers(line, uint64(cmd.Flags), expiration, uint64(len(cmd.Value)))
+		}
 	case CompareAndSwap:
 		line = appendNumbers(line, uint64(cmd.Flags), expiration, uint64(len(cmd.Value)), casID)
 	default:
@@ -69,6 +95,33 @@ func encode(w *bufio.Writer, cmd *Command, casID uint64) {
 		_, _ = w.Write(cmd.Value)
 		_, _ = w.WriteString("\r\n")
 	}
+}
+
+// metaGetFlags asks for the value (v), the flags (f), the cas id (c), the time left (t), which no
+// classic command tells, and whether the item had been read before (h). u keeps the read from counting as a use.
+func (c *Command) metaGetFlags() string {
+	switch {
+	case c.NoValue && c.Bump:
+		return " f c h"
+	case c.NoValue:
+		return " f c u"
+	case c.Bump:
+		return " v f c t"
+	}
+	return " v f c t u"
+}
+
+// appendMetaSet is only for a Set. When a server has no room for a value, `ms` removes the
+// old item whatever its mode, so an Add that was sent this way could free another's lock.
+func appendMetaSet(line []byte, cmd *Command, expiration uint64) []byte {
+	line = append(appendNumbers(line, uint64(len(cmd.Value))), " c"...)
+	if cmd.Flags != 0 {
+		line = strconv.AppendUint(append(line, " F"...), uint64(cmd.Flags), 10)
+	}
+	if expiration != 0 {
+		line = strconv.AppendUint(append(line, " T"...), expiration, 10)
+	}
+	return line
 }
 
 func appendNumbers(line []byte, numbers ...uint64) []byte {
@@ -109,16 +162,13 @@ func (p parser) reply(cmd *Command) (answer, err error) {
 		return ErrNoFlush, nil
 	case cmd.Verb == Inspect && string(word) == "VA":
 		return nil, p.metaValue(cmd, rest)
-	case cmd.Verb == Inspect && cmd.Bump && isMetaSuccess(word):
-		casID, flags := cutWord(bytes.TrimPrefix(rest, []byte("c")))
-		cmd.CasID, _ = strconv.ParseUint(string(casID), 10, 64)
-		cmd.FirstUse, cmd.recache = bytes.HasPrefix(flags, []byte("h0")), bytes.ContainsRune(flags, 'W')
-		return nil, nil
+	case (cmd.metaSet || cmd.Verb == Inspect && !cmd.readsValue()) && isMetaSuccess(word):
+		return nil, cmd.takeMetaFlags(rest)
 	case cmd.Verb == Delete && cmd.recache && (isMetaSuccess(word) || string(word) == "EX" || string(word) == "NF"):
 		return nil, nil
 	case cmd.Verb == Inspect && string(line) == "EN", cmd.writes() && string(line) == "NOT_FOUND":
 		return memcache.ErrCacheMiss, nil
-	case cmd.writes() && string(line) == "NOT_STORED":
+	case cmd.writes() && string(line) == "NOT_STORED", cmd.metaSet && string(word) == "NS":
 		return memcache.ErrNotStored, nil
 	case cmd.writes() && string(line) == "EXISTS":
 		return memcache.ErrCASConflict, nil
@@ -162,40 +212,83 @@ func (p parser) values(wanted map[string]*Command) error {
 
 // metaValue reads what follows "VA": "<size> f<flags> c<cas id> t<seconds left>" and the value.
 func (p parser) metaValue(cmd *Command, rest []byte) error {
-	size, rest, _ := bytes.Cut(rest, []byte(" f"))
-	flags, rest, _ := bytes.Cut(rest, []byte(" c"))
-	casID, rest, _ := bytes.Cut(rest, []byte(" t"))
-	left, rest := cutWord(rest)
-	cmd.recache = bytes.ContainsRune(rest, 'W')
-	switch seconds, err := strconv.ParseInt(string(left), 10, 64); {
-	case err != nil:
+	size, flags := cutWord(rest)
+	if !bytes.Contains(flags, []byte(" t")) {
 		return errGarbled
-	case seconds == -1:
-		cmd.Expiration = 0
-	case seconds <= 0 || seconds > 1<<31: // the server's clock ticked past the expiry, and wrapped
-		cmd.Expiration = expiry.Past
-	default:
-		cmd.Expiration = expiry.After(time.Now(), time.Duration(seconds)*time.Second)
 	}
-	return p.item(cmd, size, flags, casID)
+	if err := cmd.takeMetaFlags(flags); err != nil {
+		return err
+	}
+	return p.value(cmd, size)
+}
+
+// takeMetaFlags reads the flags of a meta reply. Each is a letter, and most have a number after it.
+func (c *Command) takeMetaFlags(flags []byte) (err error) {
+	for flag, rest := cutWord(flags); len(flag) > 0 && err == nil; flag, rest = cutWord(rest) {
+		switch number := flag[1:]; flag[0] {
+		case 'c':
+			c.CasID, err = parseNumber(number, math.MaxUint64)
+		case 'f':
+			var itemFlags uint64
+			itemFlags, err = parseNumber(number, math.MaxUint32)
+			c.Flags = uint32(itemFlags)
+		case 't':
+			c.Expiration, err = expirationOf(number)
+		case 'h':
+			c.FirstUse = string(number) == "0"
+		case 'W':
+			c.recache = true
+		}
+	}
+	return err
+}
+
+func expirationOf(secondsLeft []byte) (int32, error) {
+	switch seconds, err := strconv.ParseInt(string(secondsLeft), 10, 64); {
+	case err != nil:
+		return 0, errGarbled
+	case seconds == -1:
+		return 0, nil
+	case seconds <= 0 || seconds > 1<<31: // the server's clock ticked past the expiry, and wrapped
+		return expiry.Past, nil
+	default:
+		return expiry.After(time.Now(), time.Duration(seconds)*time.Second), nil
+	}
+}
+
+func parseNumber(text []byte, most uint64) (uint64, error) {
+	n, err := strconv.ParseUint(string(text), 10, 64)
+	if err != nil || n > most {
+		return 0, errGarbled
+	}
+	return n, nil
 }
 
 // item reads the value that a line with these fields announced. A proxy may leave out the cas id.
 func (p parser) item(cmd *Command, sizeText, flagsText, casText []byte) error {
-	size, sizeErr := strconv.ParseUint(string(sizeText), 10, 64)
-	flags, flagsErr := strconv.ParseUint(string(flagsText), 10, 32)
-	casID, casErr := strconv.ParseUint(string(casText), 10, 64)
-	if sizeErr != nil || flagsErr != nil || casErr != nil && len(casText) > 0 || size > p.maxValue {
-		return errGarbled
+	flags, err := parseNumber(flagsText, math.MaxUint32)
+	if cmd.Flags, cmd.CasID = uint32(flags), 0; err == nil && len(casText) > 0 {
+		cmd.CasID, err = parseNumber(casText, math.MaxUint64)
+	}
+	if err != nil {
+		return err
+	}
+	return p.value(cmd, sizeText)
+}
+
+func (p parser) value(cmd *Command, sizeText []byte) error {
+	size, err := parseNumber(sizeText, p.maxValue)
+	if err != nil {
+		return err
 	}
 	value := make([]byte, size+2)
-	if _, err := io.ReadFull(p, value); err != nil {
+	if _, err := io.ReadFull(p.Reader, value); err != nil {
 		return err
 	}
 	if string(value[size:]) != "\r\n" {
 		return errGarbled
 	}
-	cmd.Value, cmd.Flags, cmd.CasID = value[:size], uint32(flags), casID
+	cmd.Value = value[:size]
 	return nil
 }
 

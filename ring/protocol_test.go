@@ -3,9 +3,12 @@ package ring
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/bradfitz/gomemcache/memcache"
 	"github.com/stretchr/testify/assert"
@@ -56,6 +59,47 @@ func TestEachVerbIsEncodedAndItsRepliesAreUnderstood(t *testing.T) {
 		require.NoError(t, err, c.reply)
 		assert.Equal(t, c.answer, answer, c.reply)
 	}
+}
+
+func TestASetLearnsItsTokenFromAServerThatCanTell(t *testing.T) {
+	for version, tells := range map[string]bool{"1.6.9": false, "1.6.10": true, "1.6.45-beta": true, "1.10.0": true, "2": true, "": false} {
+		synctest.Test(t, func(t *testing.T) {
+			n, accept := scripted(t)
+			go func() {
+				p := accept().expect("stats\r\nstats settings\r\nmn\r\n").reply("STAT version "+version, statsOf("1"), "END", "MN")
+				if tells {
+					p.expect("ms k 2 c F7 T2592001\r\nhi\r\n").reply("HD c5")
+				} else {
+					p.expect("set k 7 2592001 2\r\nhi\r\n").reply("STORED")
+				}
+				p.expect("mg k f c u\r\n").reply("HD f7 c5")
+			}()
+			set := n.Do(Command{Verb: Set, Item: memcache.Item{Key: "k", Value: []byte("hi"), Flags: 7, Expiration: -1, CasID: 9}})
+			held := n.Do(Command{Verb: Inspect, Item: memcache.Item{Key: "k"}, NoValue: true})
+			require.NoError(t, errors.Join(set.Err, held.Err))
+			assert.EqualValues(t, 7, held.Flags)
+			assert.NotZero(t, held.CasID)
+			assert.Equal(t, map[bool]uint64{true: held.CasID}[tells], set.CasID, version)
+		})
+	}
+}
+
+// The scripted connection has no buffer, so a client that sent all of it first would wait for ever.
+func TestALongCallIsSentInPiecesThatFitTheSocketBuffers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, accept := scripted(t)
+		key := strings.Repeat("k", 240)
+		const fits = maxBatch / (lineSize + 240)
+		go func() {
+			p := accept().greet("1")
+			for _, count := range []int{fits, 1} {
+				p.expect(strings.Repeat("delete "+key+"\r\n", count)).reply(slices.Repeat([]string{"DELETED"}, count)...)
+			}
+		}()
+		for _, reply := range n.DoAll(nil, slices.Repeat([]Command{On(Delete, key)}, fits+1)...) {
+			require.NoError(t, reply.Err)
+		}
+	})
 }
 
 func TestALengthPastTheLimitIsRefusedBeforeItsValueIsRead(t *testing.T) {

@@ -3,7 +3,6 @@ package ring
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -32,7 +31,7 @@ func (c *conn) backendFailure(err error) error {
 }
 
 func (c *conn) shouldCheckBackends(calls []*Call) bool {
-	return c.identity.Proxy && (anyCommand(calls, func(cmd Command) bool { return cmd.Verb == Ping }) ||
+	return c.identity.Proxy && (anyCommand(calls, func(cmd *Command) bool { return cmd.Verb == Ping }) ||
 		c.backendFailed && time.Since(c.backendsChecked) > recheckBackendsAfter*c.socket.timeout)
 }
 
@@ -45,7 +44,7 @@ func (c *conn) checkBackends() error {
 	}
 	call := newCall(reads)
 	c.backendFailed, c.backendsChecked = false, time.Now()
-	if err := c.run([]*Call{call}); err != nil || slices.ContainsFunc(call.commands, Command.wasAnswered) {
+	if err := c.run([]*Call{call}); err != nil || anyOf(call.commands, (*Command).wasAnswered) {
 		return err
 	}
 	return errNoBackend

@@ -40,7 +40,7 @@ func (c *conn) isMerged(verb Verb) bool {
 
 // requestReads buffers as many `gets` lines as fit in one round trip.
 func (c *conn) requestReads(calls []*Call) {
-	m, lineSize, size := &c.merged, 0, 0
+	m, length, size := &c.merged, 0, 0
 	m.counts = m.counts[:0]
 	for _, call := range calls {
 		commands, n := call.commands[call.answered:], 0
@@ -57,14 +57,14 @@ func (c *conn) requestReads(calls []*Call) {
 			m.wanted[cmd.Key] = cmd
 			text := c.w.AvailableBuffer()
 			// A proxy gets one key a line, since one failed server fails all the keys of a line.
-			if len(m.lines) == 0 || c.identity.Proxy || lineSize+len(cmd.Key) > maxReadLine {
+			if len(m.lines) == 0 || c.identity.Proxy || length+len(cmd.Key) > maxReadLine {
 				if len(m.lines) > 0 {
 					text = append(text, "\r\n"...)
 				}
-				text, m.lines, lineSize = append(text, "gets"...), append(m.lines, cmd), 0
+				text, m.lines, length = append(text, "gets"...), append(m.lines, cmd), 0
 			}
 			text = append(append(text, ' '), cmd.Key...)
-			lineSize, size = lineSize+len(text), size+len(text)
+			length, size = length+len(text), size+len(text)
 			_, _ = c.w.Write(text)
 		}
 		m.counts = append(m.counts, n)

@@ -192,7 +192,7 @@ func (r *run) pause(d dice, f history.Fault) {
 	case 0:
 		stop()
 	case 1:
-		c.link(n).Trap(simnet.Trap{Text: "set value:", Before: func() { note(); time.Sleep(length) }})
+		c.link(n).Trap(simnet.Trap{Text: "ms value:", Before: func() { note(); time.Sleep(length) }})
 	default:
 		c.link(n).Trap(simnet.Trap{Text: someRequest(d, n), Before: stop})
 	}

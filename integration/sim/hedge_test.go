@@ -91,7 +91,7 @@ func TestAHedgeDoesNotServeACopyThatRacedADelete(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
 		z, a := p.client(), hedging(p)
 		deleted := inBackground(a.remove)
-		_, looked := z.hold(master, "gets "+key) // its second look
+		_, looked := z.hold(master, key+" f c u") // its second look
 		go func() {
 			_, _ = z.Cache.Admin().Sync(t.Context(), client.SyncOptions{From: client.Master, To: client.Backup})
 		}()

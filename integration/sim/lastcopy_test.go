@@ -152,7 +152,7 @@ func TestSettlingDoesNotSpreadARepairsRemoval(t *testing.T) {
 	scripted(t, shape{noRedis: true}, func(t *testing.T, p *pool) {
 		a, z := missedByMaster(p)
 		z.lose(backup)
-		settling, settle := a.hold(master, "gets "+key)
+		settling, settle := a.hold(master, key+" f c u")
 		a.set("new")
 		p.await(settling)
 		z.link(master).Heal()
@@ -198,7 +198,7 @@ func TestAFetchThatGivesUpItsMarkerLosesNoWriteThatTheMarkerReplaced(t *testing.
 		a.Resume()
 		time.Sleep(5 * time.Millisecond)
 
-		a.link(backup).Trap(simnet.Trap{Text: "set " + key, Late: timeout / 4})
+		a.link(backup).Trap(simnet.Trap{Text: "ms " + key, Late: timeout / 4})
 		a.link(redis).Trap(simnet.Trap{Text: recordPrefix + key, Late: timeout / 4})
 		written := inBackground(func() { a.set("written") })
 		z.Fetch(3*timeout, key)

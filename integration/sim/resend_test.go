@@ -83,7 +83,7 @@ func TestAConditionalWriteIsNotDecidedByAMasterThatRestartedSinceItsRead(t *test
 		a := p.client()
 		a.set("41")
 		p.awaitCalm()
-		a.link(redis).Trap(simnet.Trap{Text: "zscore", Late: timeout * 3 / 4})
+		a.link(redis).Trap(simnet.Trap{Text: "exists", Late: timeout * 3 / 4})
 		restart := time.AfterFunc(timeout/4, p.hosts[master].Restart)
 		n, err := a.Cache.Increment(t.Context(), key, 1)
 		assert.False(t, restart.Stop(), "the call ended before the restart")

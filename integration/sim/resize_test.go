@@ -322,7 +322,7 @@ func TestASetThatIsPausedThroughAMoveCountsAsMissedByTheNewHome(t *testing.T) {
 	replacingMaster(t, func(t *testing.T, p *pool) {
 		a, z := p.member(), p.member()
 		z.set("old")
-		a.pauseAt(master, "set "+key)
+		a.pauseAt(master, "ms "+key)
 		var err error
 		set := inBackground(func() { err = a.trySet("new") })
 		p.awaitMove()
@@ -413,13 +413,18 @@ func TestARepairThatIsPausedThroughAMoveCopiesNothingFromTheOldHome(t *testing.T
 	})
 }
 
+// growSoThatKeyMoves adds a master, in the place that makes it key's home.
+func (p *pool) growSoThatKeyMoves() {
+	to := []history.Node{master, joiner}
+	if history.HomeIn(to, key) == master {
+		to[0], to[1] = joiner, master
+	}
+	p.share([]history.Node{master}, to)
+}
+
 func TestAReadThatIsSlowerThanAMoveDoesNotMiss(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
-		to := []history.Node{master, joiner}
-		if history.HomeIn(to, key) == master {
-			to[0], to[1] = joiner, master
-		}
-		p.share([]history.Node{master}, to)
+		p.growSoThatKeyMoves()
 		a := p.member()
 		a.set("v")
 		time.Sleep(bound)
@@ -639,12 +644,12 @@ func TestASlowWriteLeavesACopyInTheNewHomeToARepair(t *testing.T) {
 		a.set("old")
 		p.await(ready)
 		time.Sleep(bound)
-		a.link(backup).Trap(simnet.Trap{Text: "set " + key, LateReply: timeout * 9 / 10})
+		a.link(backup).Trap(simnet.Trap{Text: "ms " + key, LateReply: timeout * 9 / 10})
 		a.link(redis).Trap(simnet.Trap{Text: key, Before: func() {
 			time.Sleep(timeout / 10)
 			p.memcached[joiner].Connect().Step([]byte("set "+key+" 0 0 3\r\nold\r\n"), nil) // as the copy did, whose notice is still there
 		}})
-		a.stall(master, "set "+key)
+		a.stall(master, "ms "+key)
 		a.set("new")
 		assert.Equal(t, 1, a.Cache.Stats().Nodes[1].Pending)
 		p.awaitThat(func() bool { return p.valueOn(joiner, key) == "new" })
@@ -654,16 +659,12 @@ func TestASlowWriteLeavesACopyInTheNewHomeToARepair(t *testing.T) {
 // The race on recheck.
 func TestACopierThatIsPausedThroughAMoveDoesNotTakeThePurgeForADelete(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
-		to := []history.Node{master, joiner}
-		if history.HomeIn(to, key) == master {
-			to[0], to[1] = joiner, master
-		}
-		p.share([]history.Node{master}, to)
+		p.growSoThatKeyMoves()
 		a, z := p.member(), p.member()
 		a.set("v")
 		time.Sleep(bound / 2)
 		p.memcached[backup].Evict(key)
-		a.pauseAt(master, "gets "+key)
+		a.pauseAt(master, key+" f c u")
 		synced := inBackground(func() {
 			_, _ = a.Cache.Admin().Sync(t.Context(), client.SyncOptions{From: client.Master, To: client.Backup}) // only its copy matters
 		})

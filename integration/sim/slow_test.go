@@ -122,7 +122,7 @@ func TestASlowWriteThatTheBackupDecidedFollowsTheMastersOrder(t *testing.T) {
 		p.await(deciding)
 		a.link(master).Heal()
 		time.Sleep(bound)
-		mirroring, mirror := a.hold(master, "set "+key)
+		mirroring, mirror := a.hold(master, "ms "+key)
 		decide()
 		p.await(mirroring)
 		z.set("z")
@@ -137,7 +137,7 @@ func TestASlowWriteThatTheBackupDecidedFollowsTheMastersOrder(t *testing.T) {
 func TestASlowWriteThatLosesItsTiersLeavesThemToBeCompared(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
 		a, z := p.client(), p.client()
-		arrived, release := a.hold(backup, "set "+key)
+		arrived, release := a.hold(backup, "ms "+key)
 		written := inBackground(func() { _ = a.trySet("a") }) // the outcome may be unknown
 		p.await(arrived)
 		time.Sleep(timeout)
@@ -172,12 +172,12 @@ func TestASlowFlushAllLeavesNothingThatWasCopiedMeanwhile(t *testing.T) {
 	})
 }
 
-func TestAFastWriteSendsOneCommandToEachTierAndIsReadBackOnce(t *testing.T) {
+func TestAFastWriteSendsOneCommandToEachTierAndIsSettledByItsToken(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
 		p.addSeat().start().set("v")
 		p.awaitCalm()
 		trace := p.net.Trace(key)
-		assert.Regexp(t, `^(.* set .*\n){3}.* gets .*\n$`, trace)
+		assert.Regexp(t, `^(.* (set|ms) .*\n){3}.* mg the-key f c u => HD f0 c\d+\n$`, trace)
 		assert.Empty(t, p.net.Trace("twinring:copied"))
 	})
 }
@@ -206,7 +206,7 @@ func TestASlowWriteDoesNotClearALaterWritesEntry(t *testing.T) {
 func TestARepairGoesOnThoughASlowWriteStoredTheOldValueAgain(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
 		a, z := p.client(leaveRepairsToOthers), p.client()
-		arrived, release := a.hold(backup, "set "+key)
+		arrived, release := a.hold(backup, "ms "+key)
 		written := inBackground(func() { a.set("a") })
 		p.await(arrived)
 		z.set("replaced")

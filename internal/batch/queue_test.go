@@ -177,9 +177,17 @@ func TestAFarServerGetsEnoughBatchesToAddOnlyItsOwnDelay(t *testing.T) {
 func TestANearServerGetsFewBatches(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := &link{delay: 2 * time.Millisecond, bytesPerSecond: 1 << 30}
-		l.offer(t)
-		assert.Equal(t, minBatches, l.busiest)
+		assert.Less(t, l.offer(t), l.delay*11/10)
+		assert.LessOrEqual(t, l.busiest, 6)
 	})
+}
+
+func TestALongRoundTripToAServerThatHasBeenQuickEarnsNoMoreBatches(t *testing.T) {
+	w := newWindow(timeout, 64<<10)
+	for _, took := range []time.Duration{100 * time.Microsecond, 3 * time.Millisecond, 3 * time.Millisecond} {
+		w.arrive(w.depart(1<<10), took)
+	}
+	assert.Equal(t, minBatches, w.limit.batches)
 }
 
 func TestANarrowLinkIsNotFilledPastTheTimeout(t *testing.T) {
@@ -201,6 +209,22 @@ func TestEachVisitsEveryIndexOnce(t *testing.T) {
 			require.EqualValues(t, 1, visits[i].Load())
 		}
 	}
+}
+
+func TestEachLazilySpreadsOnlyCallsThatWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var order []int
+		EachLazily(3, time.Millisecond, func(i int) { order = append(order, i) })
+		assert.Equal(t, []int{0, 1, 2}, order)
+
+		began, visits := time.Now(), make([]int, 2*width)
+		EachLazily(len(visits), time.Millisecond, func(i int) {
+			time.Sleep(time.Second)
+			visits[i]++
+		})
+		assert.Equal(t, time.Second+time.Millisecond, time.Since(began))
+		assert.Equal(t, slices.Repeat([]int{1}, len(visits)), visits)
+	})
 }
 
 func TestWorkersAreBoundedAndEndWhenIdle(t *testing.T) {

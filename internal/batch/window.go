@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"cmp"
 	"math"
 	"time"
 )
@@ -12,6 +13,8 @@ const (
 	MaxBatches = 16
 	// delayPerBatch is the part of a round trip that earns one more batch in flight.
 	delayPerBatch = 4 * time.Millisecond
+	// distancePerBatch does the same for the shortest round trip, which is the network's and not a busy processor's.
+	distancePerBatch = 500 * time.Microsecond
 	// minBytes may always be in flight.
 	minBytes = 128 << 10
 )
@@ -31,6 +34,7 @@ type window struct {
 	delivered       int           // bytes, in all
 	gap             time.Duration // between departures, which spreads them evenly over a round trip
 	took            time.Duration // the last round trip
+	distance        time.Duration // the shortest, which creeps up so that a longer route is noticed
 	departed        time.Time
 }
 
@@ -86,7 +90,8 @@ func (w *window) arrive(d departure, took time.Duration) {
 	if took < w.budget && took <= w.took*5/4 { // the link is no worse, and a lull says nothing against what it has carried
 		safe = load{max(safe.batches, w.limit.batches), max(safe.bytes, w.limit.bytes)}
 	}
-	useful := minBatches + int(took/delayPerBatch) // more would save callers little, and cost connections
+	w.distance = min(took, cmp.Or(w.distance+w.distance/256, took))
+	useful := minBatches + int(max(took/delayPerBatch, w.distance/distancePerBatch)) // more would save callers little, and cost connections
 	w.limit, w.took = load{max(min(useful, safe.batches, MaxBatches), minBatches), max(safe.bytes, w.minBytes)}, took
 	w.gap = took / time.Duration(min(useful, MaxBatches))
 }

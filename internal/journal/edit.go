@@ -189,17 +189,20 @@ func (j *Journal) run(requests []*Request) time.Duration {
 	return took
 }
 
-// answerIfUnlisted is for the usual batch, which only asks about keys that turn out to have no entry.
+// answerIfUnlisted is for the usual batch, which only asks about lists that turn out to have no entry.
 // Plain commands can answer that. They cost Redis less than the script, and a moving slot does not block them.
 func (j *Journal) answerIfUnlisted(requests []*Request) (answered bool) {
 	if slices.ContainsFunc(requests, func(r *Request) bool { return r.action != ask || r.list.Depth() > 0 }) {
 		return false
 	}
-	scores := make([]*redis.Cmd, len(requests))
-	for i, r := range requests {
-		scores[i] = redistier.Command("zscore", r.list.keysKey(), r.entry.Key)
+	var lists []*List
+	var exists []*redis.Cmd
+	for _, r := range requests {
+		if !slices.Contains(lists, r.list) {
+			lists, exists = append(lists, r.list), append(exists, redistier.Command("exists", r.list.keysKey()))
+		}
 	}
-	if _, err := j.store.DoNow(context.Background(), j.summaryKey, nil, scores...); err != nil || slices.ContainsFunc(scores, func(score *redis.Cmd) bool { return score.Err() == nil }) {
+	if _, err := j.store.DoNow(context.Background(), j.summaryKey, nil, exists...); err != nil || slices.ContainsFunc(exists, func(cmd *redis.Cmd) bool { return cmd.Val() != int64(0) }) {
 		return false
 	}
 	for _, r := range requests {
@@ -230,7 +233,7 @@ func (l *List) editCommand(requests []*Request) *redis.Cmd {
 
 func (l *List) scriptArgs(script string, more ...any) []any {
 	j := l.journal
-	return slices.Concat([]any{"eval", script, 3, j.summaryKey, l.keysKey(), l.rewrittenKey(), l.name, j.store.Now().UnixMicro()}, more)
+	return slices.Concat([]any{"eval", script, 4, j.summaryKey, l.keysKey(), l.rewrittenKey(), j.leaseKey(), l.name, j.store.Now().UnixMicro()}, more)
 }
 
 func (l *List) keysKey() string { return l.journal.prefix + "keys:" + l.name }
@@ -239,16 +242,18 @@ func (l *List) keysKey() string { return l.journal.prefix + "keys:" + l.name }
 func (l *List) apply(requests []*Request, run string, reply []any) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	answered := len(reply) == len(requests)+2
+	answered := len(reply) == len(requests)+3
 	if answered {
 		born, _ := reply[0].(string)
 		l.follow(generationOf(run, born))
 		l.journal.edited.Store(true)
+		leased, _ := reply[2].(int64)
+		l.noteLeases(leased)
 	}
 	for i, r := range requests {
 		var version int64
 		if answered {
-			version, _ = reply[i+2].(int64)
+			version, _ = reply[i+3].(int64)
 		}
 		e, known := l.entries[r.entry.Key]
 		switch {

@@ -34,6 +34,7 @@ type Journal struct {
 	limits     Limits
 	lag        time.Duration
 	queue      *batch.Queue[*Request]
+	lease      emptyLease
 
 	summary atomic.Pointer[summary]
 	memory  atomic.Pointer[redisMemory]
@@ -88,6 +89,7 @@ func (j *Journal) allLists() []*List {
 func (j *Journal) Close() {
 	if j.queue != nil {
 		j.queue.Close()
+		j.lease.renewer.Close()
 	}
 }
 

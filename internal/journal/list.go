@@ -100,6 +100,8 @@ type List struct {
 	// tooLong means that Redis has entries which we have not fetched, usually because they are too many.
 	tooLong  atomic.Bool
 	surveyed time.Time // when a survey last fetched from it; only surveys use this
+	// leasedUntil is when the leases end that were granted before our entries were recorded.
+	leasedUntil atomic.Pointer[time.Time]
 
 	mu          sync.RWMutex
 	entries     map[string]entry

@@ -34,7 +34,7 @@ end
 return out`
 
 // serverScript starts each script about one server. KEYS are the summary, the server's
-// keys and those of them that are rewritten. ARGV[1] is its name, and ARGV[2] Redis's time
+// keys, those of them that are rewritten, and the [emptyLease]. ARGV[1] is its name, and ARGV[2] Redis's time
 // in microseconds.
 const serverScript = `
 local summary, keys, rewritten, count = KEYS[1], KEYS[2], KEYS[3], 'count:' .. ARGV[1]
@@ -95,9 +95,10 @@ end
 `
 
 // editScript also takes the limit on the list's entries, and then pairs of an action and a key. It returns when
-// the journal was born, the name of a list that should overflow or ”, and a version or zero for each pair.
+// the journal was born, the name of any list that should overflow, the milliseconds for which leases
+// still last, and a version or zero for each pair.
 const editScript = serverScript + boundScript + `
-local out, recorded = {'', ''}, false
+local out, recorded = {'', '', 0}, false
 for i = 6, #ARGV, 2 do
   local action, key = ARGV[i], ARGV[i + 1]
   local version = math.abs(tonumber(redis.call('zscore', keys, key) or 0))
@@ -121,7 +122,7 @@ for i = 6, #ARGV, 2 do
   end
   out[#out + 1] = version
 end
-if recorded then out[2] = tooLarge() end
+if recorded then out[2], out[3] = tooLarge(), redis.call('pttl', KEYS[4]) end
 if size then save() end
 out[1] = born()
 return out`

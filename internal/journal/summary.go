@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/sha1"
 	"encoding/hex"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -20,6 +22,7 @@ type summary struct {
 	mark        string // see summaryScript
 	sizes, seen fields
 	compared    time.Time
+	empty       bool // no list has an entry
 }
 
 // fields are a part of the summary.
@@ -60,6 +63,7 @@ func (j *Journal) poll(ctx context.Context) (*summary, error) {
 				*part = parseFields(text)
 			}
 		}
+		next.empty = !slices.ContainsFunc(slices.Collect(maps.Keys(next.sizes.values)), func(name string) bool { return strings.HasPrefix(name, "count:") })
 	}
 	j.summary.Store(&next)
 	return &next, nil

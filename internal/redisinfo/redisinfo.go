@@ -59,8 +59,8 @@ func exec(ctx context.Context, server redis.Cmdable, groups ...[]redis.Cmder) er
 	for _, commands := range groups {
 		for _, cmd := range commands {
 			cmd.SetErr(nil) // it may have been sent before
-			_ = pipe.Process(ctx, cmd)
 		}
+		_ = pipe.BatchProcess(ctx, commands...)
 	}
 	if _, err := pipe.Exec(ctx); !IsReply(err) {
 		return err

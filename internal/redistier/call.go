@@ -18,9 +18,10 @@ type call struct {
 	commands []*redis.Cmd
 	weight   int
 	patience tier.Patience
-	store    *Store // set once the call is made
+	store    *Store // set if the call joins a queue
+	answered bool   // each command has its reply
 	err      error
-	done     chan struct{}
+	done     chan struct{} // gets one signal, and is not closed, so that a call can be used again
 
 	// questions are for the server that holds key, and may be refused. Such a call travels alone.
 	questions []redis.Cmder
@@ -32,7 +33,7 @@ type call struct {
 }
 
 func newCall(size int, cover *tier.Cover, commands ...*redis.Cmd) *call {
-	return &call{commands: commands, weight: size + len(commands)*commandWeight, patience: tier.Patience{Cover: cover}, done: make(chan struct{})}
+	return &call{commands: commands, weight: size + len(commands)*commandWeight, patience: tier.Patience{Cover: cover}, done: make(chan struct{}, 1)}
 }
 
 // Weight is roughly how many bytes the call moves.
@@ -52,8 +53,11 @@ func (c *call) finish(err error) {
 	if c.err = err; err == nil {
 		c.patience.Cover.GiveByRedis()
 	}
-	close(c.done)
+	c.done <- struct{}{}
 }
+
+// await is for a call that several goroutines wait for. Each passes the signal on to the next.
+func (c *call) await() { c.done <- <-c.done }
 
 // sentOnce keeps a Cluster client, or one that the user configured, from sending a
 // command again after a broken connection. That would hide that its first copy can

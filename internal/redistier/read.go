@@ -85,7 +85,7 @@ func (sh *shard) read(ctx context.Context, keys []wanted, whole bool) (long []wa
 	for i, w := range keys {
 		own := err
 		if errors.Is(err, ErrRefused) {
-			own = sh.verdict(commands[i].Err())
+			own = sh.verdictOn(c, commands[i])
 		}
 		switch {
 		case isWrongType(own): // like a record of another format, it reads as absent

@@ -2,6 +2,7 @@ package redistier
 
 import (
 	"encoding/binary"
+	"slices"
 	"time"
 )
 
@@ -61,8 +62,12 @@ func (r *Record) life(keep time.Duration) int64 {
 	return max(keep.Milliseconds(), 1)
 }
 
-func (r *Record) encode() []byte {
-	b := make([]byte, headerSize, headerSize+len(r.Value))
+func (r *Record) encode() []byte { return r.encodeIn(nil) }
+
+// encodeIn uses room, if that is large enough.
+func (r *Record) encodeIn(room []byte) []byte {
+	b := slices.Grow(room[:0], headerSize+len(r.Value))[:headerSize]
+	clear(b)
 	b[0], b[1] = version, bitValue
 	if r.Strict {
 		b[1] |= bitStrict

@@ -50,23 +50,33 @@ func (sh *shard) close() {
 }
 
 func (sh *shard) do(ctx context.Context, c *call) error {
-	if err := sh.health.Status().Err; err != nil {
-		return err
-	}
-	queue := sh.small
-	if c.store = sh.Store; c.weight >= largeCall {
-		queue = sh.large
-	}
 	// go-redis cannot be interrupted, so a caller that can be cancelled must not run it.
-	if ctx.Done() != nil || !queue.RunAlone(c) {
-		if err := queue.Add(ctx, c); err != nil {
-			return tier.Unavailable(err)
-		}
+	if ctx.Done() != nil || !sh.queueFor(c).RunAlone(c) {
+		sh.start(ctx, c)
 	}
 	if err := tier.Await(ctx, c.done); err != nil {
 		return err
 	}
 	return c.err
+}
+
+// start queues the call, or ends it. ctx bounds only the wait for room in a full queue.
+func (sh *shard) start(ctx context.Context, c *call) {
+	if err := sh.health.Status().Err; err != nil {
+		c.finish(err)
+		return
+	}
+	c.store = sh.Store
+	if err := sh.queueFor(c).Add(ctx, c); err != nil {
+		c.finish(tier.Unavailable(err))
+	}
+}
+
+func (sh *shard) queueFor(c *call) *batch.Queue[*call] {
+	if c.weight >= largeCall {
+		return sh.large
+	}
+	return sh.small
 }
 
 func (sh *shard) runAndMeasure(calls []*call) time.Duration { return sh.roundTrips.Add(sh.run(calls)) }
@@ -96,6 +106,7 @@ func (sh *shard) run(calls []*call) (took time.Duration) {
 func (sh *shard) answer(status *tier.Status, calls []*call) {
 	var refused []*call
 	for _, c := range calls {
+		c.answered = true
 		for i := 0; c.err == nil && i < len(c.commands); i++ {
 			c.err = sh.verdict(c.commands[i].Err())
 		}
@@ -118,6 +129,14 @@ func (sh *shard) answer(status *tier.Status, calls []*call) {
 	}
 }
 
+// verdictOn is for one command of a call that has ended, whose own error is only the first.
+func (s *Store) verdictOn(c *call, cmd *redis.Cmd) error {
+	if c.answered {
+		return s.verdict(cmd.Err())
+	}
+	return c.err
+}
+
 // verdict sorts one command's error.
 func (s *Store) verdict(err error) error {
 	switch {
@@ -134,7 +153,7 @@ func (s *Store) verdict(err error) error {
 // send runs the calls' commands, and for one timeout repeats those that meet a moving slot. It
 // returns the time of the last round trip, or an error if that got no reply.
 func (sh *shard) send(calls []*call) (took time.Duration, lost error) {
-	var commands []redis.Cmder
+	commands := make([]redis.Cmder, 0, max(len(calls), len(calls[0].commands)))
 	key, questions, weight := calls[0].key, calls[0].questions, 0
 	if i := slices.IndexFunc(calls, func(c *call) bool { return c.asksRun }); i >= 0 && sh.canAsk() {
 		info := redis.NewStringCmd(context.Background(), "info", "server")

@@ -15,6 +15,7 @@ import (
 	"github.com/twinring/twinring/internal/latency"
 	"github.com/twinring/twinring/internal/redisinfo"
 	"github.com/twinring/twinring/internal/redisscript"
+	"github.com/twinring/twinring/internal/spare"
 	"github.com/twinring/twinring/internal/tier"
 )
 
@@ -53,6 +54,7 @@ type Store struct {
 	roundTrips latency.Meter
 	skipped    atomic.Uint64
 	refusal    atomic.Pointer[tier.Status] // the latest
+	sparePuts  spare.Pool[put]
 }
 
 // New returns a store without contacting Redis. Whenever Redis goes down or comes

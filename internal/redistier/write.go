@@ -22,7 +22,66 @@ type Terms struct {
 
 // Put stores r. It ends any lease.
 func (s *Store) Put(key string, r *Record, t Terms) error {
-	return s.write(key, len(r.Value), t.Cover, Command("set", s.prefix+key, r.encode(), "px", r.life(t.Keep)))
+	p := s.sparePuts.Get()
+	if p.done == nil {
+		p.done = make(chan struct{}, 1)
+	}
+	p.encoded = r.encodeIn(p.encoded)
+	p.only[0] = s.putCommand(key, p.encoded, r.life(t.Keep))
+	p.commands, p.weight, p.patience.Cover = p.only[:], len(r.Value)+commandWeight, t.Cover
+	if err := s.shardOf(key).do(context.Background(), &p.call); err != nil {
+		return s.removeIfRefused(key, err) // a borrowed client may still be sending p
+	}
+	*p = put{call: call{done: p.done}, encoded: p.encoded}
+	s.sparePuts.Put(p)
+	return nil
+}
+
+// A put is the memory that a Put needs, which is used again. go-redis wants the header and the value in one piece.
+type put struct {
+	call
+	only    [1]*redis.Cmd
+	encoded []byte
+}
+
+func (s *Store) putCommand(key string, encoded []byte, life int64) *redis.Cmd {
+	return Command("set", s.prefix+key, encoded, "px", life)
+}
+
+// A Write stores a record, or removes its key's if Record is nil.
+type Write struct {
+	Key    string
+	Record *Record
+	Terms
+}
+
+// WriteAll starts the writes, in one call to each shard. The function that it returns waits for the outcome of writes[i].
+func (s *Store) WriteAll(writes []Write) (outcome func(i int) error) {
+	byShard, commands := make(map[*shard][]int), make([]*redis.Cmd, len(writes))
+	for i, w := range writes {
+		sh := s.shardOf(w.Key)
+		byShard[sh] = append(byShard[sh], i)
+	}
+	calls := make([]*call, len(writes))
+	for sh, indexes := range byShard {
+		own, size := make([]*redis.Cmd, len(indexes)), 0
+		for n, i := range indexes {
+			if w := &writes[i]; w.Record != nil {
+				own[n], size = s.putCommand(w.Key, w.Record.encode(), w.Record.life(w.Keep)), size+len(w.Record.Value)
+			} else {
+				own[n] = Command("del", s.prefix+w.Key)
+			}
+		}
+		c := newCall(size, tier.CoverOfAll(len(indexes), func(n int) *tier.Cover { return writes[indexes[n]].Cover }), own...)
+		for n, i := range indexes {
+			calls[i], commands[i] = c, own[n]
+		}
+		sh.start(context.Background(), c)
+	}
+	return func(i int) error {
+		calls[i].await()
+		return s.removeIfRefused(writes[i].Key, s.verdictOn(calls[i], commands[i]))
+	}
 }
 
 const amendScript = `
@@ -95,11 +154,14 @@ func (s *Store) Renew(key, stamp string, keep time.Duration) error {
 	return s.writeIf(key, 0, Command("eval", renewScript, 1, s.prefix+key, stamp, max(keep.Milliseconds(), 1)))
 }
 
-// write runs cmd. A full Redis refuses it and keeps the old record, which is
-// then deleted, so that [tier.ErrNoRoom] means that Redis has no copy. What is
-// not a string is deleted too, or no repair could ever replace it.
 func (s *Store) write(key string, size int, cover *tier.Cover, cmd *redis.Cmd) error {
-	err := s.shardOf(key).do(context.Background(), newCall(size, cover, cmd))
+	return s.removeIfRefused(key, s.shardOf(key).do(context.Background(), newCall(size, cover, cmd)))
+}
+
+// removeIfRefused follows a write. A full Redis refuses one and keeps the old record, which
+// is then deleted, so that [tier.ErrNoRoom] means that Redis has no copy. What is
+// not a string is deleted too, or no repair could ever replace it.
+func (s *Store) removeIfRefused(key string, err error) error {
 	if errors.Is(err, tier.ErrNoRoom) || isWrongType(err) {
 		if _, err := s.Delete(key, nil); err != nil {
 			return err

@@ -77,10 +77,15 @@ func isStore(words []string) bool {
 
 func readRequest(client *bufio.ReadWriter) (request string, words []string, err error) {
 	request, err = client.ReadString('\n')
-	if words = strings.Split(strings.TrimSpace(request), " "); err != nil || !isStore(words) {
+	var size int
+	switch words = strings.Split(strings.TrimSpace(request), " "); {
+	case err == nil && isStore(words):
+		size, _ = strconv.Atoi(words[4])
+	case err == nil && words[0] == "ms" && len(words) > 2:
+		size, _ = strconv.Atoi(words[2])
+	default:
 		return request, words, err
 	}
-	size, _ := strconv.Atoi(words[4])
 	value, err := readBlock(client, size)
 	return request + value, words, err
 }

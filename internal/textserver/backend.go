@@ -11,8 +11,8 @@ import "github.com/bradfitz/gomemcache/memcache"
 // Value that it has returned. It may keep keys.
 type Backend interface {
 	Get(key string) (memcache.Item, error)
-	// GetMulti may return items together with an error. Keys may repeat.
-	GetMulti(keys []string) (map[string]*memcache.Item, error)
+	// GetMulti calls hit for each key that has an item, in order, and may then return an error. Keys may repeat.
+	GetMulti(keys []string, hit func(memcache.Item)) error
 	GetAndTouch(key string, seconds int32) (memcache.Item, error)
 	Set(item *memcache.Item) error
 	Add(item *memcache.Item) error

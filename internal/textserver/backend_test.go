@@ -70,16 +70,15 @@ func (b *mapBackend) Get(key string) (memcache.Item, error) {
 	return memcache.Item{}, memcache.ErrCacheMiss
 }
 
-func (b *mapBackend) GetMulti(keys []string) (items map[string]*memcache.Item, lastErr error) {
-	items = make(map[string]*memcache.Item, len(keys))
+func (b *mapBackend) GetMulti(keys []string, hit func(memcache.Item)) (lastErr error) {
 	for _, key := range keys {
 		if item, err := b.Get(key); err == nil {
-			items[key] = &item
+			hit(item)
 		} else if err != memcache.ErrCacheMiss {
 			lastErr = err
 		}
 	}
-	return items, lastErr
+	return lastErr
 }
 
 func (b *mapBackend) GetAndTouch(key string, seconds int32) (item memcache.Item, err error) {

@@ -31,13 +31,13 @@ func (s *session) get(keys []byte, withCAS bool) {
 }
 
 func (s *session) getBatch(keys []string, withCAS bool) error {
-	items, err := s.backend.GetMulti(keys)
-	for _, key := range keys {
-		if item := items[key]; item != nil {
-			s.hit(key, item, withCAS)
-		} else if err == nil {
-			s.misses++
-		}
+	misses := len(keys)
+	err := s.backend.GetMulti(keys, func(item memcache.Item) {
+		misses--
+		s.hit(item.Key, &item, withCAS)
+	})
+	if err == nil {
+		s.misses += int64(misses)
 	}
 	return err
 }

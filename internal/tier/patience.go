@@ -15,6 +15,24 @@ type Cover struct {
 	// no source. So while only Redis has taken it they get two timeouts, and not half of one.
 	TwoRings       bool
 	given, byRedis atomic.Bool
+	parts          []*Cover // set for a call that carries several writes
+}
+
+// CoverOfAll returns the cover of a call with n commands, which can give up only if each of them can.
+func CoverOfAll(n int, coverOf func(i int) *Cover) *Cover {
+	if n == 0 {
+		return nil
+	}
+	for i := range n {
+		if coverOf(i) != coverOf(0) {
+			all := &Cover{parts: make([]*Cover, n)}
+			for i := range n {
+				all.parts[i] = coverOf(i)
+			}
+			return all
+		}
+	}
+	return coverOf(0)
 }
 
 // Give says so from now on.
@@ -26,11 +44,35 @@ func (c *Cover) Give() {
 
 // GiveByRedis is Give for a write that Redis has taken.
 func (c *Cover) GiveByRedis() {
-	if c != nil && c.TwoRings {
+	switch {
+	case c == nil:
+	case c.parts != nil:
+		for _, part := range c.parts {
+			part.GiveByRedis()
+		}
+	case c.TwoRings:
 		c.byRedis.Store(true)
-	} else {
+	default:
 		c.Give()
 	}
+}
+
+// counts returns how much of a stretch of waiting brings the call nearer to giving up.
+func (c *Cover) counts(stretch time.Duration) time.Duration {
+	switch {
+	case c == nil:
+	case c.parts != nil:
+		least := stretch
+		for _, part := range c.parts {
+			least = min(least, part.counts(stretch))
+		}
+		return least
+	case c.given.Load():
+		return stretch
+	case c.byRedis.Load():
+		return stretch / 4
+	}
+	return 0
 }
 
 // Patience is how long a call waits in a queue: half a timeout once it is covered. That and its
@@ -43,12 +85,6 @@ type Patience struct {
 
 // RunsOut adds a stretch of waiting, and reports whether to give up.
 func (p *Patience) RunsOut(stretch, timeout time.Duration) bool {
-	switch p.waited += stretch; {
-	case p.Cover == nil:
-	case p.Cover.given.Load():
-		p.covered += stretch
-	case p.Cover.byRedis.Load():
-		p.covered += stretch / 4
-	}
+	p.waited, p.covered = p.waited+stretch, p.covered+p.Cover.counts(stretch)
 	return p.covered >= timeout/2 || p.waited >= longestWait*timeout
 }

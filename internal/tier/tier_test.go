@@ -69,3 +69,12 @@ func TestAProbeThatCanNeverSucceedIsTheLast(t *testing.T) {
 		assert.ErrorIs(t, h.Status().Err, net.ErrClosed, "the cause is the latest")
 	})
 }
+
+func TestACallOfSeveralWritesGivesUpOnlyOnceEachIsCovered(t *testing.T) {
+	covers := []*Cover{{}, {}}
+	p := Patience{Cover: CoverOfAll(len(covers), func(i int) *Cover { return covers[i] })}
+	covers[0].Give()
+	assert.False(t, p.RunsOut(time.Second, time.Second))
+	covers[1].Give()
+	assert.True(t, p.RunsOut(time.Second, time.Second))
+}

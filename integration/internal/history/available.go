@@ -126,7 +126,7 @@ func (v *Verdict) checkCost(tl *Timeline, calls []*Call) []Violation {
 	var later, slow []*Call
 	views := make(map[string]*Timeline)
 	for _, c := range calls {
-		if c.Op != Get && (c.Op != Set || c.When.To == Forever) {
+		if c.Op != Get && (c.Op != Set || c.When.To == Forever || c.Batched) {
 			continue
 		}
 		if views[c.Key] == nil {

@@ -68,6 +68,8 @@ type Call struct {
 	Stale  bool
 	Asked  Moment    // when the Fetch behind a load began
 	Held   [3]string // what an inspection found in each tier
+	// Batched marks a write whose time is that of the slowest in its batch.
+	Batched bool
 	// Healed marks an inspection by when the pool must have healed itself.
 	Healed bool
 }

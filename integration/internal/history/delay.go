@@ -15,7 +15,7 @@ const (
 
 // checkDelay is P1's bound on delay. It needs virtual time, since a busy machine can slow any call.
 func (k *checker) checkDelay(c *Call) {
-	if !k.VirtualTime || c.When.To == Forever || k.closing(c) || k.had(Pause, c.Client, EveryNode, c.When.Lagged()) {
+	if !k.VirtualTime || c.When.To == Forever || c.Batched || k.closing(c) || k.had(Pause, c.Client, EveryNode, c.When.Lagged()) {
 		return
 	}
 	faulty := k.homesWhere(func(n Node) bool {

@@ -5,6 +5,7 @@ package workload
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -120,6 +121,32 @@ func (c *Caller) GetMulti(keys ...string) {
 	calls := c.beginEach(history.GetMulti, keys)
 	results, err := c.Cache.GetMulti(context.Background(), keys)
 	c.endEach(calls, results, err)
+}
+
+// WriteMulti sets or deletes the keys in one call.
+func (c *Caller) WriteMulti(op history.Op, keys ...string) {
+	var (
+		calls []history.Call
+		items []*memcache.Item
+		err   error
+	)
+	keys = slices.Compact(slices.Sorted(slices.Values(keys)))
+	for _, key := range keys {
+		k := c.begin(history.Call{Op: op, Key: key, Batched: true})
+		calls, items = append(calls, k), append(items, &memcache.Item{Key: key, Value: []byte(k.Value)})
+	}
+	if op == history.Set {
+		err = c.Cache.SetMulti(context.Background(), items)
+	} else {
+		err = c.Cache.DeleteMulti(context.Background(), keys)
+	}
+	for _, k := range calls {
+		if multi, ok := errors.AsType[*client.MultiError](err); ok {
+			c.end(k, client.Result{}, multi.Failed[k.Key])
+		} else {
+			c.end(k, client.Result{}, err)
+		}
+	}
 }
 
 // Fetch reads one key, or several with FetchMulti. A load takes as long as slowness.

@@ -40,19 +40,27 @@ func (w *Worker) UpTo(d time.Duration) time.Duration { return time.Duration(w.Ra
 
 // UseValue writes or reads an ordinary value.
 func (w *Worker) UseValue() {
-	write := func(ops ...history.Op) {
-		w.Perform(history.Call{Op: ops[w.Rand.IntN(len(ops))], Key: w.Keys.Value(w.Rand, true)})
-	}
+	writable := func() string { return w.Keys.Value(w.Rand, true) }
+	write := func(ops ...history.Op) { w.Perform(history.Call{Op: ops[w.Rand.IntN(len(ops))], Key: writable()}) }
 	readable := func() string { return w.Keys.Value(w.Rand, false) }
 	switch dice := w.Rand.IntN(100); {
-	case dice < 27:
+	case dice < 23:
 		write(history.Set)
-	case dice < 35:
+	case dice < 26:
+		w.WriteMulti(history.Set, writable(), writable(), writable())
+	case dice < 33:
 		write(history.Delete)
+	case dice < 34:
+		w.WriteMulti(history.Delete, writable(), writable())
+	case dice < 37: // only a client that makes them often sends conditional writes without a read
+		for range 5 {
+			write(history.Add, history.Update)
+			time.Sleep(w.UpTo(history.Timeout / 8))
+		}
 	case dice < 44:
 		write(history.Add, history.Replace, history.Append, history.Prepend, history.Update, history.Touch, history.GetAndTouch)
 	case dice < 47:
-		w.swap(w.Perform(history.Call{Op: history.Get, Key: w.Keys.Value(w.Rand, true)}))
+		w.swap(w.Perform(history.Call{Op: history.Get, Key: writable()}))
 	case dice < 52 && len(w.tokens) > 0:
 		w.swap(w.tokens[w.Rand.IntN(len(w.tokens))])
 	case dice < 62:
@@ -104,5 +112,7 @@ func (w *Worker) LockAndCount() {
 	}
 	if w.Perform(history.Call{Op: op, Key: w.counter}).Outcome == history.Miss {
 		w.counter = ""
+	} else if w.Rand.IntN(3) == 0 { // by now the client may hold a lease
+		w.LockAndCount()
 	}
 }
