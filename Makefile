@@ -43,7 +43,8 @@ soak: ## Run traffic under random faults for SOAK_DURATION (20m)
 	@SOAK_DURATION="$(strip $(SOAK_DURATION))" scripts/with-servers.sh process $(GO_TEST) -v -timeout 0 $(TESTFLAGS) ./integration/soak -run TestSoak
 
 bench: ## Measure against plain gomemcache
-	@scripts/with-servers.sh process go run ./integration/bench $(ARGS)
+	@go build -C integration/bench -o "$(CURDIR)/.bin/bench" .
+	@scripts/with-servers.sh process .bin/bench $(ARGS)
 
 vet: ## Run go vet in every module
 	@scripts/each-module.sh go vet -tags extras ./...

@@ -37,7 +37,7 @@ func TestEveryContestantFindsTheKeys(t *testing.T) {
 			assert.Regexp(t, `(?m)^\| 1 \| `+c.name+` \| [1-9].* \| 0 \| 0 \|$`, out)
 		}
 	}
-	assert.Contains(t, out, "| Get / plain, callers: 1 | at least 0.9 |")
+	assert.Contains(t, out, "| Get / plain, callers: 1 | at least 0.95 |")
 }
 
 func TestEveryCaseRuns(t *testing.T) {
@@ -48,6 +48,11 @@ func TestEveryCaseRuns(t *testing.T) {
 	}
 	assert.Equal(t, len(workloads), strings.Count(out, " | 0 | 0 |\n"), "rows with no failure or miss:\n%s", out)
 	assert.FileExists(t, profile)
+}
+
+func TestBatchesAndConditionalWritesSucceedForEachContestant(t *testing.T) {
+	out := output(t, "-sections", "throughput", "-cases", "multi,set-multi,delete-multi,incr,add,cas,update,fetch-miss", "-contestants", "twinring,grafana,go-memcache")
+	assert.Equal(t, 12, strings.Count(out, " | 0 | 0 |\n"), "rows with no failure or miss:\n%s", out)
 }
 
 func TestFaultsAreCountedAndDrawn(t *testing.T) {
@@ -126,8 +131,8 @@ func TestTargetIsMissedWhenSlowOrSpoilt(t *testing.T) {
 		require.Len(t, b.verdicts, 1)
 		return b.verdicts[0].met
 	}
-	assert.True(t, met(sample{rate: 100}))
-	assert.False(t, met(sample{rate: 99}))
+	assert.True(t, met(sample{rate: 180}))
+	assert.False(t, met(sample{rate: 179}))
 	assert.False(t, met(sample{rate: 200, tally: tally{failed: 1}}))
 	assert.False(t, met(sample{rate: 200, tally: tally{outages: 1}}))
 }

@@ -22,6 +22,8 @@ const (
 	dropIn      = "drop-in"
 	fetch       = "fetch"
 	handRolled  = "hand-rolled"
+	grafana     = "grafana"
+	goMemcache  = "go-memcache"
 	twemproxy   = "twemproxy"
 	sidecar     = "sidecar"
 )
@@ -40,6 +42,8 @@ var contestants = []contestant{
 	{dropIn, "twinring's *memcache.Client", true, openDropIn},
 	{fetch, "twinring's Fetch, on keys that are present", true, openFetch},
 	{handRolled, "two gomemcache clients and go-redis, written in turn and read in turn on an error", false, openHandRolled},
+	{grafana, "grafana/gomemcache, set up as plain is", false, openGrafana},
+	{goMemcache, "QuangTung97/go-memcache, which pipelines on one connection to each master", false, openGoMemcache},
 	{twemproxy, "gomemcache through twemproxy to the master ring: one copy", false, openTwemproxy},
 	{sidecar, "gomemcache through a `twinring proxy` process: three copies", true, openSidecar},
 }
@@ -83,6 +87,15 @@ type cache struct {
 	getMulti func(ctx context.Context, keys []string) (found int, err error)
 	set      func(ctx context.Context, item *memcache.Item) error
 	remove   func(ctx context.Context, key string) error
+
+	// These are nil for a contestant that is in no case which needs them.
+	setMulti            func(ctx context.Context, items []*memcache.Item) error
+	deleteMulti         func(ctx context.Context, keys []string) error
+	increment           func(ctx context.Context, key string) error
+	add, compareAndSwap func(ctx context.Context, item *memcache.Item) error
+	tokens              func(ctx context.Context, keys []string) (map[string]uint64, error)
+	update, fetch       func(ctx context.Context, key string, value []byte) error
+
 	// stats is nil except for the context API.
 	stats func() client.Stats
 	// close returns once the contestant has no work left.
@@ -99,7 +112,52 @@ func viaGomemcache(mc *memcache.Client, stop func() error) *cache {
 		set:    func(_ context.Context, item *memcache.Item) error { return mc.Set(item) },
 		remove: func(_ context.Context, key string) error { return mc.Delete(key) },
 		close:  func() error { return errors.Join(mc.Close(), stop()) },
+
+		setMulti:       inTurn(mc.Set),
+		deleteMulti:    inTurn(mc.Delete),
+		increment:      func(_ context.Context, key string) error { return errorOf(mc.Increment(key, 1)) },
+		add:            func(_ context.Context, item *memcache.Item) error { return mc.Add(item) },
+		compareAndSwap: func(_ context.Context, item *memcache.Item) error { return mc.CompareAndSwap(item) },
+		tokens: func(_ context.Context, keys []string) (map[string]uint64, error) {
+			items, err := mc.GetMulti(keys)
+			return tokensOf(items, func(item *memcache.Item) uint64 { return item.CasID }), err
+		},
+		update: func(_ context.Context, key string, value []byte) error {
+			item, err := mc.Get(key)
+			if err != nil {
+				return err
+			}
+			item.Value = value
+			return mc.CompareAndSwap(item)
+		},
+		fetch: func(_ context.Context, key string, value []byte) error {
+			if _, err := mc.Get(key); !errors.Is(err, memcache.ErrCacheMiss) {
+				return err
+			}
+			return mc.Set(&memcache.Item{Key: key, Value: value, Expiration: int32(newKeysLast / time.Second)})
+		},
 	}
+}
+
+func inTurn[T any](do func(T) error) func(context.Context, []T) error {
+	return func(_ context.Context, all []T) error {
+		for _, each := range all {
+			if err := do(each); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+func errorOf[T any](_ T, err error) error { return err }
+
+func tokensOf[T any](found map[string]T, token func(T) uint64) map[string]uint64 {
+	tokens := make(map[string]uint64, len(found))
+	for key, each := range found {
+		tokens[key] = token(each)
+	}
+	return tokens
 }
 
 func valueOf(item *memcache.Item, err error) ([]byte, error) {
@@ -135,6 +193,22 @@ func viaContextAPI(c *client.Client, choose func(context.Context) context.Contex
 		remove: func(ctx context.Context, key string) error { return c.Delete(choose(ctx), key) },
 		stats:  c.Stats,
 		close:  c.Close,
+
+		setMulti:       func(ctx context.Context, items []*memcache.Item) error { return c.SetMulti(choose(ctx), items) },
+		deleteMulti:    func(ctx context.Context, keys []string) error { return c.DeleteMulti(choose(ctx), keys) },
+		increment:      func(ctx context.Context, key string) error { return errorOf(c.Increment(choose(ctx), key, 1)) },
+		add:            func(ctx context.Context, item *memcache.Item) error { return c.Add(choose(ctx), item) },
+		compareAndSwap: func(ctx context.Context, item *memcache.Item) error { return c.CompareAndSwap(choose(ctx), item) },
+		tokens: func(ctx context.Context, keys []string) (map[string]uint64, error) {
+			results, err := c.GetMulti(choose(ctx), keys)
+			return tokensOf(results, func(r client.Result) uint64 { return r.CasID }), err
+		},
+		update: func(ctx context.Context, key string, value []byte) error {
+			return errorOf(c.Update(choose(ctx), key, 0, func([]byte, bool) ([]byte, error) { return value, nil }))
+		},
+		fetch: func(ctx context.Context, key string, value []byte) error {
+			return errorOf(c.Fetch(choose(ctx), key, newKeysLast, func(context.Context) ([]byte, error) { return value, nil }))
+		},
 	}
 }
 

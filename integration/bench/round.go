@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"math/rand/v2"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -12,11 +11,6 @@ import (
 
 	"github.com/bradfitz/gomemcache/memcache"
 )
-
-// warmCalls is how many calls each caller makes, at least, before it is measured.
-const warmCalls = 4
-
-var errWrongValue = errors.New("the value has the wrong length")
 
 // A tally counts how calls ended.
 type tally struct {
@@ -64,66 +58,6 @@ type sample struct {
 	connections, heap     float64
 }
 
-// A caller walks its keys in a cycle. So a key is not written again before its
-// read-back is due, which would let twinring skip that.
-type caller struct {
-	tally
-	latency  histogram
-	data     dataSet
-	keys     []string
-	setEvery int
-	multi    bool
-}
-
-func (c *caller) call(ctx context.Context, on *cache, n int, item *memcache.Item) error {
-	key := c.keys[n%len(c.keys)]
-	switch {
-	case c.setEvery > 0 && n%c.setEvery == 0:
-		item.Key = key
-		return on.set(ctx, item)
-	case c.multi:
-		from := c.keys
-		if len(from) < multiKeys {
-			from = c.data.keys
-		}
-		found, err := on.getMulti(ctx, from[rand.IntN(len(from)-multiKeys+1):][:multiKeys])
-		if err == nil && found < multiKeys {
-			return memcache.ErrCacheMiss
-		}
-		return err
-	}
-	value, err := on.get(ctx, key)
-	if err == nil && len(value) != len(c.data.value) {
-		return errWrongValue
-	}
-	return err
-}
-
-// signals steer a round's callers.
-type signals struct {
-	measuring, over atomic.Bool
-	warm            atomic.Int64
-}
-
-func (c *caller) run(ctx context.Context, on *cache, s *signals) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	item := &memcache.Item{Value: c.data.value}
-	first, epoch := rand.IntN(1<<30), time.Now()
-	var began time.Duration
-	for n := first; !s.over.Load(); n++ {
-		err := c.call(ctx, on, n, item)
-		ended := time.Since(epoch)
-		if s.measuring.Load() {
-			c.count(err)
-			c.latency.add(ended - began)
-		}
-		if began = ended; n-first+1 == warmCalls {
-			s.warm.Add(1)
-		}
-	}
-}
-
 // A heat is one workload at one caller count, ready for any contestant.
 type heat struct {
 	workload
@@ -135,11 +69,11 @@ type heat struct {
 
 func (h *heat) newCallers() (measured, bulk []*caller) {
 	for i := range h.setup.callers {
-		measured = append(measured, &caller{data: h.data, keys: h.data.share(i, h.setup.callers), setEvery: h.setEvery, multi: h.multi})
+		measured = append(measured, &caller{data: h.data, keys: h.data.share(i, h.setup.callers), call: h.call})
 	}
 	if h.bulk {
 		for i := range bulkCallers {
-			bulk = append(bulk, &caller{data: h.bulky, keys: h.bulky.share(i, bulkCallers), setEvery: i % 2})
+			bulk = append(bulk, &caller{data: h.bulky, keys: h.bulky.share(i, bulkCallers), call: []call{(*caller).get, (*caller).set}[i%2]})
 		}
 	}
 	return measured, bulk
@@ -167,7 +101,7 @@ func (b *bench) play(ctx context.Context, h *heat, c contestant) (sample, error)
 		running.Go(func() { each.run(ctx, opened, &steer) })
 	}
 	leadIn := b.leadIn / 4
-	if c.settles && (h.setEvery > 0 || h.bulk) {
+	if c.settles && h.writes {
 		leadIn = b.leadIn
 	}
 	var w window

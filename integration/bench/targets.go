@@ -24,9 +24,18 @@ var throughputTargets = []struct {
 	judge                               func(what string, target, measured float64) verdict
 	byCallers                           map[int]float64
 }{
-	{"Get / plain", "get", twinring, plain, rate, atLeast, map[int]float64{1: 0.9, 64: 2.5, 256: 4}},
-	{"Drop-in Get / plain", "get", dropIn, plain, rate, atLeast, map[int]float64{1: 0.85, 64: 1.5, 256: 2.5}},
-	{"Set of three copies / plain", "set", twinring, plain, rate, atLeast, map[int]float64{1: 0.45, 64: 0.65, 256: 1}},
+	{"Get / plain", "get", twinring, plain, rate, atLeast, map[int]float64{1: 0.95, 64: 4, 256: 7}},
+	{"Drop-in Get / plain", "get", dropIn, plain, rate, atLeast, map[int]float64{1: 0.85, 64: 1.5, 256: 4.5}},
+	{"GetMulti / plain", "multi", twinring, plain, rate, atLeast, map[int]float64{16: 1.2}},
+	{"Drop-in GetMulti / plain", "multi", dropIn, plain, rate, atLeast, map[int]float64{16: 0.9}},
+	{"Set of three copies / plain", "set", twinring, plain, rate, atLeast, map[int]float64{64: 1.3, 256: 1.8}},
+	{"Set of 10 KB / plain", "set-10k", twinring, plain, rate, atLeast, map[int]float64{64: 0.6}},
+	{"Set of 500 KB / plain", "set-500k", twinring, plain, rate, atLeast, map[int]float64{16: 0.25}},
+	{"Set over a slow link / plain", "set-rtt", twinring, plain, rate, atLeast, map[int]float64{1: 0.95, 64: 0.95}},
+	{"SetMulti / plain's loop", "set-multi", twinring, plain, rate, atLeast, map[int]float64{1: 5}},
+	{"SetMulti and DeleteMulti / plain's loops", "delete-multi", twinring, plain, rate, atLeast, map[int]float64{1: 5}},
+	{"Increment / plain", "incr", twinring, plain, rate, atLeast, map[int]float64{64: 1}},
+	{"Increment over a slow link / plain", "incr-rtt", twinring, plain, rate, atLeast, map[int]float64{1: 0.45, 64: 0.45}},
 	{"Fetch hit / Get", "get", fetch, twinring, rate, atLeast, map[int]float64{1: 0.9, 64: 0.9, 256: 0.9}},
 	{"Get with shared lists / fixed", "get", shared, twinring, rate, atLeast, map[int]float64{1: 0.95, 64: 0.95, 256: 0.95}},
 	{"Set with shared lists / fixed", "set", shared, twinring, rate, atLeast, map[int]float64{1: 0.95, 64: 0.95, 256: 0.95}},

@@ -12,7 +12,7 @@ import (
 )
 
 // addedRoundTrip is the delay of the delayed workloads.
-const addedRoundTrip = time.Millisecond
+const addedRoundTrip = 2 * time.Millisecond
 
 // A cell names one row of the results.
 type cell struct {
@@ -90,7 +90,7 @@ func (b *bench) throughput(ctx context.Context) error {
 			return data, nil
 		}
 		stored[size] = len(data.keys)
-		return data, data.storeIn(ctx, direct.master)
+		return data, data.storeEverywhere(ctx, direct)
 	}
 
 	b.printMethod()
