@@ -135,8 +135,12 @@ func TestScriptsGoByHashAndAMasterOnlyKeyNeedsNoRedis(t *testing.T) {
 		require.NoError(t, err)
 	}
 	require.NoError(t, c.add("alone:n", "0", 0))
-	count("alone:n")
-	assert.Zero(t, p.calls("zscore")+p.calls("getrange")+p.calls("set"))
+	asked := p.calls("exists")
+	for range 200 {
+		count("alone:n")
+	}
+	assert.Less(t, p.calls("exists")-asked, 100, "only surveys may ask")
+	assert.Zero(t, p.calls("getrange")+p.calls("set"))
 
 	c.set("n", "0")
 	for range 2 {
