@@ -40,7 +40,7 @@ func TestABatchIsOneRequestToEachNodeAndStoresWhatASetWould(t *testing.T) {
 	}
 	stats := c.Stats()
 	assert.EqualValues(t, 202, stats.Policies["default"].Writes)
-	assert.EqualValues(t, []uint64{1, 2}, []uint64{stats.Latency["set_multi"].Count, stats.Latency["delete_multi"].Count})
+	assert.Equal(t, []uint64{1, 2}, []uint64{stats.Latency["set_multi"].Count, stats.Latency["delete_multi"].Count})
 }
 
 func TestABatchsErrorSaysWhichKeysFailed(t *testing.T) {
