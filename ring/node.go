@@ -41,7 +41,7 @@ type Node struct {
 	skipped                          atomic.Uint64
 	roundTrips                       latency.Meter // of all but the large
 
-	spareCalls spare.Pool[Call]
+	spareCalls *spare.Pool[Call] // a pointer, so that a Node stays comparable
 
 	// largeKeys remembers the hashes of keys last seen with a large value, so
 	// that small reads do not wait behind theirs. Forgetting one only costs time.
@@ -51,7 +51,7 @@ type Node struct {
 }
 
 func newNode(name string, address Address, cfg Config, changes chan<- struct{}) *Node {
-	n := &Node{seed: maphash.MakeSeed()}
+	n := &Node{seed: maphash.MakeSeed(), spareCalls: new(spare.Pool[Call])}
 	n.pool = newPool(dialer{name: name, address: address, cfg: cfg, served: new(tier.Served), noteSize: n.noteSize})
 	n.health = tier.NewHealth(func(ctx context.Context) error { return n.named(n.pool.probe(ctx)) }, func(*tier.Status) { tier.Signal(changes) }).
 		Damp(tier.Damping{Timeout: cfg.Timeout, Dispensable: cfg.Dispensable})
