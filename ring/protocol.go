@@ -189,7 +189,7 @@ func (p parser) reply(cmd *Command) (answer, err error) {
 
 // values reads the reply to `gets`, and gives each item to the command that wanted its key.
 // An item is "VALUE <key> <flags> <size> <cas id>" and the value.
-func (p parser) values(wanted map[string]*Command) error {
+func (p parser) values(read *mergedRead) error {
 	for {
 		line, err := p.line()
 		if err != nil || string(line) == "END" {
@@ -199,7 +199,7 @@ func (p parser) values(wanted map[string]*Command) error {
 		key, rest := cutWord(rest)
 		flags, rest := cutWord(rest)
 		size, casID := cutWord(rest)
-		cmd := wanted[string(key)]
+		cmd := read.asking(key)
 		if string(word) != "VALUE" || cmd == nil {
 			return unexpected(line)
 		}
@@ -319,8 +319,12 @@ func (p parser) line() ([]byte, error) {
 }
 
 func cutWord(line []byte) (word, rest []byte) {
-	word, rest, _ = bytes.Cut(line, []byte(" "))
-	return word, rest
+	for i, b := range line { // words are too short for bytes.Cut to pay
+		if b == ' ' {
+			return line[:i], line[i+1:]
+		}
+	}
+	return line, nil
 }
 
 // unexpected describes a bad reply. It quotes only the server's own complaints,

@@ -16,6 +16,8 @@ const maxReadLine = 8 << 10
 // sent after they were made, so it reflects every write acknowledged before them.
 type mergedRead struct {
 	wanted  map[string]*Command // the first command to want each key
+	asked   []*Command          // the same, in order
+	next    int                 // the place in asked after that of the last reply
 	repeats []*Command          // the others
 	lines   []*Command          // the first command of each `gets`
 	counts  []int               // how many commands of each call are included
@@ -54,7 +56,7 @@ func (c *conn) requestReads(calls []*Call) {
 				m.repeats = append(m.repeats, cmd)
 				continue
 			}
-			m.wanted[cmd.Key] = cmd
+			m.wanted[cmd.Key], m.asked = cmd, append(m.asked, cmd)
 			text := c.w.AvailableBuffer()
 			// A proxy gets one key a line, since one failed server fails all the keys of a line.
 			if len(m.lines) == 0 || c.identity.Proxy || length+len(cmd.Key) > maxReadLine {
@@ -78,7 +80,7 @@ func (c *conn) answerReads(calls []*Call) error {
 		return err
 	}
 	for _, first := range m.lines {
-		if err := c.r.values(m.wanted); err != nil {
+		if err := c.r.values(m); err != nil {
 			if first.Err = c.backendFailure(err); first.Err == nil {
 				return err
 			}
@@ -106,6 +108,17 @@ func (c *conn) answerReads(calls []*Call) error {
 	return nil
 }
 
+// asking returns the command that asked for key, or nil. Most servers reply in order, which spares a lookup.
+func (m *mergedRead) asking(key []byte) *Command {
+	for ; m.next < len(m.asked); m.next++ {
+		if cmd := m.asked[m.next]; cmd.Key == string(key) {
+			m.next++
+			return cmd
+		}
+	}
+	return m.wanted[string(key)]
+}
+
 // reset lets go of the commands, whose values belong to their callers.
 func (m *mergedRead) reset() {
 	if len(m.wanted) > 4096 {
@@ -113,5 +126,6 @@ func (m *mergedRead) reset() {
 	}
 	clear(m.wanted)
 	clear(m.lines)
-	m.lines, m.repeats = m.lines[:0], nil
+	clear(m.asked)
+	m.lines, m.asked, m.next, m.repeats = m.lines[:0], m.asked[:0], 0, nil
 }

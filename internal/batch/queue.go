@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twinring/twinring/internal/tier"
@@ -49,12 +50,14 @@ type Queue[T Item] struct {
 	senders   Workers
 	lone      [1]T // the batch of RunAlone
 
+	// crowded counts down the lone batches until callers may run their own again. It changes only under mu.
+	crowded atomic.Int32
+
 	mu        sync.Mutex
 	waiting   []T // oldest first
 	weight    int // of those
 	window    window
 	gathering bool // a sender is about to take a batch; with two, each would get a sliver
-	crowded   int  // counts down the lone batches until callers may run their own again
 	ticking   bool
 	pacing    bool // a sender will be started when the window allows
 	closed    bool
@@ -96,8 +99,11 @@ func (q *Queue[T]) Add(ctx context.Context, item T) error {
 // RunAlone runs item on the caller's goroutine if no one else is about, which
 // saves two goroutine switches. It reports whether it did.
 func (q *Queue[T]) RunAlone(item T) bool {
+	if q.crowded.Load() > 0 { // a crowd is spared the lock
+		return false
+	}
 	q.mu.Lock()
-	alone := q.crowded == 0 && q.unfinished == 0 && !q.closed
+	alone := q.unfinished == 0 && !q.closed
 	if alone {
 		q.unfinished++
 	}
@@ -142,7 +148,7 @@ func (q *Queue[T]) send() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for more := true; more; more = q.claimBatch() {
-		if q.crowded > 0 {
+		if q.crowded.Load() > 0 {
 			// The scheduler runs us right after the caller that woke us. Letting
 			// the other runnable callers go first fills the batch when CPU is short.
 			q.mu.Unlock()
@@ -225,9 +231,9 @@ func (q *Queue[T]) claimBatch() bool {
 // take appends the next batch to the empty one that it is given.
 func (q *Queue[T]) take(empty []T) (batch []T, weight int) {
 	if q.gathering = false; q.unfinished > 1 {
-		q.crowded = quietAfter
-	} else if q.crowded > 0 {
-		q.crowded--
+		q.crowded.Store(quietAfter)
+	} else if q.crowded.Load() > 0 {
+		q.crowded.Add(-1)
 	}
 	n, room := 0, q.window.room()
 	for ; n < len(q.waiting) && (n == 0 || weight < q.maxWeight && weight+q.waiting[n].Weight() <= room); n++ {
