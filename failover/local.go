@@ -3,6 +3,7 @@ package failover
 import (
 	"bytes"
 	"hash/maphash"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -93,8 +94,9 @@ func (l *local) keep(r *reading) {
 	if !r.expires.IsZero() && r.expires.Before(expires) {
 		expires = r.expires
 	}
+	key := strings.Clone(r.key) // it may be a slice of something much larger
 	// Compute makes the check and the store one step, so that forget cannot come between them.
-	l.cache.Compute(r.key, func(old localCopy, _ bool) (localCopy, otter.ComputeOp) {
+	l.cache.Compute(key, func(old localCopy, _ bool) (localCopy, otter.ComputeOp) {
 		if l.counter(r.key).Load() != r.generation {
 			return old, otter.CancelOp
 		}

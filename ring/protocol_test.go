@@ -106,7 +106,7 @@ func TestALengthPastTheLimitIsRefusedBeforeItsValueIsRead(t *testing.T) {
 	cmd := On(Inspect, "k")
 	_, err := parserOf("VA 1025 f0 c1 t5\r\n").reply(&cmd)
 	require.ErrorIs(t, err, errGarbled)
-	require.ErrorIs(t, parserOf("VALUE k 0 18446744073709551615 1\r\n").values(map[string]*Command{"k": &cmd}), errGarbled)
+	require.ErrorIs(t, parserOf("VALUE k 0 18446744073709551615 1\r\n").values(&mergedRead{wanted: map[string]*Command{"k": &cmd}}), errGarbled)
 }
 
 // Whatever a server sends, a value is bytes that it announced, and no error quotes other text than its complaints.
@@ -121,7 +121,7 @@ func FuzzParser(f *testing.F) {
 		cmd := On(Verb(verb)%(Decrement+1), "k")
 		var err error
 		if cmd.Verb == Get {
-			err = parserOf(replies).values(map[string]*Command{"k": &cmd})
+			err = parserOf(replies).values(&mergedRead{wanted: map[string]*Command{"k": &cmd}})
 		} else {
 			_, err = parserOf(replies).reply(&cmd)
 		}
@@ -145,7 +145,7 @@ func FuzzValuesAreParsedWhole(f *testing.F) {
 		value = value[:min(len(value), testMaxValue)]
 		classic, meta := On(Get, "k"), On(Inspect, "k")
 		p := parserOf(fmt.Sprintf("VALUE k %[1]d %[2]d %[3]d\r\n%[4]s\r\nEND\r\nVA %[2]d f%[1]d c%[3]d t-1\r\n%[4]s\r\n", flags, len(value), casID, value))
-		require.NoError(t, p.values(map[string]*Command{"k": &classic}))
+		require.NoError(t, p.values(&mergedRead{asked: []*Command{&classic}}))
 		answer, err := p.reply(&meta)
 		require.NoError(t, err)
 		require.NoError(t, answer)
@@ -153,4 +153,22 @@ func FuzzValuesAreParsedWhole(f *testing.F) {
 			assert.Equal(t, memcache.Item{Key: "k", Value: append([]byte{}, value...), Flags: flags, CasID: casID}, got.Item)
 		}
 	})
+}
+
+// A proxy answers for each of its servers in turn.
+func TestRepliesReachTheirReadsInAnyOrder(t *testing.T) {
+	for _, order := range []string{"abcd", "bd", "dcba", "cadb"} {
+		read, replies := &mergedRead{wanted: make(map[string]*Command)}, ""
+		for _, key := range strings.Split("abcd", "") {
+			cmd := On(Get, key)
+			read.wanted[key], read.asked = &cmd, append(read.asked, &cmd)
+		}
+		for _, key := range strings.Split(order, "") {
+			replies += "VALUE " + key + " 0 1 7\r\n" + key + "\r\n"
+		}
+		require.NoError(t, parserOf(replies+"END\r\n").values(read), order)
+		for key, cmd := range read.wanted {
+			assert.Equal(t, strings.Contains(order, key), string(cmd.Value) == key, "%s in %s", key, order)
+		}
+	}
 }

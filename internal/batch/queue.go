@@ -23,6 +23,9 @@ const (
 // quietAfter is how many lone items in a row show that a crowd has gone.
 const quietAfter = 8
 
+// gatherFor ends the gathering of a batch. In a busy program, each further turn could take milliseconds.
+const gatherFor = 200 * time.Microsecond
+
 // ticksPerTimeout is how often the items that are waiting are told so.
 const ticksPerTimeout = 16
 
@@ -149,11 +152,7 @@ func (q *Queue[T]) send() {
 	defer q.mu.Unlock()
 	for more := true; more; more = q.claimBatch() {
 		if q.crowded.Load() > 0 {
-			// The scheduler runs us right after the caller that woke us. Letting
-			// the other runnable callers go first fills the batch when CPU is short.
-			q.mu.Unlock()
-			runtime.Gosched()
-			q.mu.Lock()
+			q.gather()
 		}
 		var weight int
 		if batch, weight = q.take(batch[:0]); len(batch) == 0 {
@@ -196,6 +195,20 @@ func (q *Queue[T]) countWait() {
 func (q *Queue[T]) dispatch() {
 	if q.claimBatch() {
 		q.senders.Run(q.send)
+	}
+}
+
+// gather lets the runnable callers go first, for as long as that adds to the batch. The scheduler runs a sender
+// right after the caller that woke it, so batches would otherwise be smallest when CPU is short. It gives up q.mu meanwhile.
+func (q *Queue[T]) gather() {
+	for began := time.Now(); ; {
+		before := len(q.waiting)
+		q.mu.Unlock()
+		runtime.Gosched()
+		q.mu.Lock()
+		if len(q.waiting) <= before || q.weight >= q.maxWeight || time.Since(began) > gatherFor {
+			return
+		}
 	}
 }
 

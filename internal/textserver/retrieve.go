@@ -3,6 +3,7 @@ package textserver
 import (
 	"cmp"
 	"errors"
+	"strings"
 
 	"github.com/bradfitz/gomemcache/memcache"
 )
@@ -17,12 +18,10 @@ func (s *session) get(keys []byte, withCAS bool) {
 		s.endGet(s.answer(key, &item, err, withCAS))
 	default:
 		var firstErr error
-		for ; n > 0 && !s.ended; n -= s.limits.keysPerBatch {
+		for rest := string(keys); n > 0 && !s.ended; n -= s.limits.keysPerBatch { // one allocation for all the keys
 			batch := make([]string, min(n, s.limits.keysPerBatch))
 			for i := range batch {
-				var word []byte
-				word, keys = cutWord(keys)
-				batch[i] = string(word)
+				batch[i], rest, _ = strings.Cut(strings.TrimLeft(rest, " "), " ")
 			}
 			firstErr = cmp.Or(firstErr, s.getBatch(batch, withCAS))
 		}
