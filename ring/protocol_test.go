@@ -159,11 +159,11 @@ func FuzzValuesAreParsedWhole(f *testing.F) {
 func TestRepliesReachTheirReadsInAnyOrder(t *testing.T) {
 	for _, order := range []string{"abcd", "bd", "dcba", "cadb"} {
 		read, replies := &mergedRead{wanted: make(map[string]*Command)}, ""
-		for _, key := range strings.Split("abcd", "") {
+		for key := range strings.SplitSeq("abcd", "") {
 			cmd := On(Get, key)
 			read.wanted[key], read.asked = &cmd, append(read.asked, &cmd)
 		}
-		for _, key := range strings.Split(order, "") {
+		for key := range strings.SplitSeq(order, "") {
 			replies += "VALUE " + key + " 0 1 7\r\n" + key + "\r\n"
 		}
 		require.NoError(t, parserOf(replies+"END\r\n").values(read), order)
