@@ -114,6 +114,9 @@ func TestTheReferenceListsEveryError(t *testing.T) {
 			for _, name := range captures(t, file, `(?m)^(?:var |\t)(Err[A-Z]\w*) += `) {
 				names = append(names, pkg+"."+name)
 			}
+			for _, name := range captures(t, file, `(?m)^type ([A-Z]\w*Error) struct`) {
+				names = append(names, "*"+pkg+"."+name)
+			}
 		}
 	}
 	assert.ElementsMatch(t, names, codeIn(referenceTable(t, "Error"), 0))
