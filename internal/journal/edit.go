@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strconv"
@@ -261,10 +262,9 @@ func (l *List) apply(requests []*Request, run string, reply []any) {
 			l.learn(r.entry.Key, version)
 		case r.action == confirm && answered && version == 0 && e.version == r.entry.version && !l.mayBeRestored(e):
 			l.drop(r.entry.Key)
-		case r.action == share && version == 0:
-			l.hasUnshared = true
 		case r.action == share && known && e.serial == r.entry.serial:
-			e.version, e.unanswered = version, e.unanswered || version%2 == 1 // it may stand for another's write too
+			e.version, e.unanswered = cmp.Or(version, e.version), e.unanswered || version%2 == 1 // it may stand for another's write too
+			e.sending, l.hasUnshared = false, l.hasUnshared || version == 0
 			l.entries[r.entry.Key] = e
 		}
 		r.answered, r.version = answered, version

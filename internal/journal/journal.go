@@ -41,6 +41,7 @@ type Journal struct {
 	bytes   atomic.Int64 // of the entries here
 	own     atomic.Int64 // how many of them this process recorded
 	traffic atomic.Int64
+	sharing atomic.Int32 // counts the calls of Share that are at work, each of which may send any list's entries
 	// edited means that we have dealt with Redis about some entry since the last survey began.
 	edited atomic.Bool
 	// blocked is when the journal last could not be used though Redis was up, as while a Cluster moves its keys.

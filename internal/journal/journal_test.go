@@ -2,6 +2,7 @@ package journal
 
 import (
 	"strconv"
+	"sync"
 	"testing"
 	"time"
 
@@ -120,6 +121,29 @@ func TestWhatRedisLosesIsSharedAgain(t *testing.T) {
 		refresh(t, z)
 		assert.True(t, z.Bypasses("k"), lost)
 	}
+}
+
+func TestAnEntryOnItsWayIsNotSharedAgain(t *testing.T) {
+	server := testcluster.New(t, testcluster.Options{Redis: true}).Redis
+	master, _, rdb := poolOn(t, server, 10)
+	backup := master.journal.Open("backup-0", func() uint64 { return 0xcd })
+	master.journal.blocked.Note()
+	master.journal.RecordAll("k", []Miss{{List: master}, {List: backup}})
+	require.Zero(t, rdb.Exists(t.Context(), keysKey).Val())
+	master.journal.blocked.NoteAt(time.Time{})
+
+	require.NoError(t, server.Freeze())
+	var passes sync.WaitGroup
+	passes.Go(func() { master.Share(t.Context()) })
+	require.Eventually(t, func() bool { return len(backup.Own(1, all)) == 0 }, 2*time.Second, time.Millisecond, "it goes with the master's")
+	backup.Share(t.Context()) // which would wait for Redis, if it sent anything
+	assert.True(t, backup.AwaitsSharing())
+	require.NoError(t, server.Thaw())
+	passes.Wait()
+
+	assert.True(t, master.journal.Reachable())
+	assert.Equal(t, []int{0, 0}, []int{master.Unshared(), backup.Unshared()})
+	assert.False(t, backup.AwaitsSharing())
 }
 
 func TestPastTheLimitEveryKeyIsHeld(t *testing.T) {

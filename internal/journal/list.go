@@ -42,11 +42,15 @@ type entry struct {
 	ownWrite bool
 	// foreign means that only other processes recorded it.
 	foreign bool
+	// sending means that a request to share it is on its way.
+	sending bool
 	// again means that it is to be shared afresh, though no further write was missed.
 	again bool
 	// rewritten is the digest of a newer value that this process wrote to the server, or zero.
 	rewritten uint64
 }
+
+func (e entry) isUnshared() bool { return e.version == 0 && !e.sending }
 
 // At is when this process recorded or learnt of the entry.
 func (e Entry) At() time.Time { return time.Unix(0, e.at) }
@@ -96,7 +100,6 @@ type List struct {
 	backlog   atomic.Int64 // entries in Redis, at the last survey
 	overflows atomic.Uint64
 	closed    atomic.Bool
-	sharing   atomic.Int32 // counts the calls of Share that are at work
 	// tooLong means that Redis has entries which we have not fetched, usually because they are too many.
 	tooLong  atomic.Bool
 	surveyed time.Time // when a survey last fetched from it; only surveys use this
@@ -195,7 +198,7 @@ func (l *List) Own(limit int, wanted func(Entry) bool) (own []Entry) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	for key, e := range l.entries {
-		if (alone || e.version == 0 || e.ownWrite) && wanted(Entry{key, e}) {
+		if (alone || e.isUnshared() || e.ownWrite) && wanted(Entry{key, e}) {
 			if own = append(own, Entry{key, e}); len(own) == limit {
 				break
 			}
@@ -204,6 +207,7 @@ func (l *List) Own(limit int, wanted func(Entry) bool) (own []Entry) {
 	return own
 }
 
+// record returns an entry that its caller must share.
 func (l *List) record(key string, unanswered bool) Entry {
 	l.journal.keepBoundHere()
 	l.mu.Lock()
@@ -212,7 +216,7 @@ func (l *List) record(key string, unanswered bool) Entry {
 	if !known && len(l.entries) >= l.journal.limits.Entries {
 		l.overflow()
 	}
-	return l.put(key, entry{unanswered: unanswered || old.unanswered, ownWrite: unanswered || old.ownWrite})
+	return l.put(key, entry{unanswered: unanswered || old.unanswered, ownWrite: unanswered || old.ownWrite, sending: true})
 }
 
 func (l *List) overflowKey() string { return overflow + strconv.FormatUint(l.incarnation(), 16) }

@@ -19,20 +19,21 @@ const (
 func (l *List) Share(ctx context.Context) {
 	l.restoreForeign()
 	for more := true; more && l.journal.Reachable() && ctx.Err() == nil; {
-		l.sharing.Add(1)
+		l.journal.sharing.Add(1)
 		unshared := l.takeUnshared(shareChunk)
 		for some := range slices.Chunk(unshared, shareAtOnce) {
 			var requests []*Request
-			for _, e := range some {
-				together := l.journal.unshared(l, e)
-				l.journal.send(together[0], together[1:]...)
-				requests = append(requests, together...)
+			for _, key := range some {
+				if together := l.requestSharing(key); len(together) > 0 {
+					l.journal.send(together[0], together[1:]...)
+					requests = append(requests, together...)
+				}
 			}
 			for _, r := range requests {
 				r.Wait()
 			}
 		}
-		l.sharing.Add(-1)
+		l.journal.sharing.Add(-1)
 		more = len(unshared) == shareChunk
 	}
 }
@@ -41,7 +42,7 @@ func (l *List) Share(ctx context.Context) {
 func (l *List) AwaitsSharing() bool {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	return len(l.entries) > 0 && (l.hasUnshared || l.sharing.Load() > 0)
+	return len(l.entries) > 0 && (l.hasUnshared || l.journal.sharing.Load() > 0)
 }
 
 // follow notes which generation of the shared journal Redis is in. A new one may have lost
@@ -110,33 +111,57 @@ func (l *List) unshare(again bool, wanted func(Entry) bool) {
 	}
 }
 
-// unshared returns requests that share l's entry, and its key's in the other lists.
-// As in RecordAll, Redis must not learn of one without the others.
-func (j *Journal) unshared(l *List, e Entry) []*Request {
-	requests := []*Request{l.request(share, e)}
-	for _, other := range j.allLists() {
-		if e, ok := other.Lookup(e.Key); ok && other != l && e.version == 0 {
+// requestSharing returns requests that share key's entry, and its entries in the other lists.
+// As in RecordAll, Redis must not learn of one without the others. It returns none for
+// an entry that is on its way already, or this could happen:
+//
+//  1. We send the entry twice, and the second copy is slow.
+//  2. Z's Set reaches only that server, finds the first copy, and clears it.
+//  3. The second arrives. Its repair has no source, and removes Z's value.
+func (l *List) requestSharing(key string) (requests []*Request) {
+	e, ok := l.markSending(key, entry.isUnshared)
+	if !ok {
+		return nil
+	}
+	requests = append(requests, l.request(share, e))
+	for _, other := range l.journal.allLists() {
+		if other == l {
+			continue
+		}
+		if e, ok := other.markSending(key, func(e entry) bool { return e.version == 0 }); ok {
 			requests = append(requests, other.request(share, e))
 		}
 	}
 	return requests
 }
 
-func (l *List) takeUnshared(limit int) (unshared []Entry) {
+// markSending returns key's entry if there is one that passes wanted. The caller must then share it.
+func (l *List) markSending(key string, wanted func(entry) bool) (Entry, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	e, ok := l.entries[key]
+	if ok = ok && wanted(e); ok {
+		e.sending = true
+		l.entries[key] = e
+	}
+	return Entry{key, e}, ok
+}
+
+func (l *List) takeUnshared(limit int) (keys []string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.hasUnshared {
 		return nil
 	}
 	for key, e := range l.entries {
-		if e.version == 0 {
-			if unshared = append(unshared, Entry{key, e}); len(unshared) == limit {
-				return unshared
+		if e.isUnshared() {
+			if keys = append(keys, key); len(keys) == limit {
+				return keys
 			}
 		}
 	}
 	l.hasUnshared = false
-	return unshared
+	return keys
 }
 
 // Unshared counts the entries that are not known to be in Redis.
