@@ -46,7 +46,7 @@ func (s *settler) run(ctx context.Context) {
 				return false
 			}
 			// An added copy does not wait for its source, since the third tier may confirm it.
-			return now.After(w.due) && (w.added && !w.awaitsTarget || s.canRead(w, now)) && !s.awaitsSwitch(w, now) || s.waitedTooLong(w, now)
+			return now.After(w.due) && (w.added && !w.awaitsTarget || s.canRead(w, now)) && (!w.afterSwitch || !s.awaitsSwitch(w, now)) || s.waitedTooLong(w, now)
 		})
 	}
 }
@@ -129,10 +129,14 @@ func (s *settler) mustWaitFor(m *replica, w *unsettled) bool {
 // suspects lists the targets that may still hold w. A hot key leaves a write in each lane, and looking at each
 // under the key's lock would hold its callers up. So for every lane but the first, the targets are read here, without it.
 func (s *settler) suspects(w *unsettled) []*replica {
-	if w.lane == 0 {
-		return s.targets(w)
+	targets := s.targets(w)
+	if rt, _ := s.route(w.key); s.awaitsSwitch(w, time.Now()) { // the new home may be deciding for others
+		targets = slices.DeleteFunc(targets, func(m *replica) bool { return m == rt.standby })
 	}
-	return slices.DeleteFunc(s.targets(w), func(m *replica) bool {
+	if w.lane == 0 {
+		return targets
+	}
+	return slices.DeleteFunc(targets, func(m *replica) bool {
 		held, err := m.inspect(w.key)
 		return err == nil && held.digest() != w.digest
 	})

@@ -21,7 +21,9 @@ type settleKey struct {
 	copiedTo *replica // the one that was given the source's item, or nil for a caller's write
 	// unanswered means that the source may or may not have taken a conditional write.
 	unanswered bool
-	lane       uint8 // of a Set that overlapped others
+	// afterSwitch means that the write has been settled by a home that its key may be leaving.
+	afterSwitch bool
+	lane        uint8 // of a Set that overlapped others
 }
 
 // An unsettled is a write or a copy that this process has made, and has yet to look at again.

@@ -15,9 +15,10 @@ import (
 //  2. We settle by the old home, and find our own write.
 //  3. Z has switched. It settles by the new home, finds its own write, and the mirrors stay as they are.
 //
-// So once others may have switched, we wait until we have too. Then the new home's item is given to every mirror.
+// So once others may have switched, we settle again when we have too. Then the new home's item is given to every mirror.
+// Without Redis that can take long, so the other mirrors are first settled by the old home, as usual.
 
-// awaitsSwitch reports whether w is a write on a moving key that came too late to be settled by the old home.
+// awaitsSwitch reports whether w is a write on a moving key that came too late to be settled by the old home alone.
 func (s *settler) awaitsSwitch(w *unsettled, now time.Time) bool {
 	pl := s.placement.Load()
 	if pl.phase() != journal.Settle || pl.heldSince.IsZero() || w.copiedTo != nil || w.generation < pl.generation {
@@ -25,6 +26,18 @@ func (s *settler) awaitsSwitch(w *unsettled, now time.Time) bool {
 	}
 	rt, _ := pl.route(w.key, s.cfg.Rule(w.key))
 	return rt.isHeldFor(w.source) && now.Sub(w.began) < settlePatience*s.cfg.Timeout && s.queue.size.Load() < maxUnsettled/2
+}
+
+// repeatAfterSwitch queues those of the writes again that the old home cannot settle for good.
+func (s *settler) repeatAfterSwitch(writes []*unsettled) {
+	now := time.Now()
+	for _, w := range writes {
+		if !w.afterSwitch && s.awaitsSwitch(w, now) {
+			again := *w
+			again.afterSwitch = true
+			s.queue.add(&again)
+		}
+	}
 }
 
 // hasSwitched reports whether w is a write whose key may have been read from another home when it began.

@@ -51,6 +51,7 @@ func (s *settler) settleAll(running *sync.WaitGroup, dueBy time.Time, ready func
 	for source, writes := range taken {
 		s.start(tasks, task{source, true}, math.MaxInt, func() {
 			for some := range slices.Chunk(writes, readBackKeys) {
+				s.repeatAfterSwitch(some)
 				overtaken := s.readBack(some)
 				s.queue.done(len(some) - len(overtaken))
 				s.settleByBackup(tasks, overtaken)

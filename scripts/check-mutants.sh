@@ -113,6 +113,7 @@ mutant batch-waits failover/writeall.go 'c.pool.cfg.Timeout/100' 'c.pool.cfg.Tim
 mutant move-called-off failover/steps.go '(census.Fixed > 0 || agreed' '(agreed'
 mutant move-reaches failover/steps.go 'case status.State != Warming:' 'case false:'
 mutant move-switched failover/settleswitch.go 'if w.generation == pl.generation ||' 'if true ||'
+mutant move-settles-twice failover/settletasks.go 's.repeatAfterSwitch(some)' ''
 mutant move-registered internal/journal/members.go 'if need >= 2 and' 'if false and'
 mutant move-founds failover/member.go 'if time.Since(mb.noneSince) > foundAfter*mb.cfg.Timeout {' 'if true {'
 mutant move-rereads failover/read.go 'return r.placement != rd.placement.Load() &&' 'return false &&'

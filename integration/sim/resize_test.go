@@ -283,6 +283,35 @@ func TestSetsThatCrossAtTheSwitchLeaveOneValue(t *testing.T) {
 	})
 }
 
+func TestRacingSetsAreSettledWhileASwitchIsUnconfirmed(t *testing.T) {
+	for name, late := range map[string][]history.Node{"at the backup": {backup}, "at the new home too": {backup, joiner}} {
+		t.Run(name, func(t *testing.T) {
+			replacingMaster(t, func(t *testing.T, p *pool) {
+				a, settling, release := p.memberStoppingAt("settle")
+				z, alsoSettling, alsoRelease := p.memberStoppingAt("settle")
+				p.await(settling)
+				p.await(alsoSettling)
+				for _, n := range late {
+					a.link(n).Trap(lateBy(timeout/4, key))
+				}
+				set := inBackground(func() { a.set("a") })
+				time.Sleep(timeout / 8)
+				z.set("z")
+				p.await(set)
+				require.Equal(t, []string{"z", "a", "z"}, p.copies())
+				inNewHome := p.valueOn(joiner, key)
+				time.Sleep(bound)
+				assert.Equal(t, []string{"z", "z", "z", inNewHome}, append(p.copies(), p.valueOn(joiner, key)))
+
+				release()
+				alsoRelease()
+				p.awaitMove()
+				p.assertEverywhere(p.valueOn(joiner, key))
+			})
+		})
+	}
+}
+
 func TestALoadThatSpansAMoveIsTheOnlyOneAndFillsTheNewHome(t *testing.T) {
 	replacingMaster(t, func(t *testing.T, p *pool) {
 		a, z := p.member(), p.member()
