@@ -305,13 +305,24 @@ func (r *Reservation) swap(m *replica, fill change, emptiesRings bool) receipt {
 	return outcome
 }
 
+// undoFill takes the value back from the replicas that were sent it. A move may have taken it further:
+//
+//  1. We fill the old home, and are paused until our lease on the backup has run out.
+//  2. A move copies the value to the new home.
+//  3. We fail to fill the backup, and empty the old home. Only the new one has the value.
 func undoFill(d *delivery, replicas []*replica) {
+	rt, digest := d.route, digestOf(d.change.item)
 	for _, m := range replicas {
 		switch err := d.attemptOn(m).err; {
 		case err == nil:
-			d.reconciler.withdraw(m, d.route.key, digestOf(d.change.item))
+			if d.reconciler.withdraw(m, rt.key, digest); rt.standby != nil && rt.standby.tier == m.tier {
+				d.reconciler.withdraw(rt.standby, rt.key, digest)
+			}
 		case errors.Is(err, tier.ErrOutcomeUnknown):
-			m.missed.Record(d.route.key, true).Wait() // it may yet land
+			m.missed.Record(rt.key, true).Wait() // it may yet land
 		}
+	}
+	if d.isLeftBehind(rt.placement) {
+		d.reconciler.checkMirrors(d.current(rt))
 	}
 }

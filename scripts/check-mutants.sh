@@ -126,6 +126,8 @@ mutant move-shares failover/steps.go 'm.missed.AwaitsSharing()' 'm.missed.Unshar
 mutant move-patience failover/steps.go 'status.State == Repairing && !isPatient' 'false'
 mutant move-checks failover/reconcile.go 'm.checks.Record(rt.key, false).Wait()' 'c.checkLater(rt.key, false, m)'
 mutant move-confirms failover/confirm.go '; last > 0 &&' '; false &&'
+mutant move-undoes failover/reservation.go 'd.reconciler.withdraw(rt.standby, rt.key, digest)' ''
+mutant behind-undoes failover/reservation.go 'd.reconciler.checkMirrors(d.current(rt))' ''
 mutant behind-overflow failover/registration.go '(!wrote(s) || hadEntries)' '(true || wrote(s) || hadEntries)'
 mutant behind-rechecks failover/settlewrite.go 'moved := rt.placement.isStray(rt.key, from);' 'moved := false;'
 mutant behind-writes failover/registration.go 'if p.wasLeftBehind(pl) { //' 'if false { //'

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/twinring/twinring/client"
+	"github.com/twinring/twinring/failover"
 	"github.com/twinring/twinring/integration/internal/history"
 	"github.com/twinring/twinring/integration/internal/workload"
 	"github.com/twinring/twinring/internal/simnet"
@@ -331,6 +332,47 @@ func TestALoadThatSpansAMoveIsTheOnlyOneAndFillsTheNewHome(t *testing.T) {
 		p.awaitMove()
 		assert.EqualValues(t, 1, loads.Load())
 		p.assertEverywhere("v")
+	})
+}
+
+// The race on undoFill.
+func TestAFillThatIsUndoneAfterAMoveHasCopiedItLeavesTheCopiesAlike(t *testing.T) {
+	pausedFill := func(t *testing.T, p *pool, a *process, meanwhile func()) {
+		t.Helper()
+		a.pauseAt(backup, "cas "+key)
+		fetched := inBackground(func() {
+			_, err := a.Cache.Fetch(t.Context(), key, time.Hour, func(context.Context) ([]byte, error) { return []byte("v"), nil })
+			assert.NoError(t, err)
+		})
+		meanwhile()
+		require.Equal(t, "v", p.valueOn(joiner, key))
+		a.Resume()
+		p.await(fetched)
+		p.awaitMove()
+		p.awaitCalm()
+		p.assertEverywhere(p.valueOn(joiner, key))
+	}
+	t.Run("paused in the copy", func(t *testing.T) {
+		replacingMaster(t, func(t *testing.T, p *pool) {
+			members, sweeper := []*process{p.member(), p.member()}, make(chan int, 2)
+			for i, c := range members {
+				c.link(master).Trap(simnet.Trap{Text: "metadump", Before: func() { c.Pause(); sweeper <- i }})
+			}
+			i := <-sweeper
+			a, z := members[1-i], members[i]
+			pausedFill(t, p, a, func() {
+				time.Sleep(failover.ReservationLife)
+				z.Resume()
+				time.Sleep(2 * bound)
+			})
+		})
+	})
+	t.Run("paused throughout", func(t *testing.T) {
+		replacingMaster(t, func(t *testing.T, p *pool) {
+			a := p.member()
+			p.member()
+			pausedFill(t, p, a, p.awaitMove)
+		})
 	})
 }
 
