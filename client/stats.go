@@ -42,7 +42,7 @@ type Stats struct {
 	// Unsettled is the number of recent writes whose copies have yet to be compared.
 	Unsettled int
 	// Latency is by operation: get, get_multi, set, delete, conditional, fetch,
-	// fetch_multi and update.
+	// fetch_multi, update, set_multi and delete_multi.
 	Latency map[string]Histogram
 	// RoundTrips is how long each server took to answer small calls, by its name.
 	RoundTrips map[string]Histogram

@@ -47,8 +47,9 @@ func (m *Machine) Start(name string) *Process {
 }
 
 // Dial connects at once, as to a relay nearby, so that a slow link delays only requests.
+// A pause does not hold it either. Its callers' timers go on, so they would give up again and
+// again, and the process would take a pause for an outage, which a stopped one cannot.
 func (p *Process) Dial(ctx context.Context, _, addr string) (net.Conn, error) {
-	p.AwaitResume()
 	if err := ctx.Err(); err != nil {
 		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
 	}
@@ -65,7 +66,7 @@ func (p *Process) Dial(ctx context.Context, _, addr string) (net.Conn, error) {
 }
 
 // Pause stands in for SIGSTOP. Goroutines cannot be stopped, so each is held at its
-// next use of the network, which is the first that anyone else could notice of it.
+// next read or write, which is the first that anyone else could notice of it.
 func (p *Process) Pause() {
 	p.net.locked(func() {
 		if p.resumed == nil {
