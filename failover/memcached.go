@@ -170,10 +170,18 @@ func receiptOf(reply *ring.Command) receipt {
 	return r
 }
 
+// swap goes only to the process that was found empty, since an add has no token to tell it from the next:
+//
+//  1. We find the node empty, and read v from the source.
+//  2. Z's write reaches the node, which then restarts.
+//  3. Our add succeeds, and v is served in place of Z's write.
 func (s memcachedStore) swap(c change, held snapshot) receipt {
 	commands := []ring.Command{swapCommand(c.key, held, c.item)}
 	if c.notice {
 		commands = []ring.Command{{Verb: ring.Set, Item: *noticeOf(c.key, digestOf(c.item))}, commands[0]}
+	}
+	if !held.found {
+		commands[0].OnlyOn = held.incarnation
 	}
 	replies := s.DoAll(nil, commands...)
 	last := &replies[len(replies)-1]

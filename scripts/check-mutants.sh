@@ -56,6 +56,7 @@ mutant rewritten failover/repair.go 'to.missed.Rewritten(rt.key, target.digest()
 mutant compare-redis failover/repair.go 'if counts.isEmpty() &&' 'if true || counts.isEmpty() &&'
 mutant skipped-entry failover/repair.go $'missed.Has(rt.key) {\n\t\t\treturn errUnlisted' $'missed.Has(rt.key) {\n\t\t\treturn nil'
 mutant only-on failover/decide.go 'commands[0].OnlyOn =' '_ ='
+mutant add-only-on failover/memcached.go 'commands[0].OnlyOn =' '_ ='
 mutant close-bound failover/chain.go 'node.Abandon()' '_ = node'
 mutant copy-of-a-copy failover/settlewrite.go '|| source.CasID == w.token ||' '|| true ||'
 mutant copy-of-a-refill failover/settlewrite.go 'return w.copiedTo != nil &&' 'return false &&'

@@ -345,3 +345,22 @@ func TestASecondLookDoesNotTakeACounterThatIsBackAtItsValueForTheCopy(t *testing
 		assert.Equal(t, "7 from master", a.read())
 	})
 }
+
+// The race on memcachedStore.swap.
+func TestACopyIsNotAddedToANodeThatHasRestartedSinceItWasFoundEmpty(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client(leaveRepairsToOthers)
+		a.lose(backup)
+		a.set("old")
+		hasRead, goOn := a.hold(master, "mg twinring:copied1:")
+		a.link(backup).Heal()
+		p.await(hasRead)
+		z.set("new")
+		p.hosts[backup].Restart()
+		a.warmUp()
+		goOn()
+		p.awaitCalm()
+		assert.NotRegexp(t, `backup-0 add `+key+` .* old`, p.net.Trace(key))
+		p.assertEverywhere("new")
+	})
+}

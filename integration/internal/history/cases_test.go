@@ -97,6 +97,9 @@ func TestCheckerOnHandMadeHistories(t *testing.T) {
 		return faults
 	}
 	killed := []Fault{fault(Kill, master, EverySeat, 2000, 3000)}
+	evictedAt := func(at int) []Fault {
+		return []Fault{killed[0], {Kind: Evict, Node: master, Seat: EverySeat, When: ms(at, at), Key: caseKey}}
+	}
 	noRedis := append(frozen(master), fault(Cut, Redis, 2, 2000, 9000))
 	redisLost := append(frozen(master), fault(Kill, Redis, EverySeat, 2600, 2700))
 	first := set(0, 1, "a")
@@ -179,6 +182,8 @@ func TestCheckerOnHandMadeHistories(t *testing.T) {
 		{name: "nothing to check, so the master is repaired", faults: writerOnlyOnBackup, calls: []Call{first, set(4000, 1, "b"), got(9500, 1, "a", client.Master)}, breaks: NoGoingBack},
 		{name: "refill races a delete", faults: killed, calls: []Call{first, did(5000, 1, Delete, OK, ""), got(5500, 2, "a", client.Master)}, excused: CopyRacesDelete},
 		{name: "refill races an expiry", faults: killed, calls: []Call{first, setFor(5000, time.Second), got(5500, 2, "a", client.Master)}, excused: CopyRacesDelete},
+		{name: "refill races an eviction", faults: evictedAt(5100), calls: []Call{first, set(5000, 1, "b"), got(5500, 2, "a", client.Master)}, excused: CopyRacesDelete},
+		{name: "refill undoes a write after an eviction", faults: evictedAt(4900), calls: []Call{first, set(5000, 1, "b"), got(5500, 2, "a", client.Master)}, breaks: WritesAreSeen},
 		{name: "refill undoes a write that has not expired", faults: killed, calls: []Call{first, setFor(5000, time.Minute), got(5500, 2, "a", client.Master)}, breaks: WritesAreSeen},
 		{name: "refill is never withdrawn", faults: killed, calls: []Call{first, did(5000, 1, Delete, OK, ""), got(6100, 2, "a", client.Master)}, breaks: WritesAreSeen},
 

@@ -96,32 +96,39 @@ func (k *checker) cutOff(who int, n Node, s Span) bool {
 
 func (k *checker) cannotSurvey(who int, s Span) bool { return k.cutOff(who, Redis, s) }
 
-// copyRacedDelete reports whether r may have seen a copy that was added to a node from
-// which w, or a later delete or expiry, had just removed the key, before the copy's maker looked again.
+// copyRacedDelete reports whether r may have seen a copy that was added to a node from which w,
+// or a later delete, expiry or eviction, had just removed the key, before the copy's maker looked again.
 func (k *checker) copyRacedDelete(r, w *Call) bool {
+	raced := func(deleting Span, writer int) bool {
+		return deleting.To >= w.When.From && deleting.From <= r.When.To && k.mayHaveCopiedDuring(deleting, writer, r)
+	}
 	return slices.ContainsFunc(k.writes, func(d *Call) bool {
 		deleting := k.working(d)
 		if d.TTL != 0 { // memcached counts whole seconds, so an item can expire one early
 			deleting = Span{deleting.From + d.TTL - time.Second, deleting.To + d.TTL}
 		}
-		if !d.removes() && d.TTL == 0 || deleting.To < w.When.From || deleting.From > r.When.To {
-			return false
-		}
-		// Unasked, only a node that was emptied or left behind is given a copy.
-		copying := k.had(Sync, everyClient, EveryNode, Span{0, r.When.To}) ||
-			len(k.homesWhere(func(n Node) bool { return k.behind(n, deleting.To) || k.emptied(n, Span{0, deleting.To}) })) > 0
-		for maker, life := range k.Lives {
-			// A client's own copies and deletes take turns. One that ends before it has looked never does.
-			// One that settles a delete of its own also copies, since deletes all look alike.
-			settling := slices.ContainsFunc(k.writes, func(own *Call) bool {
-				return own.Client == maker && own.Op == Delete && own.When.Overlaps(deleting.Lagged())
-			})
-			if (copying || settling) && maker != d.Client && life.Overlaps(deleting) && !k.reachedFor(Bound, maker, Span{deleting.To, r.When.From}, k.homes[:2]...) {
-				return true
-			}
-		}
-		return false
+		return (d.removes() || d.TTL != 0) && raced(deleting, d.Client)
+	}) || slices.ContainsFunc(k.homes[:2], func(n Node) bool {
+		return k.any(everyClient, n, func(f *Fault) bool { return f.Kind == Evict && f.Key == k.key && raced(f.When, w.Client) })
 	})
+}
+
+// mayHaveCopiedDuring reports whether a client other than the writer may have had a copy on its way then, and not have looked again by r.
+func (k *checker) mayHaveCopiedDuring(deleting Span, writer int, r *Call) bool {
+	// Unasked, only a node that was emptied or left behind is given a copy.
+	copying := k.had(Sync, everyClient, EveryNode, Span{0, r.When.To}) ||
+		len(k.homesWhere(func(n Node) bool { return k.behind(n, deleting.To) || k.emptied(n, Span{0, deleting.To}) })) > 0
+	for maker, life := range k.Lives {
+		// A client's own copies and deletes take turns. One that ends before it has looked never does.
+		// One that settles a delete of its own also copies, since deletes all look alike.
+		settling := slices.ContainsFunc(k.writes, func(own *Call) bool {
+			return own.Client == maker && own.Op == Delete && own.When.Overlaps(deleting.Lagged())
+		})
+		if (copying || settling) && maker != writer && life.Overlaps(deleting) && !k.reachedFor(Bound, maker, Span{deleting.To, r.When.From}, k.homes[:2]...) {
+			return true
+		}
+	}
+	return false
 }
 
 // copiedUnknowingly reports whether a tier may have missed w without a client that
