@@ -158,8 +158,9 @@ func (r *reading) askAboutUnfetched() (asked [maxTiers]*journal.Request) {
 
 // restartIfClean reports whether the reading is to be made again, with more replicas.
 func (r *reading) restartIfClean(ctx context.Context, asked [maxTiers]*journal.Request) bool {
+	lastResort := r.decider == nil || r.Source == 0 && r.decider.warming() // whose miss says nothing
 	for position, request := range asked {
-		r.foundClean[position] = request != nil && request.FindsClean(ctx, r.decider == nil)
+		r.foundClean[position] = request != nil && request.FindsClean(ctx, lastResort)
 	}
 	if r.foundClean == [maxTiers]bool{} {
 		return false

@@ -46,9 +46,10 @@ func (n *Node) Keys(ctx context.Context) iter.Seq2[string, error] {
 	}
 }
 
-// list uses a connection of its own, and never counts against the node.
+// list uses a connection of its own, and never counts against the node. It notes which process
+// answered, or the short list of one that has just restarted would pass for all that the node had.
 func (n *Node) list(ctx context.Context, patience time.Duration, each func(listed) bool) error {
-	c, err := n.pool.connect(ctx, optional(n.pool.refused.Load()))
+	c, err := n.pool.connectAndNote(ctx, optional(n.pool.refused.Load()))
 	if err != nil {
 		return err
 	}

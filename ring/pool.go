@@ -73,7 +73,7 @@ func (p *pool) followName() {
 
 // identifyAfresh also tries the commands that the server is known to refuse.
 func (p *pool) identifyAfresh() {
-	if c, err := p.connectAndNote(0); err == nil {
+	if c, err := p.connectAndNote(p.open, 0); err == nil {
 		c.close()
 	}
 }
@@ -94,15 +94,15 @@ func (p *pool) probe(ctx context.Context) error {
 }
 
 // connectAndNote connects, and notes whether the server is the one we knew.
-func (p *pool) connectAndNote(leaveOut optional) (*conn, error) {
+func (p *pool) connectAndNote(ctx context.Context, leaveOut optional) (*conn, error) {
 	known, began := p.identity.Load(), time.Now()
-	c, err := p.connect(p.open, leaveOut)
+	c, err := p.connect(ctx, leaveOut)
 	if err != nil {
 		return nil, err
 	}
 	if !p.note(c, known, began) {
 		c.close()
-		return p.connectAndNote(leaveOut & optional(p.refused.Load()))
+		return p.connectAndNote(ctx, leaveOut&optional(p.refused.Load()))
 	}
 	return c, nil
 }
@@ -190,7 +190,7 @@ func (p *pool) join(maxDials int) chan dialResult {
 
 func (p *pool) dialFor(waiter chan dialResult) {
 	known := optional(p.refused.Load())
-	c, err := p.connectAndNote(known)
+	c, err := p.connectAndNote(p.open, known)
 	if err == nil && p.broke.Swap(false) && known != 0 {
 		defer p.identifyAfresh() // once the waiter has its connection
 	}

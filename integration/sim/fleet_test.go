@@ -197,6 +197,16 @@ func TestAServerWhoseListWasPutOffIsTheLastResortWithoutRedis(t *testing.T) {
 	})
 }
 
+func TestAServerWhoseListWasPutOffIsAlsoTheLastResortAfterAWarmingOnesMiss(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		_, z := returnedWithLongList(p)
+		p.hosts[backup].Restart()
+		z.lose(redis)
+		time.Sleep(timeout)
+		assert.Equal(t, "0 from master", z.read())
+	})
+}
+
 func TestAClientThatKnowsMoreRestoresAfterOneThatKnewLess(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
 		a, y, z := p.client(leaveRepairsToOthers), p.client(), p.client()

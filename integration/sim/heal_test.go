@@ -210,3 +210,19 @@ func TestKeepingWarmCostsNothingUntilTheBackupEvicts(t *testing.T) {
 		assert.InDelta(t, 22, a.status(backup).Bumps, 8)
 	})
 }
+
+// Otherwise the backup would count as refilled, and its misses would keep the master from being refilled from Redis.
+func TestASweepNoticesThatTheNodeWhichItListsHasRestarted(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a := p.client()
+		a.set("v")
+		p.awaitCalm()
+		p.restart(backup)
+		time.Sleep(timeout)
+		p.hosts[master].Restart()
+		time.Sleep(3 * bound)
+		a.warmUp()
+		time.Sleep(patience)
+		p.assertEverywhere("v")
+	})
+}
