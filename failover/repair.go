@@ -27,6 +27,12 @@ var errUnlisted = errors.New("the key is no longer in the journal")
 //  1. An increment times out on the master. Later ones go to the backup.
 //  2. We take the master's token, and the first increment lands there.
 //  3. Our swap fails. If that ended the repair, the later increments would be lost.
+//
+// It stores a matching item again only while Redis still has the entry, or this could happen:
+//
+//  1. Z replays the same entry, and clears it. The master restarts, and Z refills it from the backup.
+//  2. We store the master's item in the backup again.
+//  3. Z takes that for a sign that it copied an old value, and removes both.
 func (c *reconciler) repair(e journal.Entry) strategy {
 	return func(rt *route, target snapshot) error {
 		to := target.replica
@@ -52,6 +58,9 @@ func (c *reconciler) repair(e journal.Entry) strategy {
 		case !source.matches(&target) || source.copyable() != nil && source.mayBeCopy():
 			// If the source's item may itself be a copy, write it even though it matches. It may be
 			// the target's own old value, and the new token tells the process that copied it: see recheck.
+			if source.matches(&target) && !to.missed.StillHas(rt.key) {
+				return errUnlisted
+			}
 			if err := c.copy(rt, source, target); err != nil {
 				return err
 			}

@@ -256,3 +256,23 @@ func TestASlowWriteStaysOnARingThatItsWriterLosesBeforeConfirming(t *testing.T) 
 		assert.Equal(t, "v", p.copies()[1])
 	})
 }
+
+// The second race on repair.
+func TestASecondReplayOfAnEntryDoesNotPutARefillInDoubt(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(keepOutOfRedis), p.client(keepOutOfRedis)
+		a.link(backup).DropReplies()
+		a.set("v")
+		inspecting, inspect := a.hold(backup, "mg "+key)
+		a.link(backup).Heal()
+		p.await(inspecting)
+		p.awaitThat(func() bool { return z.Cache.Stats().Nodes[1].Pending == 0 })
+		inspect()
+		time.Sleep(timeout / 2)
+		p.restart(master)
+		time.Sleep(timeout / 2)
+		require.Equal(t, "v from backup", z.read())
+		time.Sleep(bound)
+		assert.Equal(t, []string{"v", "v"}, p.copies()[:2])
+	})
+}
