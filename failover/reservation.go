@@ -250,6 +250,12 @@ func (r *Reservation) store(item *memcache.Item, noRow bool) (stored bool) {
 //
 // A fill is not confirmed, however slow: it may lose to any write, and changes only what it
 // has reserved. Nor does it clear journal entries, which may be newer than the load.
+//
+// Once a mirror's fill is undone, the mirrors are checked. A repair may have given our value to the master, or:
+//
+//  1. Z's Set reaches the backup, and we take its token there.
+//  2. Z's Set reaches Redis. We fill both rings, fail on Redis, and empty the rings again.
+//  3. Z's Set reaches the master, where Z finds nothing to settle. The backup is left without it.
 func (r *Reservation) swapAll(item *memcache.Item, noRow bool) bool {
 	d := r.writer.newDelivery(&r.route)
 	defer d.release()
@@ -257,7 +263,7 @@ func (r *Reservation) swapAll(item *memcache.Item, noRow bool) bool {
 	d.generation = d.placement.Load().generation // or the fills of earlier loads would keep a hold from ever being settled
 	emptiesRings := noRow && r.route.rule.Shared // other clients would take the marker for a value
 
-	order, anyFilled := slices.Clone(r.route.written()), false
+	order, anyFilled, mirrorFilled := slices.Clone(r.route.written()), false, false
 	if r.decider.tier == Backup {
 		order[0], order[1] = order[1], order[0]
 	}
@@ -267,13 +273,13 @@ func (r *Reservation) swapAll(item *memcache.Item, noRow bool) bool {
 		switch {
 		case a.err == nil:
 			delete(r.held, m)
-			anyFilled = true
+			anyFilled, mirrorFilled = true, mirrorFilled || m != r.route.master()
 		case tier.Failed(a.err) && m != r.decider, isRefusal(a.err) && anyFilled:
 		default:
 			if isRefusal(a.err) {
 				r.refusal = a.err
 			}
-			if undoFill(d, order[:i+1]); anyFilled && r.decider.tier == Backup { // a repair may have given our value to the master
+			if undoFill(d, order[:i+1]); mirrorFilled {
 				for _, mirror := range r.route.mirrors() {
 					d.reconciler.fillLater(r.route.key, mirror)
 				}

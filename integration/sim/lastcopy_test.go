@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -274,5 +275,25 @@ func TestASecondReplayOfAnEntryDoesNotPutARefillInDoubt(t *testing.T) {
 		require.Equal(t, "v from backup", z.read())
 		time.Sleep(bound)
 		assert.Equal(t, []string{"v", "v"}, p.copies()[:2])
+	})
+}
+
+// The race on swapAll.
+func TestAMirrorGetsBackTheWriteThatAnUndoneFillReplaced(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client()
+		z.link(redis).Trap(lateBy(timeout/4, recordPrefix+key))
+		z.link(master).Trap(lateBy(timeout*3/4, key))
+		set := inBackground(func() { z.set("z") })
+		time.Sleep(timeout / 8)
+		_, err := a.Cache.Fetch(t.Context(), key, time.Hour, func(context.Context) ([]byte, error) {
+			time.Sleep(timeout / 4)
+			return []byte("loaded"), nil
+		})
+		require.NoError(t, err)
+		require.Equal(t, []string{"", "", "z"}, p.copies())
+		p.await(set)
+		p.awaitCalm()
+		p.assertEverywhere("z")
 	})
 }
