@@ -168,9 +168,6 @@ func (c *reconciler) recheck(rt *route, w *unsettled, target snapshot) error {
 				rt.master().oweRefill() // which takes the third tier's item, if that lasts
 			}
 			c.takeBackWithCopies(rt, to, w)
-			if !moved && source.digest() == w.digest && source.isCopySince(w.began, 0) { // it has restarted, and been refilled from our copy
-				c.takeBack(from, w)
-			}
 		}
 	case err != nil: // the source has missed a write
 		c.takeBackWithCopies(rt, to, w)
@@ -238,9 +235,14 @@ func (c *reconciler) takeBackWithCopies(rt *route, m *replica, w *unsettled) {
 //  1. We add v to the master while Z deletes the key, and are paused.
 //  2. A sweep copies v from the master to Redis, and finds it on the master at both its looks.
 //  3. We take v back from the master.
+//
+// It also follows it into its own source, which may have been refilled or repaired with it:
+//
+//  1. Z's delete misses the master. We copy the master's v to the backup before Z has journalled that.
+//  2. We learn of the entry. Before we have taken v back, the master is repaired from the backup.
 func (c *reconciler) withdrawCopiesOf(rt *route, w *unsettled) {
 	for _, m := range rt.written() {
-		if m == w.source || m == w.copiedTo {
+		if m == w.copiedTo {
 			continue
 		}
 		if held, err := m.inspect(rt.key); err == nil && held.digest() == w.digest && held.isCopySince(w.began, 0) {

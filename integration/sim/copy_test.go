@@ -364,3 +364,23 @@ func TestACopyIsNotAddedToANodeThatHasRestartedSinceItWasFoundEmpty(t *testing.T
 		p.assertEverywhere("new")
 	})
 }
+
+// The second race on withdrawCopiesOf. A's settling takes Y's delete for its own, and replaces it with the master's value.
+func TestACopyIsAlsoTakenBackFromASourceThatWasRepairedWithIt(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, y, z := p.client(leaveRepairsToOthers), p.client(leaveRepairsToOthers), p.client()
+		a.remove()
+		z.set("v")
+		time.Sleep(timeout)
+		y.link(master).Cut()
+		y.remove()
+		require.Equal(t, []string{"v", "v", "v"}, p.copies())
+		takingBack, takeBack := a.hold(backup, "cas "+key)
+		p.await(takingBack)
+		time.Sleep(3 * bound)
+		require.Zero(t, z.Cache.Stats().Nodes[0].Pending)
+		takeBack()
+		time.Sleep(3 * bound)
+		p.assertEverywhere("")
+	})
+}
