@@ -109,13 +109,18 @@ func (q *settleQueue) add(w *unsettled) {
 	}
 }
 
-// putBack is add for a write that was taken, and does nothing if that has been superseded.
+// putBack is add for a write that was taken, and does nothing if that has been superseded. What is queued may be the earlier one:
+//
+//  1. We take a write, and its backup is slow to fail. Meanwhile the key is written again, and we take that too.
+//  2. We put the first back. If that superseded the second, nobody would settle the value that the backup holds.
 func (q *settleQueue) putBack(w *unsettled) {
 	hash := maphash.Comparable(q.seed, w.settleKey)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.find(w, hash) == nil {
+	if queued := q.find(w, hash); queued == nil {
 		q.insert(new(*w), hash) // others may still be reading w
+	} else if queued.began.Before(w.began) {
+		*queued = *w
 	}
 }
 
@@ -123,7 +128,8 @@ func (q *settleQueue) putBack(w *unsettled) {
 func (q *settleQueue) superseded(w *unsettled) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.find(w, maphash.Comparable(q.seed, w.settleKey)) != nil
+	queued := q.find(w, maphash.Comparable(q.seed, w.settleKey))
+	return queued != nil && !queued.began.Before(w.began)
 }
 
 // find returns the queued write with w's settleKey, or nil. It needs q.mu, as insert does.
