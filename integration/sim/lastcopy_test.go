@@ -297,3 +297,20 @@ func TestAMirrorGetsBackTheWriteThatAnUndoneFillReplaced(t *testing.T) {
 		p.assertEverywhere("z")
 	})
 }
+
+// The race on removeUnconfirmed.
+func TestALockThatARepairRemovesForWantOfItsSourceIsRefilled(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a := p.client()
+		require.NoError(t, a.Cache.Add(t.Context(), &memcache.Item{Key: key, Value: []byte("held")}))
+		p.awaitCalm()
+		a.lose(master)
+		require.NoError(t, a.Cache.Touch(t.Context(), key, 0))
+		a.lose(backup)
+		a.link(master).Heal()
+		p.awaitThat(func() bool { return p.copies()[0] == "" })
+		a.link(backup).Heal()
+		time.Sleep(10 * bound)
+		p.assertEverywhere("held")
+	})
+}
