@@ -45,7 +45,7 @@ func (c *Client) GetMulti(ctx context.Context, keys []string) (map[string]Result
 func (c *Client) getEach(ctx context.Context, keys []string, use func(key string, r *Result)) (read bool, err error) {
 	defer c.latencies[opGetMulti].AddSince(time.Now())
 	var keyErr error
-	err = c.chain.FindEach(ctx, keys, func(i int, found *failover.Finding) {
+	err = c.chain.FindEach(ctx, keys, nil, func(i int, found *failover.Finding) {
 		err := found.Err()
 		if c.policies.of(keys[i]).countRead(&found.Result, err); err == nil {
 			use(keys[i], &found.Result)

@@ -25,6 +25,7 @@ type delivery struct {
 	attempts []attempt // in the route's order
 	// repeatable means that the write does the same if it is made twice.
 	repeatable bool
+	wasSlow    bool  // and so had to be confirmed
 	lane       uint8 // see [op]
 	cover      tier.Cover
 	generation uint64 // of the placement when it began
@@ -162,6 +163,16 @@ func (d *delivery) refusal() error {
 	return nil
 }
 
+// token is the one that the first ring to take the write gave it. A slow write has voided that since.
+func (d *delivery) token() uint64 {
+	for i := range d.route.rings() {
+		if a := &d.attempts[i]; !a.missed() && !d.wasSlow {
+			return a.token
+		}
+	}
+	return 0
+}
+
 // finishUnlessRefused is finish for a Set, which leaves no older value behind if it is refused.
 func (d *delivery) finishUnlessRefused() error {
 	refusal := d.refusal()
@@ -185,7 +196,7 @@ func (d *delivery) finish() error {
 	}
 	d.updateEntries()
 	var err error
-	if len(d.attempts) > 1 && tier.Since(d.began) > d.fastWrite {
+	if d.wasSlow = len(d.attempts) > 1 && tier.Since(d.began) > d.fastWrite; d.wasSlow {
 		err = d.confirm()
 	}
 	d.settleLater()

@@ -17,6 +17,7 @@ var errHedgeWon = errors.New("the backups have answered first")
 // A hedge is the same read of some keys as a master is late with, sent to their backups.
 type hedge struct {
 	keys    []string
+	options ReadOptions
 	backups []*replica
 	hits    []snapshot
 }
@@ -28,7 +29,7 @@ func hedgeFor(readings []*reading) (h *hedge, after time.Duration) {
 			return nil, 0
 		}
 	}
-	h = &hedge{keys: keysOf(readings), backups: make([]*replica, len(readings))}
+	h = &hedge{keys: keysOf(readings), options: readings[0].options, backups: make([]*replica, len(readings))}
 	for i, r := range readings {
 		h.backups[i], after = r.homes[1], max(after, r.rule.Hedge)
 	}
@@ -40,12 +41,12 @@ func hedgeFor(readings []*reading) (h *hedge, after time.Duration) {
 func (rd *reader) askMaster(ctx context.Context, master *replica, readings []*reading) {
 	h, after := hedgeFor(readings)
 	if h == nil {
-		noteAll(master, readings, master.getAll(ctx, keysOf(readings), areCovered(readings, 0)))
+		noteAll(master, readings, master.getAll(ctx, keysOf(readings), queryOf(readings, 0)))
 		return
 	}
 	waiting, stopWaiting := context.WithCancelCause(ctx)
 	defer stopWaiting(nil)
-	answer := master.getAll(waiting, h.keys, areCovered(readings, 0))
+	answer := master.getAll(waiting, h.keys, queryOf(readings, 0))
 	timer := time.AfterFunc(after, func() {
 		if rd.runHedge(waiting, master, h) {
 			stopWaiting(errHedgeWon)
@@ -83,14 +84,14 @@ func (rd *reader) runHedge(waiting context.Context, master *replica, h *hedge) (
 		for n, i := range positions {
 			keys[n] = h.keys[i]
 		}
-		replies[m] = m.getAll(context.Background(), keys, true)
+		replies[m] = m.getAll(context.Background(), keys, query{h.options, true})
 	}
 	h.hits, won = make([]snapshot, len(h.keys)), true
 	for m, answer := range replies {
 		for n, i := range positions[m] {
 			held, err := answer(n)
 			held.replica = m
-			h.hits[i], won = held, won && err == nil && held.isValue()
+			h.hits[i], won = held, won && err == nil && held.isValue() && held.withheld == 0 // its digest is needed to tell a copy
 		}
 	}
 	return won && waiting.Err() == nil && !h.mayShowCopy(time.Now().Add(-rd.lateWrite))

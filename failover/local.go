@@ -54,9 +54,14 @@ func (l *local) counter(key string) *atomic.Uint32 {
 // begin answers the reading if there is a fresh copy. It also notes the key's
 // generation, by which keep can tell that a write came during the read.
 func (l *local) begin(r *reading) {
-	if r.rule.LocalTTL > 0 {
+	if r.rule.LocalTTL == 0 {
+		return
+	}
+	if !r.options.inspects() {
 		r.Result, r.done = l.get(&r.route, 0)
-		r.generation = l.counter(r.key).Load()
+	}
+	if r.generation = l.counter(r.key).Load(); !r.options.Room.Takes(len(r.Value)) {
+		r.Value, r.Withheld = nil, len(r.Value)
 	}
 }
 
@@ -80,7 +85,7 @@ func (l *local) get(rt *route, grace time.Duration) (Result, bool) {
 // keep stores what a read found, unless this process has since written the key.
 // A miss ends the old copy, which would otherwise outlive another process's delete.
 func (l *local) keep(r *reading) {
-	if r.rule.LocalTTL == 0 || r.Source == Local || r.Stale {
+	if r.rule.LocalTTL == 0 || r.Source == Local || r.Stale || r.Withheld > 0 {
 		return
 	}
 	if r.Source == 0 {

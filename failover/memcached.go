@@ -71,18 +71,21 @@ func (s memcachedStore) ping(ctx context.Context) error {
 
 func (s memcachedStore) flush(context.Context) error { return s.Do(ring.Command{Verb: ring.Flush}).Err }
 
-func (s memcachedStore) get(ctx context.Context, key string, covered bool) (snapshot, error) {
-	commands := []ring.Command{{Verb: ring.Get, Item: memcache.Item{Key: key}, Cover: s.coverIf(covered)}}
+func (s memcachedStore) get(ctx context.Context, key string, q query) (snapshot, error) {
+	commands := []ring.Command{{Verb: ring.Get, Item: memcache.Item{Key: key}, Cover: s.coverIf(q.covered), Room: q.Room}}
+	if q.inspects() {
+		commands[0].Verb, commands[0].Bump = ring.Inspect, !q.NoBump
+	}
 	if err := s.Run(ctx, nil, commands); err != nil {
 		return snapshot{}, err
 	}
 	return snapshotOfReply(&commands[0])
 }
 
-func (s memcachedStore) getAll(ctx context.Context, keys []string, covered bool) answers {
+func (s memcachedStore) getAll(ctx context.Context, keys []string, q query) answers {
 	commands := make([]ring.Command, len(keys))
 	for i, key := range keys {
-		commands[i].Verb, commands[i].Key, commands[i].Cover = ring.Get, key, s.coverIf(covered)
+		commands[i].Verb, commands[i].Key, commands[i].Cover, commands[i].Room = ring.Get, key, s.coverIf(q.covered), q.Room
 	}
 	call := s.StartWith(ctx, commands)
 	var replies []ring.Command
@@ -231,7 +234,7 @@ func snapshotOfReply(reply *ring.Command) (snapshot, error) {
 		return snapshot{incarnation: reply.Incarnation}, ignoreMiss(reply.Err)
 	}
 	held := snapshotOfItem(&reply.Item)
-	held.incarnation = reply.Incarnation
+	held.incarnation, held.withheld = reply.Incarnation, reply.Withheld
 	return held, nil
 }
 

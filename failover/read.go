@@ -9,16 +9,35 @@ import (
 	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/marker"
 	"github.com/twinring/twinring/internal/spare"
+	"github.com/twinring/twinring/internal/tier"
 )
+
+// ReadOptions are for a program that reads on behalf of others.
+type ReadOptions struct {
+	// Room may refuse a value: see [Finding.Withheld].
+	Room tier.Room
+	// Expiry asks for [Finding.Expiration].
+	Expiry bool
+	// NoBump keeps the read from putting off the item's eviction, on a node with meta commands.
+	NoBump bool
+}
+
+// inspects reports whether the read takes a meta command. The local tier and hedges then play no part.
+func (o *ReadOptions) inspects() bool { return o.Expiry || o.NoBump }
 
 // Find reads key from the first tier that can answer. The error is a bad key or
 // ctx's; a miss or an outage is a finding.
 func (c *Chain) Find(ctx context.Context, key string) (Finding, error) {
+	return c.FindWith(ctx, key, ReadOptions{})
+}
+
+// FindWith is Find with options.
+func (c *Chain) FindWith(ctx context.Context, key string, options ReadOptions) (Finding, error) {
 	rt, err := c.pool.route(key)
 	if err != nil {
 		return Finding{}, err
 	}
-	r := reading{route: rt}
+	r := reading{route: rt, options: options}
 	if c.local.begin(&r); r.done {
 		return r.Finding, ctx.Err()
 	}
@@ -44,25 +63,26 @@ func (c *Chain) FindInRings(ctx context.Context, key string) (Finding, error) {
 // FindAll is Find for many keys, with one request to each server that is needed.
 func (c *Chain) FindAll(ctx context.Context, keys []string) ([]Finding, error) {
 	findings := make([]Finding, len(keys))
-	if err := c.FindEach(ctx, keys, func(i int, found *Finding) { findings[i] = *found }); err != nil {
+	if err := c.FindEach(ctx, keys, nil, func(i int, found *Finding) { findings[i] = *found }); err != nil {
 		return nil, err
 	}
 	return findings, nil
 }
 
-// FindEach is FindAll that lends each finding to use, in order, unless it fails.
-func (c *Chain) FindEach(ctx context.Context, keys []string, use func(i int, found *Finding)) (err error) {
-	room := c.reader.spareReadings.Get()
-	readings := slices.Grow(*room, len(keys))[:len(keys)]
+// FindEach is FindAll that lends each finding to use, in order, unless it fails. room is as in [ReadOptions].
+func (c *Chain) FindEach(ctx context.Context, keys []string, room tier.Room, use func(i int, found *Finding)) (err error) {
+	kept := c.reader.spareReadings.Get()
+	readings := slices.Grow(*kept, len(keys))[:len(keys)]
 	defer func() {
 		clear(readings)
-		*room = readings[:0]
-		c.reader.spareReadings.Put(room)
+		*kept = readings[:0]
+		c.reader.spareReadings.Put(kept)
 	}()
 	for i, key := range keys {
 		if readings[i].route, err = c.pool.route(key); err != nil {
 			return err
 		}
+		readings[i].options.Room = room
 		c.local.begin(&readings[i])
 	}
 	if err := c.reader.readAll(ctx, readings); err != nil {
@@ -91,7 +111,7 @@ func (rd *reader) read(ctx context.Context, r *reading) error {
 	rd.surveyor.catchUp(ctx)
 	rd.reroute(r)
 	from := 0
-	if r.rule.Hedge > 0 {
+	if r.rule.Hedge > 0 && !r.options.inspects() {
 		if from = 1; r.shouldAsk(0) {
 			rd.askMaster(ctx, r.master(), []*reading{r})
 		}
@@ -102,7 +122,9 @@ func (rd *reader) read(ctx context.Context, r *reading) error {
 	if rd.mayHaveMoved(ctx, r) && rd.reroute(r) {
 		return rd.read(ctx, r)
 	}
-	rd.keeper.noteReads(r)
+	if !r.options.NoBump {
+		rd.keeper.noteReads(r)
+	}
 	return ctx.Err()
 }
 
@@ -136,7 +158,7 @@ func fallThrough(ctx context.Context, r *reading, from int) {
 	ask := func(from int) {
 		for position := from; position < r.n && !r.done && ctx.Err() == nil; position++ {
 			if m := r.homes[position]; r.shouldAsk(position) {
-				held, err := m.get(ctx, r.key, r.isCovered(position))
+				held, err := m.get(ctx, r.key, query{r.options, r.isCovered(position)})
 				r.note(m, &held, err)
 			}
 		}
@@ -226,7 +248,7 @@ func (c *Chain) NoRow(ctx context.Context, key string) bool {
 func (rd *reader) readRedis(ctx context.Context, rt *route) (held snapshot) {
 	rd.surveyor.catchUp(ctx)
 	if redis, ok := rt.in(Redis); ok && redis.readableOnAsking(ctx, rt.key, false) == nil {
-		held, _ = redis.get(ctx, rt.key, false)
+		held, _ = redis.get(ctx, rt.key, query{})
 	}
 	return held
 }

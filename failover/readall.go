@@ -72,7 +72,7 @@ func (rd *reader) askAll(ctx context.Context, readings []*reading, position int)
 	}
 	replies := make(map[*replica]answers, len(asked))
 	for m, readings := range asked {
-		replies[m] = m.getAll(ctx, keysOf(readings), areCovered(readings, position))
+		replies[m] = m.getAll(ctx, keysOf(readings), queryOf(readings, position))
 	}
 	for m, answer := range replies {
 		noteAll(m, asked[m], answer)
@@ -87,8 +87,9 @@ func keysOf(readings []*reading) []string {
 	return keys
 }
 
-func areCovered(readings []*reading, position int) bool {
-	return !slices.ContainsFunc(readings, func(r *reading) bool { return !r.isCovered(position) })
+// queryOf is for readings of one call, which have the same options.
+func queryOf(readings []*reading, position int) query {
+	return query{readings[0].options, !slices.ContainsFunc(readings, func(r *reading) bool { return !r.isCovered(position) })}
 }
 
 func noteAll(m *replica, readings []*reading, answer answers) {

@@ -103,7 +103,7 @@ func (s *settler) lackedByRedis(writes []*unsettled) map[*unsettled]bool {
 	if len(refilled) == 0 {
 		return nil
 	}
-	lacked, answer := make(map[*unsettled]bool), s.replicasOf(Redis)[0].getAll(context.Background(), keysOfWrites(refilled), false)
+	lacked, answer := make(map[*unsettled]bool), s.replicasOf(Redis)[0].getAll(context.Background(), keysOfWrites(refilled), query{})
 	for i, w := range refilled {
 		held, err := answer(i)
 		lacked[w] = err == nil && held.isEmpty()

@@ -62,6 +62,10 @@ type Finding struct {
 	NoRow bool
 	// Outage says why no ring answered, and is nil if one did.
 	Outage error
+	// Withheld is not zero if [ReadOptions.Room] refused the value, and is about its size.
+	Withheld int
+	// Expiration is the item's, if [ReadOptions.Expiry] asked for it. It is negative if the node cannot tell.
+	Expiration int32
 
 	answered bool // by some tier, if only with a miss
 }
@@ -83,6 +87,7 @@ func (f *Finding) Err() error {
 type reading struct {
 	route
 	Finding
+	options ReadOptions
 	// forWrite means that the caller needs the deciding node's token, and will wait for that node however slow.
 	forWrite bool
 	// unfetched are the replicas that were passed over only because we have not fetched their lists,
@@ -139,7 +144,7 @@ func (r *reading) needsUnfetched() bool {
 
 // restart forgets the answers so far.
 func (r *reading) restart() {
-	*r = reading{route: r.route, forWrite: r.forWrite, foundClean: r.foundClean, generation: r.generation}
+	*r = reading{route: r.route, options: r.options, forWrite: r.forWrite, foundClean: r.foundClean, generation: r.generation}
 }
 
 func (r *reading) noteFailure(cause error) {
@@ -168,8 +173,11 @@ func (r *reading) note(m *replica, held *snapshot, err error) {
 	case stale && (r.Outage == nil || !r.rule.servesStale(held)):
 	case held.isValue():
 		r.Result = Result{Value: held.Value, Flags: held.Flags, CasID: held.CasID, Source: m.tier, Stale: stale, Age: held.age}
-		if r.expires = held.expires; stale {
+		if r.expires, r.Expiration, r.Withheld = held.expires, held.Expiration, held.withheld; stale {
 			r.Cause = r.Outage
+		}
+		if r.options.Expiry && m.can.decide && !m.Identity().TellsExpiry() {
+			r.Expiration = -1
 		}
 	default: // every operation treats a marker as absent
 		r.Lease, r.NoRow = cmp.Or(r.Lease, held.lease), held.kind == marker.NoRow
@@ -178,7 +186,9 @@ func (r *reading) note(m *replica, held *snapshot, err error) {
 }
 
 // needsRefill reports whether a warming master lacks what the backup holds.
-func (r *reading) needsRefill() bool { return r.Source == Backup && r.decider.tier == Master }
+func (r *reading) needsRefill() bool {
+	return r.Source == Backup && r.decider.tier == Master && r.Withheld == 0
+}
 
 func (r *reading) valueDigest() uint64 {
 	return digestOf(&memcache.Item{Value: r.Value, Flags: r.Flags})

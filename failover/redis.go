@@ -54,28 +54,27 @@ func (s redisStore) ping(ctx context.Context) error { return s.Ping(ctx) }
 func (s redisStore) flush(ctx context.Context) error { return s.Flush(ctx) }
 
 // get is never covered, since no tier comes after Redis.
-func (s redisStore) get(ctx context.Context, key string, _ bool) (snapshot, error) {
-	c := s.Get(ctx, key)[0]
-	return s.judge(key, c)
+func (s redisStore) get(ctx context.Context, key string, q query) (snapshot, error) {
+	return s.judge(key, s.GetWithin(ctx, q.Room, key)[0])
 }
 
 func (s redisStore) judge(key string, c redistier.Copy) (snapshot, error) {
 	held := snapshotOfCopy(key, c)
-	held.suspect = s.runs.distrusts(c.Run)
+	held.suspect, held.withheld = s.runs.distrusts(c.Run), c.Withheld
 	return held, c.Err
 }
 
-func (s redisStore) getAll(ctx context.Context, keys []string, _ bool) answers {
-	copies := sync.OnceValue(func() []redistier.Copy { return s.Get(ctx, keys...) })
+func (s redisStore) getAll(ctx context.Context, keys []string, q query) answers {
+	copies := sync.OnceValue(func() []redistier.Copy { return s.GetWithin(ctx, q.Room, keys...) })
 	return func(i int) (snapshot, error) { return s.judge(keys[i], copies()[i]) }
 }
 
 func (s redisStore) inspect(key string) (snapshot, error) {
-	return s.get(context.Background(), key, false)
+	return s.get(context.Background(), key, query{})
 }
 
 func (s redisStore) inspectAll(keys []string, _ bool) answers {
-	return s.getAll(context.Background(), keys, false)
+	return s.getAll(context.Background(), keys, query{})
 }
 
 func (s redisStore) writeAll(changes []change) func(i int) receipt {

@@ -213,7 +213,7 @@ func (r *replayer) awaitBackends(ctx context.Context, m *replica, entries []jour
 		for i, e := range chunk {
 			keys[i] = e.Key
 		}
-		answer := m.getAll(ctx, keys, false)
+		answer := m.getAll(ctx, keys, query{})
 		for i, e := range chunk {
 			if _, err := answer(i); err == nil {
 				ready = append(ready, e)

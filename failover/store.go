@@ -43,11 +43,10 @@ type store interface {
 	// Occupancy describes each part of its memory.
 	Occupancy(ctx context.Context) (map[string]tier.Occupancy, error)
 
-	// get may leave out the item's expiry. If it is covered, which means that another tier
-	// can answer, it may fail rather than wait long for its turn.
-	get(ctx context.Context, key string, covered bool) (snapshot, error)
-	// getAll starts to get the keys. The function that it returns waits for the answer to keys[i].
-	getAll(ctx context.Context, keys []string, covered bool) answers
+	// get may leave out the item's expiry, unless q asks for it.
+	get(ctx context.Context, key string, q query) (snapshot, error)
+	// getAll starts to get the keys, with no expiry. The function that it returns waits for the answer to keys[i].
+	getAll(ctx context.Context, keys []string, q query) answers
 	// inspect is get with the expiry, which is needed to copy the item.
 	inspect(key string) (snapshot, error)
 	// inspectAll is inspect for many keys. Without values, a snapshot tells only whether there is an item, and its token.
@@ -65,6 +64,13 @@ type store interface {
 	// lease gives id the lease on key, unless the key has changed since held, which is
 	// empty for a first attempt. It returns what the server holds afterwards.
 	lease(key string, id uint64, held snapshot) (snapshot, error)
+}
+
+// A query says how a store is to read for a caller.
+type query struct {
+	ReadOptions
+	// covered means that another tier can answer, so the read may fail rather than wait long for its turn.
+	covered bool
 }
 
 // answers are for one goroutine at a time.
@@ -149,6 +155,7 @@ type snapshot struct {
 	incarnation uint64   // of the process that answered
 	lease       uint64   // the holder's id, if kind is Lease
 	keptDigest  uint64   // set by dropValue
+	withheld    int      // the size of a value that the reader had no room for
 	found       bool
 	kind        marker.Kind // None for an ordinary value
 	// waited means that every fast write which began before the snapshot has since ended.

@@ -42,7 +42,7 @@ func TestAStoreReadsWhatItWasWritten(t *testing.T) {
 		assert.Equal(t, 1, calls)
 
 		var values []string
-		answer := m.getAll(t.Context(), []string{"other", "k"}, false)
+		answer := m.getAll(t.Context(), []string{"other", "k"}, query{})
 		for i := range 2 {
 			held, err := answer(i)
 			require.NoError(t, err)
@@ -130,7 +130,7 @@ func TestAStoreThatIsDownAnswersEachKeyWithAFailure(t *testing.T) {
 		s.backup.Kill()
 		s.redis.Kill()
 		for _, m := range rt.replicas() {
-			answer := m.getAll(t.Context(), []string{"a", "b"}, false)
+			answer := m.getAll(t.Context(), []string{"a", "b"}, query{})
 			for i := range 2 {
 				_, err := answer(i)
 				assert.True(t, tier.Failed(err))

@@ -22,8 +22,8 @@ const (
 	maxItem = 128 << 20
 )
 
-// Write runs any command but a read, and returns its reply and the tier that
-// decided it. Once started, it goes on even if ctx ends.
+// Write runs any command but a read, and returns its reply and the tier that decided it. The reply
+// to a Set has the new item's token, or zero. Once started, it goes on even if ctx ends.
 func (c *Chain) Write(ctx context.Context, cmd ring.Command) (ring.Command, Source) {
 	return c.write(ctx, &cmd, false)
 }
@@ -135,20 +135,23 @@ func (w *writer) setAll(rt *route, group []*op) {
 	for i, o := range slices.Backward(group) {
 		if o.Err = w.set(rt, &o.Item, group[0].lane); o.Err == nil || tier.Failed(o.Err) {
 			for _, overwritten := range group[:i] {
-				overwritten.Err = o.Err
+				overwritten.Err, overwritten.CasID = o.Err, 0
 			}
 			return
 		}
 	}
 }
 
+// set leaves the new item's token in item, or zero if that is not known.
 func (w *writer) set(rt *route, item *memcache.Item, lane uint8) error {
 	d := w.newDelivery(rt)
 	defer d.release()
 	d.lane = lane
 	d.store(item)
 	d.send()
-	return d.finishUnlessRefused()
+	err := d.finishUnlessRefused()
+	item.CasID = d.token()
+	return err
 }
 
 // removeAll deletes the key once. The later deletes would have found nothing.

@@ -59,6 +59,9 @@ type Command struct {
 	// Cover lets the call give up soon if the node has a backlog, once every command of the call is covered.
 	// It then fails as unavailable. A write that the node takes gives the cover to the others that share it.
 	Cover *tier.Cover
+	// Room may refuse the value that a read finds. Withheld is then its size, and Value is nil.
+	Room     tier.Room
+	Withheld int
 	// Resent means that a connection to the process of Incarnation broke after the command was
 	// first sent. That first copy may yet run, even after a later command.
 	Resent bool
@@ -80,13 +83,8 @@ type Command struct {
 
 // CheckKey refuses a key that could be taken for part of a command.
 func CheckKey(key string) error {
-	if key == "" || len(key) > 250 {
+	if !tier.IsKey(key) {
 		return memcache.ErrMalformedKey
-	}
-	for i := range len(key) {
-		if key[i] <= ' ' || key[i] == 0x7f {
-			return memcache.ErrMalformedKey
-		}
 	}
 	return nil
 }

@@ -174,7 +174,7 @@ func (c *conn) request(cmd *Command) {
 func (c *conn) answer(call *Call, outcome error) {
 	cmd := call.next()
 	if outcome == nil && cmd.readsValue() {
-		c.noteSize(cmd.Key, len(cmd.Value))
+		c.noteSize(cmd.Key, len(cmd.Value)+cmd.Withheld)
 	}
 	switch {
 	case outcome == nil && (cmd.Verb <= Inspect || cmd.metaSet) && cmd.CasID != 0:

@@ -40,6 +40,9 @@ type Identity struct {
 	hasMetaSet bool // `ms` tells the new cas id
 }
 
+// TellsExpiry reports whether an [Inspect] can learn how long an item has left.
+func (id *Identity) TellsExpiry() bool { return id.hasMeta }
+
 // uptimeLead is how far memcached's uptime can run ahead.
 const uptimeLead = 3 * time.Second
 

@@ -159,7 +159,7 @@ func (n *Node) Run(ctx context.Context, meanwhile func(), commands []Command) er
 // never reload it. That changes the item's token, so the reply is given the new one, from a classic read.
 func (n *Node) handBack(reply *Command) {
 	now := n.DoAll(nil, Command{Verb: Delete, Item: memcache.Item{Key: reply.Key, CasID: reply.CasID}, recache: true}, On(Get, reply.Key))[1]
-	if reply.recache = false; reply.readsValue() && now.Err == nil && now.Flags == reply.Flags && bytes.Equal(now.Value, reply.Value) {
+	if reply.recache = false; reply.readsValue() && reply.Withheld == 0 && now.Err == nil && now.Flags == reply.Flags && bytes.Equal(now.Value, reply.Value) {
 		reply.CasID = now.CasID
 	}
 }

@@ -281,6 +281,11 @@ func (p parser) value(cmd *Command, sizeText []byte) error {
 	if err != nil {
 		return err
 	}
+	if !cmd.Room.Takes(int(size)) {
+		cmd.Withheld = int(size)
+		_, err := p.Discard(cmd.Withheld + 2)
+		return err
+	}
 	value := make([]byte, size+2)
 	if _, err := io.ReadFull(p.Reader, value); err != nil {
 		return err
@@ -288,7 +293,7 @@ func (p parser) value(cmd *Command, sizeText []byte) error {
 	if string(value[size:]) != "\r\n" {
 		return errGarbled
 	}
-	cmd.Value = value[:size]
+	cmd.Value, cmd.Withheld = value[:size], 0
 	return nil
 }
 

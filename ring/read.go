@@ -51,9 +51,8 @@ func (c *conn) requestReads(calls []*Call) {
 			if cmd.Verb == Ping {
 				cmd.Key = probeKey
 			}
-			cmd.Item, cmd.Err = memcache.Item{Key: cmd.Key, Expiration: expiry.Past}, memcache.ErrCacheMiss
-			if m.wanted[cmd.Key] != nil {
-				m.repeats = append(m.repeats, cmd)
+			cmd.Item, cmd.Withheld, cmd.Err = memcache.Item{Key: cmd.Key, Expiration: expiry.Past}, 0, memcache.ErrCacheMiss
+			if m.repeat(cmd) {
 				continue
 			}
 			m.wanted[cmd.Key], m.asked = cmd, append(m.asked, cmd)
@@ -91,7 +90,11 @@ func (c *conn) answerReads(calls []*Call) error {
 	}
 	for _, cmd := range m.repeats { // before any caller wakes, since each may change its bytes
 		first := m.wanted[cmd.Key]
-		cmd.Value, cmd.Flags, cmd.CasID, cmd.Err = bytes.Clone(first.Value), first.Flags, first.CasID, first.Err
+		if cmd.Flags, cmd.CasID, cmd.Withheld, cmd.Err = first.Flags, first.CasID, first.Withheld, first.Err; cmd.Room.Takes(len(first.Value)) {
+			cmd.Value = bytes.Clone(first.Value)
+		} else {
+			cmd.Withheld = len(first.Value)
+		}
 	}
 	for i, call := range calls {
 		for range m.counts[i] {
@@ -106,6 +109,18 @@ func (c *conn) answerReads(calls []*Call) error {
 		}
 	}
 	return nil
+}
+
+// repeat reports whether an earlier command wants the same key, and if so has cmd answered from that one.
+func (m *mergedRead) repeat(cmd *Command) bool {
+	first := m.wanted[cmd.Key]
+	if first == nil {
+		return false
+	}
+	if m.repeats = append(m.repeats, cmd); cmd.Room == nil {
+		first.Room = nil // or its refusal would leave cmd without the value
+	}
+	return true
 }
 
 // asking returns the command that asked for key, or nil. Most servers reply in order, which spares a lookup.

@@ -20,6 +20,8 @@ const (
 	// shortWeight makes a read of a few keys a large call, since their replies could hold up small ones.
 	shortWeight = firstBytes / 8
 	longPerCall = 8
+	// longGuess stands for the size of a long value that has yet to be read. It is memcached's usual limit.
+	longGuess = 1 << 20
 )
 
 // A Copy is what Redis held under a key at one moment.
@@ -30,6 +32,8 @@ type Copy struct {
 	Stamp string
 	// Run names the run of Redis that had the Record, and is zero if that did not say.
 	Run uint64
+	// Withheld is not zero if the reader had no room for the Record's value, and is about its size.
+	Withheld int
 	// Err says why the key could not be read.
 	Err error
 }
@@ -42,9 +46,14 @@ func copyOf(cmd *redis.Cmd) Copy {
 
 // Get returns the copy of each key.
 func (s *Store) Get(ctx context.Context, keys ...string) []Copy {
+	return s.GetWithin(ctx, nil, keys...)
+}
+
+// GetWithin is Get for a reader that may not have room for every value.
+func (s *Store) GetWithin(ctx context.Context, room tier.Room, keys ...string) []Copy {
 	copies, byShard := make([]Copy, len(keys)), make(map[*shard][]wanted)
 	for i, key := range keys {
-		w := wanted{s.prefix + key, &copies[i]}
+		w := wanted{s.prefix + key, room, &copies[i]}
 		sh := s.shardAt(w.key)
 		byShard[sh] = append(byShard[sh], w)
 	}
@@ -63,7 +72,27 @@ func (s *Store) Get(ctx context.Context, keys ...string) []Copy {
 
 type wanted struct {
 	key  string
+	room tier.Room
 	into *Copy
+}
+
+// take keeps what a command read from the server of that run, and reports whether the whole value has yet to be read.
+func (w wanted) take(cmd *redis.Cmd, whole bool, run uint64) (long bool) {
+	if long = !whole && isFull(cmd); long && w.room.Takes(longGuess) {
+		return true
+	}
+	c := copyOf(cmd)
+	switch {
+	case c.Record == nil:
+		run = 0
+	case long:
+		c.Record.Value, c.Withheld = nil, longGuess
+	case !whole && !w.room.Takes(len(c.Record.Value)):
+		c.Record.Value, c.Withheld = nil, len(c.Record.Value)
+	}
+	c.Run = run
+	*w.into = c
+	return false
 }
 
 // read takes one round trip. Unless it reads whole values, it returns the keys whose values are too long.
@@ -91,12 +120,8 @@ func (sh *shard) read(ctx context.Context, keys []wanted, whole bool) (long []wa
 		case isWrongType(own): // like a record of another format, it reads as absent
 		case own != nil:
 			w.into.Err = tier.Unavailable(own)
-		case !whole && isFull(commands[i]):
+		case w.take(commands[i], whole, c.run):
 			long = append(long, w)
-		default:
-			if *w.into = copyOf(commands[i]); w.into.Record != nil {
-				w.into.Run = c.run
-			}
 		}
 	}
 	return long
