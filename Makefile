@@ -30,7 +30,7 @@ test-compose: ## Run the integration tests on the servers of docker-compose.yml
 test-secured: ## Run the integration tests on memcached nodes that demand TLS and a login
 	@TEST_SECURED=true scripts/with-servers.sh process $(GO_TEST) -timeout 30m $(TESTFLAGS) ./integration ./integration/fetch
 
-test-extras: ## Also test with PHP, Python, memccapable, nginx, promtool, twemproxy and a resharding Cluster (installs them)
+test-extras: ## Also test with PHP, Ruby, Python, memccapable, nginx, promtool, twemproxy and a resharding Cluster (installs them)
 	@scripts/with-extras.sh scripts/each-module.sh $(GO_TEST) -timeout 30m -tags extras $(TESTFLAGS) ./...
 
 test-release: ## Run a process built from the release in a pool with today's (needs the git history)

@@ -3,89 +3,111 @@ package client
 import (
 	"context"
 	"errors"
+	"time"
 
-	"github.com/bradfitz/gomemcache/memcache"
-
-	"github.com/twinring/twinring/internal/textserver"
+	"github.com/twinring/twinring/failover"
+	"github.com/twinring/twinring/internal/protocol"
 	"github.com/twinring/twinring/internal/tier"
+	"github.com/twinring/twinring/ring"
 )
 
-// backend presents a Client to the text protocol's server. The protocol cannot
+// backend presents a Client to the drop-in and the sidecar. Their protocols cannot
 // cancel a call, and calls that cannot be cancelled are the cheapest.
-type backend struct{ client *Client }
+type backend struct{ *Client }
 
-func (b backend) Get(key string) (memcache.Item, error) {
-	result, err := b.client.Get(context.Background(), key)
-	return itemOf(key, &result), err
+func (b backend) Do(call *protocol.Call, room tier.Room) {
+	ctx := context.Background()
+	switch call.Verb {
+	case protocol.Get:
+		defer b.latencies[opGet].AddSince(time.Now())
+		found, err := b.chain.FindWith(ctx, call.Key, failover.ReadOptions{Room: room, Expiry: call.Expiry, NoBump: call.NoBump})
+		answerRead(call, &found, err)
+		b.countRead(call, &found)
+		return
+	case protocol.Inspect:
+		found, err := b.chain.FindWith(ctx, call.Key, failover.ReadOptions{Expiry: true, NoBump: true})
+		answerRead(call, &found, err)
+	case protocol.GetAndTouch:
+		var result Result
+		result, call.Err = b.GetAndTouch(ctx, call.Key, call.Expiration)
+		call.Value, call.Flags = result.Value, result.Flags
+	case protocol.Set:
+		reply, _ := b.write(ctx, opSet, b.storeCommand(ring.Set, &call.Item))
+		call.CasID, call.Err = reply.CasID, reply.Err
+	case protocol.Add:
+		call.Err = b.Add(ctx, &call.Item)
+	case protocol.Replace:
+		call.Err = b.Replace(ctx, &call.Item)
+	case protocol.Append:
+		call.Err = b.Append(ctx, &call.Item)
+	case protocol.Prepend:
+		call.Err = b.Prepend(ctx, &call.Item)
+	case protocol.CompareAndSwap:
+		call.Err = b.CompareAndSwap(ctx, &call.Item)
+	case protocol.Delete:
+		call.Err = b.Delete(ctx, call.Key)
+	case protocol.Touch:
+		call.Err = b.Touch(ctx, call.Key, call.Expiration)
+	case protocol.Increment:
+		call.Number, call.Err = b.Increment(ctx, call.Key, call.Number)
+	case protocol.Decrement:
+		call.Number, call.Err = b.Decrement(ctx, call.Key, call.Number)
+	case protocol.FlushAll:
+		call.Err = b.FlushAll(ctx)
+	case protocol.Ping:
+		call.Err = b.Ping(ctx)
+	}
+	call.Err = asReply(call.Err)
 }
 
-func (b backend) GetAndTouch(key string, seconds int32) (memcache.Item, error) {
-	result, err := b.client.GetAndTouch(context.Background(), key, seconds)
-	return itemOf(key, &result), err
+func (b backend) GetAll(calls []*protocol.Call, room tier.Room) {
+	defer b.latencies[opGetMulti].AddSince(time.Now())
+	keys := make([]string, len(calls))
+	for i, call := range calls {
+		keys[i] = call.Key
+	}
+	err := b.chain.FindEach(context.Background(), keys, room, func(i int, found *failover.Finding) {
+		answerRead(calls[i], found, nil)
+		b.countRead(calls[i], found)
+	})
+	for i := 0; err != nil && i < len(calls); i++ {
+		calls[i].Err = err
+	}
 }
 
-func (b backend) GetMulti(keys []string, hit func(memcache.Item)) error {
-	_, err := b.client.getEach(context.Background(), keys, func(key string, r *Result) { hit(itemOf(key, r)) })
-	return err
+func (b backend) SetAll(calls []*protocol.Call) {
+	defer b.latencies[opSetMulti].AddSince(time.Now())
+	errs := b.chain.WriteAll(context.Background(), len(calls), func(i int) ring.Command { return b.storeCommand(ring.Set, &calls[i].Item) })
+	for i, err := range errs {
+		b.policies.of(calls[i].Key).countWrite(err)
+		calls[i].Err = asReply(err)
+	}
 }
 
-func (b backend) Set(item *memcache.Item) error {
-	return asReply(b.client.Set(context.Background(), item))
+func answerRead(call *protocol.Call, found *failover.Finding, err error) {
+	if call.Err = err; err == nil {
+		call.Err = found.Err()
+	}
+	call.Value, call.Flags, call.CasID, call.Expiration, call.Withheld = found.Value, found.Flags, found.CasID, found.Expiration, found.Withheld
 }
 
-func (b backend) Add(item *memcache.Item) error {
-	return asReply(b.client.Add(context.Background(), item))
+// countRead leaves a value that was withheld to be counted when it is read again.
+func (b backend) countRead(call *protocol.Call, found *failover.Finding) {
+	if found.Withheld == 0 {
+		b.policies.of(call.Key).countRead(&found.Result, call.Err)
+	}
 }
 
-func (b backend) Replace(item *memcache.Item) error {
-	return asReply(b.client.Replace(context.Background(), item))
-}
-
-func (b backend) Append(item *memcache.Item) error {
-	return asReply(b.client.Append(context.Background(), item))
-}
-
-func (b backend) Prepend(item *memcache.Item) error {
-	return asReply(b.client.Prepend(context.Background(), item))
-}
-
-func (b backend) CompareAndSwap(item *memcache.Item) error {
-	return asReply(b.client.CompareAndSwap(context.Background(), item))
-}
-
-func (b backend) Increment(key string, delta uint64) (uint64, error) {
-	n, err := b.client.Increment(context.Background(), key, delta)
-	return n, asReply(err)
-}
-
-func (b backend) Decrement(key string, delta uint64) (uint64, error) {
-	n, err := b.client.Decrement(context.Background(), key, delta)
-	return n, asReply(err)
-}
-
-func (b backend) Touch(key string, seconds int32) error {
-	return b.client.Touch(context.Background(), key, seconds)
-}
-
-func (b backend) Delete(key string) error { return b.client.Delete(context.Background(), key) }
-func (b backend) FlushAll() error         { return b.client.FlushAll(context.Background()) }
-func (b backend) Ping() error             { return b.client.Ping(context.Background()) }
-
-func itemOf(key string, r *Result) memcache.Item {
-	return memcache.Item{Key: key, Value: r.Value, Flags: r.Flags, CasID: r.CasID}
-}
-
-// asReply words a refusal as memcached does, since legacy code matches the text.
 func asReply(err error) error {
 	switch {
 	case err == nil:
 		return nil
 	case errors.Is(err, ErrTooLarge):
-		return textserver.ReplyError("SERVER_ERROR object too large for cache")
+		return protocol.ErrTooLarge
 	case errors.Is(err, tier.ErrNoRoom):
-		return textserver.ReplyError("SERVER_ERROR out of memory storing object")
+		return protocol.ErrNoRoom
 	case errors.Is(err, ErrNotNumeric):
-		return textserver.ReplyError("CLIENT_ERROR cannot increment or decrement non-numeric value")
+		return protocol.ErrNotNumeric
 	}
 	return err
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/twinring/twinring/cas"
 	"github.com/twinring/twinring/failover"
 	"github.com/twinring/twinring/internal/latency"
-	"github.com/twinring/twinring/internal/textserver"
+	"github.com/twinring/twinring/internal/protocol"
 	"github.com/twinring/twinring/internal/tier"
 	"github.com/twinring/twinring/ring"
 )
@@ -112,7 +112,7 @@ func New(cfg Config) (*Client, error) {
 		c.lookups.Go(func() { c.wanted.follow(lifetime) })
 	}
 	c.rebuilder = cas.NewRebuilder(c.chain)
-	c.dropIn = sync.OnceValue(func() *memcache.Client { return textserver.NewClient(backend{c}, 3*c.cfg.Timeout) })
+	c.dropIn = sync.OnceValue(func() *memcache.Client { return protocol.NewClient(backend{c}, 3*c.cfg.Timeout) })
 	return c, nil
 }
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/bradfitz/gomemcache/memcache"
 
-	"github.com/twinring/twinring/internal/textserver"
+	"github.com/twinring/twinring/internal/protocol"
 )
 
 // drainFor is how long Serve waits for the requests under way.
@@ -26,17 +26,20 @@ type ServeOptions struct {
 	MaxValueBytes int
 	// MaxConns is 1024 if zero. One more connection is told so and closed.
 	MaxConns int
+	// MaxMemoryBytes is what all connections together may add to the process, and 256 MiB
+	// if zero. A client that does not read its replies is slowed, and then dropped.
+	MaxMemoryBytes int
 	// Version is added to the reply to `version`.
 	Version string
 }
 
-// Serve speaks memcached's classic text protocol on l, for programs in other
-// languages. The protocol has no authentication. When ctx ends, Serve answers the
+// Serve speaks memcached's text, meta and binary protocols on l, for programs in
+// other languages. There is no authentication. When ctx ends, Serve answers the
 // requests under way, closes l and returns.
 func (c *Client) Serve(ctx context.Context, l net.Listener, opts ServeOptions) error {
-	server := &textserver.Server{
+	server := &protocol.Server{
 		Backend: backend{c}, Logger: c.cfg.Logger,
-		Version: opts.Version, MaxValueBytes: opts.MaxValueBytes, MaxConns: opts.MaxConns,
+		Version: opts.Version, MaxValueBytes: opts.MaxValueBytes, MaxConns: opts.MaxConns, MaxMemory: opts.MaxMemoryBytes,
 	}
 	ctx, stop := context.WithCancel(ctx)
 	drained := make(chan error)

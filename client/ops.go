@@ -28,32 +28,24 @@ func (c *Client) Get(ctx context.Context, key string) (Result, error) {
 // GetMulti returns the keys that have a value. If it also returns an error, some
 // of the others could not be looked up, and are not known to be misses.
 func (c *Client) GetMulti(ctx context.Context, keys []string) (map[string]Result, error) {
+	defer c.latencies[opGetMulti].AddSince(time.Now())
 	var results map[string]Result
-	read, err := c.getEach(ctx, keys, func(key string, r *Result) {
+	var keyErr error
+	err := c.chain.FindEach(ctx, keys, nil, func(i int, found *failover.Finding) {
 		if results == nil { // only now, so that it is not held while the servers are asked
 			results = make(map[string]Result, len(keys))
 		}
-		results[key] = *r
-	})
-	if read && results == nil {
-		results = make(map[string]Result)
-	}
-	return results, err
-}
-
-// getEach lends each value to use, in order. read is false if the call failed as a whole.
-func (c *Client) getEach(ctx context.Context, keys []string, use func(key string, r *Result)) (read bool, err error) {
-	defer c.latencies[opGetMulti].AddSince(time.Now())
-	var keyErr error
-	err = c.chain.FindEach(ctx, keys, nil, func(i int, found *failover.Finding) {
 		err := found.Err()
 		if c.policies.of(keys[i]).countRead(&found.Result, err); err == nil {
-			use(keys[i], &found.Result)
+			results[keys[i]] = found.Result
 		} else if !errors.Is(err, memcache.ErrCacheMiss) {
 			keyErr = err
 		}
 	})
-	return err == nil, cmp.Or(err, keyErr)
+	if err == nil && results == nil {
+		results = make(map[string]Result)
+	}
+	return results, cmp.Or(err, keyErr)
 }
 
 // GetAndTouch is Get and Touch together, and gives no CasID. If the touch cannot

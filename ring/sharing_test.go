@@ -28,6 +28,27 @@ func TestWaitingReadsMergeAndEachCallerOwnsItsBytes(t *testing.T) {
 	})
 }
 
+func TestAValueIsWithheldOnlyFromReadersWithNoRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, accept := scripted(t)
+		value := strings.Repeat("v", 2000)
+		read := func(key string, hasRoom bool) Command {
+			return Command{Verb: Get, Item: memcache.Item{Key: key}, Room: func(int) bool { return hasRoom }}
+		}
+		replies := together(n, read("a", false), read("b", false), On(Get, "b"), read("c", true), read("c", false), read("d", false))
+		accept().greet("1").expect("gets a b c d\r\n").
+			reply("VALUE a 7 2000 5", value, "VALUE b 0 2000 6", value, "VALUE c 0 2000 7", value, "VALUE d 0 5 8", "small", "END")
+
+		got := replies()
+		for i, want := range map[int]string{0: "", 2: value, 3: value, 4: "", 5: "small"} {
+			require.NoError(t, got[i].Err)
+			assert.Equal(t, want, string(got[i].Value), i)
+			assert.Equal(t, want == "", got[i].Withheld == len(value), i)
+		}
+		assert.EqualValues(t, 7, got[0].Flags)
+	})
+}
+
 func TestARefusalInAPipelineIsOnlyItsOwnCallers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n, accept := scripted(t)

@@ -11,6 +11,8 @@ present() {
 	case $1 in
 	php-memcached) php -r 'exit(extension_loaded("memcached") ? 0 : 1);' ;;
 	pymemcache) python3 -c 'import pymemcache' || /usr/bin/python3 -c 'import pymemcache' ;;
+	php-symfony-cache) php -r 'exit(stream_resolve_include_path("Symfony/Component/Cache/autoload.php") ? 0 : 1);' ;;
+	dalli) ruby -e 'require "dalli"' ;;
 	compose) docker compose version || docker-compose version ;;
 	*) have "$1" ;;
 	esac >/dev/null 2>&1
@@ -22,6 +24,8 @@ packages_for() {
 	pacman:redis-server) echo valkey ;;
 	*:redis-server) echo redis ;;
 	apt-get:php-memcached) echo php-cli php-memcached ;;
+	apt-get:php-symfony-cache) echo php-symfony-cache ;;
+	apt-get:dalli) echo ruby ruby-dalli ;;
 	apt-get:pymemcache) echo python3-pymemcache ;;
 	apt-get:memccapable) echo libmemcached-tools ;;
 	apt-get:promtool) echo prometheus ;;

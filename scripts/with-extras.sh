@@ -3,7 +3,7 @@
 # Installs the other programs that tests tagged "extras" talk to, then runs COMMAND.
 set -eu
 scripts=$(cd "$(dirname "$0")" && pwd)
-"$scripts/install.sh" memcached redis-server nutcracker php-memcached pymemcache memccapable nginx promtool
+"$scripts/install.sh" memcached redis-server nutcracker php-memcached php-symfony-cache dalli pymemcache memccapable nginx promtool
 
 # A python3 from pyenv or a virtual environment does not see the system's packages.
 if ! python3 -c 'import pymemcache' 2>/dev/null; then

@@ -17,21 +17,28 @@ import (
 	"github.com/twinring/twinring/internal/testcluster"
 )
 
-func TestMemccapable(t *testing.T) {
-	host, port, _ := net.SplitHostPort(startSidecar(t, testcluster.New(t, testcluster.Standard()).Env()).Listen)
-	out, err := exec.CommandContext(t.Context(), "memccapable", "-a", "-t", "20", "-h", host, "-p", port).CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	assert.Equal(t, 27, strings.Count(string(out), "[pass]"), "%s", out)
+func TestMemccapablePassesWhatItDoesOnMemcached(t *testing.T) {
+	report := func(addr string) string {
+		host, port, _ := net.SplitHostPort(addr)
+		out, err := exec.CommandContext(t.Context(), "memccapable", "-t", "20", "-h", host, "-p", port).CombinedOutput()
+		assert.NoError(t, err, "%s", out)
+		return string(out)
+	}
+	got := report(startSidecar(t, testcluster.New(t, testcluster.Standard()).Env()).Listen)
+	assert.Equal(t, report(testcluster.New(t, testcluster.Options{Masters: 1}).Master[0].Addr()), got)
+	assert.Equal(t, 54, strings.Count(got, "[pass]"), got)
 }
 
 // Each program works in rounds, and prints a line for each, until its input ends.
 func TestOtherLanguagesWorkWhileMastersAreKilled(t *testing.T) {
-	for program, script := range map[string]string{"php": "testdata/traffic.php", "python3": "testdata/traffic.py"} {
-		t.Run(program, func(t *testing.T) {
+	for script, program := range map[string]string{
+		"traffic.php": "php", "session.php": "php", "symfony.php": "php", "traffic.py": "python3", "traffic.rb": "ruby",
+	} {
+		t.Run(script, func(t *testing.T) {
 			c := testcluster.New(t, testcluster.Standard())
-			s := startSidecar(t, c.Env())
+			s := startSidecar(t, c.Env()) // a killed node refuses at once, so no client's default timeout is too short
 			host, port, _ := net.SplitHostPort(s.Listen)
-			cmd := exec.CommandContext(t.Context(), program, script, host, port)
+			cmd := exec.CommandContext(t.Context(), program, "testdata/"+script, host, port)
 			cmd.Stderr = t.Output()
 			stdin, err := cmd.StdinPipe()
 			require.NoError(t, err)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"math"
 	"net"
 	"os"
 	"strings"
@@ -23,12 +24,13 @@ type proxyCmd struct {
 	SocketMode         socketMode `default:"660" placeholder:"MODE" help:"Permissions of a unix socket (default: ${default})."`
 	Metrics            string     `placeholder:"ADDR" help:"Where to serve /metrics and /healthz over HTTP, as in 127.0.0.1:9151 (default: nowhere)."`
 	AllowRemoteMetrics bool       `help:"Let --metrics be other than loopback."`
-	MaxValue           valueSize  `default:"1MiB" placeholder:"SIZE" help:"Largest value to accept; match memcached's -I (default: ${default})."`
+	MaxValue           byteSize   `default:"1MiB" placeholder:"SIZE" help:"Largest value to accept; match memcached's -I (default: ${default})."`
+	MaxMemory          byteSize   `default:"256MiB" placeholder:"SIZE" help:"Memory for all connections together (default: ${default})."`
 	MaxConns           int        `default:"1024" placeholder:"N" help:"Most connections at once (default: ${default})."`
 }
 
 func (proxyCmd) Help() string {
-	return `Point any memcached client that speaks the classic text protocol at it, as its only server. Binary and meta clients are refused.
+	return `Point any memcached client at it, as its only server. It speaks the text, meta and binary protocols.
 
 SIGTERM or Ctrl-C answers the requests under way, for up to 10 seconds, and exits. Logs go to standard error.`
 }
@@ -36,6 +38,12 @@ SIGTERM or Ctrl-C answers the requests under way, for up to 10 seconds, and exit
 func (cmd proxyCmd) Run(ctx context.Context, out output) error {
 	if cmd.MaxConns < 1 {
 		return usagef("--max-conns must be at least 1")
+	}
+	if cmd.MaxValue > 1<<30 {
+		return usagef("--max-value must be at most 1GiB, as in memcached")
+	}
+	if cmd.MaxMemory < 1<<20 {
+		return usagef("--max-memory is %d bytes, and must be at least 1MiB; give a unit, as in 256MiB", cmd.MaxMemory)
 	}
 	addr, err := listenAddress("--listen", cmd.Listen, cmd.AllowRemote, "--allow-remote")
 	if err != nil {
@@ -80,7 +88,9 @@ func (cmd proxyCmd) Run(ctx context.Context, out output) error {
 		}
 	}()
 	logger.Info("twinring: serving memcached's protocol", "listen", l.Addr().String(), "version", version())
-	err = p.Serve(ctx, l, client.ServeOptions{MaxValueBytes: int(cmd.MaxValue), MaxConns: cmd.MaxConns, Version: version()})
+	err = p.Serve(ctx, l, client.ServeOptions{
+		MaxValueBytes: int(cmd.MaxValue), MaxConns: cmd.MaxConns, MaxMemoryBytes: int(cmd.MaxMemory), Version: version(),
+	})
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
 		return errors.New("stopped with requests still under way")
@@ -90,18 +100,18 @@ func (cmd proxyCmd) Run(ctx context.Context, out output) error {
 	return err
 }
 
-type valueSize int
+type byteSize int
 
 // UnmarshalText reads 2m as memcached's -I does: as 2 MiB.
-func (s *valueSize) UnmarshalText(text []byte) error {
+func (s *byteSize) UnmarshalText(text []byte) error {
 	size := strings.ToLower(strings.TrimSpace(string(text)))
 	if strings.HasSuffix(size, "k") || strings.HasSuffix(size, "m") || strings.HasSuffix(size, "g") {
 		size += "ib"
 	}
 	n, err := humanize.ParseBytes(size)
-	if err != nil || n < 1 || n > 1<<30 {
-		return fmt.Errorf("%q is not a size between 1 byte and 1GiB", text)
+	if err != nil || n < 1 || n > math.MaxInt {
+		return fmt.Errorf("%q is not a size, such as 512KiB or 2MiB", text)
 	}
-	*s = valueSize(n)
+	*s = byteSize(n)
 	return nil
 }

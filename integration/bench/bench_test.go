@@ -55,6 +55,12 @@ func TestBatchesAndConditionalWritesSucceedForEachContestant(t *testing.T) {
 	assert.Equal(t, 12, strings.Count(out, " | 0 | 0 |\n"), "rows with no failure or miss:\n%s", out)
 }
 
+func TestTheSidecarIsMeasured(t *testing.T) {
+	out := output(t, "-sections", "sidecar", "-conns", "3", "-steady", "100ms")
+	assert.Contains(t, out, "| Time of a pipeline through the sidecar / memcached | at most 15 |")
+	assert.Contains(t, out, "| Other clients' calls that failed meanwhile | 0 | 0 | met |")
+}
+
 func TestFaultsAreCountedAndDrawn(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "faults.svg")
 	out := output(t, "-sections", "faults", "-contestants", "plain,twinring", "-freeze", "500ms", "-draw", "-svg", path)

@@ -51,6 +51,7 @@ type section struct {
 
 var sections = []section{
 	{"throughput", (*bench).throughput},
+	{"sidecar", (*bench).sidecar},
 	{"faults", (*bench).faults},
 	{"resize", (*bench).resize},
 	{"repair", (*bench).repair},

@@ -31,6 +31,8 @@ type options struct {
 	steady         time.Duration
 	clients, nodes int
 
+	conns int
+
 	trial     time.Duration
 	sweepKeys int
 }
@@ -55,9 +57,10 @@ func parseOptions(args []string, usage io.Writer) (options, error) {
 	flags.StringVar(&o.resizeSVG, "resize-svg", "docs/resize.svg", "resize: the `file` that -draw writes")
 	counts(flags, "repair-keys", &o.repairKeys, "repair: `list` of how many keys the node misses (default 100000,1000000)")
 	flags.IntVar(&o.cuts, "cuts", 3, "repair: one-sided cuts to watch for staleness")
-	flags.DurationVar(&o.steady, "steady", 5*time.Second, "slow, fleet, warm, sweep: how long each state is measured")
+	flags.DurationVar(&o.steady, "steady", 5*time.Second, "sidecar, slow, fleet, warm, sweep: how long each state is measured")
 	flags.IntVar(&o.clients, "clients", 200, "fleet: clients in a repair; five times as many measure Redis's load")
 	flags.IntVar(&o.nodes, "nodes", 50, "fleet: nodes in each ring of the idle client")
+	flags.IntVar(&o.conns, "conns", 1000, "sidecar: connections that never read")
 	flags.DurationVar(&o.trial, "trial", 40*time.Second, "warm: how long the caches are used before the master is lost")
 	flags.IntVar(&o.sweepKeys, "sweep-keys", 1_000_000, "sweep: how many keys the pool holds")
 	switch err := flags.Parse(args); {
@@ -67,8 +70,8 @@ func parseOptions(args []string, usage io.Writer) (options, error) {
 		return o, fmt.Errorf("unexpected argument %q: separate a list with commas, or quote it", flags.Arg(0))
 	case o.rounds < 1 || o.cuts < 1 || o.round <= 0 || o.leadIn < 0:
 		return o, errors.New("-rounds, -cuts and -round must be positive, and -lead-in not negative")
-	case o.steady < 10*time.Millisecond || o.clients < 3 || o.nodes < 1:
-		return o, errors.New("-steady must be at least 10ms, -clients at least 3, and -nodes positive")
+	case o.steady < 10*time.Millisecond || o.clients < 3 || o.nodes < 1 || o.conns < 1:
+		return o, errors.New("-steady must be at least 10ms, -clients at least 3, and -nodes and -conns positive")
 	case o.trial < 0:
 		return o, errors.New("-trial cannot be negative")
 	case min(o.keys, o.sweepKeys) < multiKeys:

@@ -22,7 +22,8 @@ func (b *bench) prepareProxies(ctx context.Context) error {
 		fmt.Fprintln(b.out, "\ntwemproxy is left out, as nutcracker is not on PATH.")
 		b.contestants = slices.DeleteFunc(b.contestants, func(name string) bool { return name == twemproxy })
 	}
-	if needsSidecar := slices.Contains(b.contestants, sidecar) && slices.Contains(b.sections, "throughput"); !needsSidecar && !slices.Contains(b.sections, "sweep") {
+	needsSidecar := slices.Contains(b.sections, "sidecar") || slices.Contains(b.contestants, sidecar) && slices.Contains(b.sections, "throughput")
+	if !needsSidecar && !slices.Contains(b.sections, "sweep") {
 		return nil
 	}
 	build := exec.CommandContext(ctx, "go", "build", "-o", b.dir, "github.com/twinring/twinring/cmd/twinring")

@@ -41,7 +41,7 @@ var throughputTargets = []struct {
 	{"Set with shared lists / fixed", "set", shared, twinring, rate, atLeast, map[int]float64{1: 0.95, 64: 0.95, 256: 0.95}},
 	{"GetMulti with shared lists / fixed", "multi", shared, twinring, rate, atLeast, map[int]float64{16: 0.95}},
 	{"p99 of Get / plain", "get", twinring, plain, p99, atMost, map[int]float64{64: 1, 256: 1}},
-	{"Sidecar Get / twemproxy", "get", sidecar, twemproxy, rate, atLeast, map[int]float64{64: 1}},
+	{"Sidecar Get / twemproxy", "get", sidecar, twemproxy, rate, atLeast, map[int]float64{16: 1, 64: 1, 256: 1}},
 }
 
 // judgeThroughput passes over the targets that this run did not measure.

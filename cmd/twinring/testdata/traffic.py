@@ -5,7 +5,7 @@ import sys
 from pymemcache.client.base import Client
 from pymemcache.exceptions import MemcacheServerError
 
-mc = Client((sys.argv[1], int(sys.argv[2])), default_noreply=False, timeout=20)
+mc = Client((sys.argv[1], int(sys.argv[2])), default_noreply=False, timeout=20, no_delay=True)
 
 
 def swap():

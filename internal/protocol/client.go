@@ -1,4 +1,4 @@
-package textserver
+package protocol
 
 import (
 	"context"
@@ -11,9 +11,12 @@ import (
 	"github.com/bradfitz/gomemcache/memcache"
 )
 
-// maxIdleConns is above any likely number of callers. A connection is made
-// only when all are busy, and keeps about 9 KB, plus up to maxIdleText.
-const maxIdleConns = 4096
+const (
+	// maxIdleConns is above any likely number of callers. A connection is made only
+	// when all are busy, and keeps about 9 KB, plus up to maxIdleText and maxIdleRequests.
+	maxIdleConns    = 4096
+	maxIdleRequests = 128
+)
 
 // NewClient returns a gomemcache client whose calls run on b, on the caller's
 // goroutine. The backend's errors reach the caller as they are, except that a
@@ -74,7 +77,9 @@ func (c *memoryConn) Write(p []byte) (int, error) {
 		return 0, errors.New("twinring: connection dropped after a panic in an earlier call")
 	}
 	c.running = true
-	c.feed(p)
+	if c.feed(p); c.widest > maxIdleRequests {
+		c.pipeline = pipeline{}
+	}
 	c.running = false
 	return len(p), nil
 }
@@ -87,9 +92,7 @@ func (c *memoryConn) Read(p []byte) (int, error) {
 		}
 		return 0, err
 	}
-	if c.out.unsent == nil {
-		c.out.seal()
-	}
+	c.out.seal()
 	n, err := c.out.unsent.Read(p)
 	if err != nil { // all has been read
 		c.out.reset()
@@ -104,15 +107,19 @@ func (*memoryConn) SetDeadline(time.Time) error      { return nil }
 func (*memoryConn) SetReadDeadline(time.Time) error  { return nil }
 func (*memoryConn) SetWriteDeadline(time.Time) error { return nil }
 
-func (*memoryConn) flush()      {}
-func (*memoryConn) warn(string) {}
-func (c *memoryConn) stats()    { c.reply("END") }
-func (c *memoryConn) version()  { c.finish("VERSION "+protocolVersion, c.backend.Ping()) }
+func (*memoryConn) send()         {}
+func (*memoryConn) warn(string)   {}
+func (*memoryConn) stats() []stat { return nil }
 
-func (c *memoryConn) failed(err error) {
-	if c.err = err; errors.Is(err, memcache.ErrMalformedKey) {
-		c.err = memcache.ErrMalformedKey // legacy code compares with ==
-	}
+func (c *memoryConn) version() (string, error) {
+	ping := Call{Verb: Ping}
+	c.backend.Do(&ping, nil)
+	return protocolVersion, ping.Err
+}
+
+func (c *memoryConn) failed(err error) bool {
+	c.err = err
+	return false
 }
 
 // emptyKeyConn runs DeleteAll's flush_all, and drops any other request

@@ -1,4 +1,4 @@
-package textserver
+package protocol
 
 import (
 	"cmp"
@@ -18,6 +18,7 @@ const (
 	DefaultMaxLineBytes  = 256 << 10 // a get of 1,000 of the longest keys
 	DefaultMaxValueBytes = 1 << 20
 	DefaultMaxConns      = 1024
+	DefaultMaxMemory     = 256 << 20
 	DefaultStallTimeout  = 30 * time.Second
 )
 
@@ -26,7 +27,7 @@ const (
 	acceptPause = 50 * time.Millisecond
 )
 
-// Server serves the protocol on sockets. Its fields must not change after the
+// Server serves the protocols on sockets. Its fields must not change after the
 // first call of a method.
 type Server struct {
 	Backend Backend
@@ -36,12 +37,16 @@ type Server struct {
 	MaxLineBytes  int // a longer command line gets an error and ends the connection
 	MaxValueBytes int // a larger value gets an error and is skipped, not buffered
 	MaxConns      int // one more connection gets an error and is closed
+	// MaxMemory is what all connections together may add to the process. While it
+	// is short, one that holds some of it and stalls is closed within half a second.
+	MaxMemory int
 	// StallTimeout ends a connection that stops halfway through a request, or
 	// stops reading its replies. One that is idle between requests stays.
 	StallTimeout time.Duration
 
 	once     sync.Once
 	started  time.Time
+	budget   *budget
 	draining context.Context // done once Shutdown is called
 	running  context.Context // done once Shutdown stops waiting
 	drain    context.CancelFunc
@@ -52,13 +57,18 @@ type Server struct {
 	conns, accepted, refused int
 	lastLogged               map[string]time.Time
 
-	hits, misses, stores atomic.Int64
+	hits, misses, stores, dropped atomic.Int64
 }
 
 func (s *Server) init() {
 	s.started, s.lastLogged = time.Now(), map[string]time.Time{}
 	s.draining, s.drain = context.WithCancel(context.Background())
 	s.running, s.abort = context.WithCancel(context.Background())
+	var enough bool
+	total := cmp.Or(s.MaxMemory, DefaultMaxMemory)
+	if s.budget, enough = newBudget(total, s.maxConns(), s.maxValue()); !enough {
+		s.log("the memory budget is too small for the limits on connections and values, so it may be passed", slog.Int("bytes", total))
+	}
 }
 
 // Serve accepts connections until Shutdown, when it returns nil at once, or
@@ -84,6 +94,8 @@ func (s *Server) Serve(l net.Listener) error {
 }
 
 func (s *Server) maxConns() int { return cmp.Or(s.MaxConns, DefaultMaxConns) }
+
+func (s *Server) maxValue() int { return cmp.Or(s.MaxValueBytes, DefaultMaxValueBytes) }
 
 func (s *Server) admit(conn net.Conn) {
 	s.mu.Lock()

@@ -1,4 +1,4 @@
-package textserver
+package protocol
 
 import (
 	"fmt"

@@ -1,12 +1,10 @@
-package textserver
+package protocol
 
 import (
 	"context"
 	"fmt"
 	"io"
 	"net"
-	"os"
-	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -15,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/twinring/twinring/internal/testcluster"
+	"github.com/twinring/twinring/internal/tier"
 )
 
 // patience is how long a test waits for what should happen at once.
@@ -74,7 +73,7 @@ func exchange(t testing.TB, addr, request string) string {
 
 // scripts are requests that we answer exactly as memcached does. A bar ends a line.
 func scripts() []string {
-	longest, tooLong := strings.Repeat("k", maxKeyLen), strings.Repeat("k", maxKeyLen+1)
+	longest, tooLong := strings.Repeat("k", tier.MaxKey), strings.Repeat("k", tier.MaxKey+1)
 	scripts := []string{
 		"set a 5 0 2|hi|gets a|cas a 1 0 1 9|x|cas a 1 0 1 1|y|gats 0 a b a|cas b 0 0 1 1|z|",
 		"add a 0 0 1|1|add a 0 0 1|2|replace a 7 0 1|3|replace b 0 0 1|4|get b a a|",
@@ -90,7 +89,7 @@ func scripts() []string {
 		"set a 0 0 1|x|cas a 0 0 1 7 noreply|y|incr a 1 noreply|delete a 0 noreply|delete a noreply|get a noreply|",
 		"set a 0 0 1|x|flush_all noreply|get a|flush_all 0|flush_all -1|flush_all x|flush_all 0 noreply|flush_all|",
 		"verbosity 0|verbosity|verbosity 0 noreply|verbosity noreply|verbosity a b c|",
-		"|  |bogus|GET a|get|gets |get\ta|stats bogus|",
+		"|  |bogus|GET a|get|gets |get\ta|stats bogus|quit now|get a|",
 		"  set  a  0  0  1  |x|  get   a  \nget a\n",
 		"set é 0 0 1|x|get é|",
 		"set " + longest + " 0 0 1|x|get " + longest + "|",
@@ -117,15 +116,4 @@ func TestAnswersAsMemcachedDoes(t *testing.T) {
 		require.NoError(t, memcached.Restart()) // cas ids start again
 		assert.Equal(t, exchange(t, memcached.Addr(), script), exchange(t, serve(t, new(Server)), script), "%.200q", script)
 	}
-}
-
-func TestMemccapable(t *testing.T) {
-	if _, err := exec.LookPath("memccapable"); err != nil && os.Getenv("CI") == "" {
-		t.Skip("memccapable (libmemcached-tools) is not installed")
-	}
-	host, port, err := net.SplitHostPort(serve(t, new(Server)))
-	require.NoError(t, err)
-	out, err := exec.CommandContext(t.Context(), "memccapable", "-a", "-t", "20", "-h", host, "-p", port).CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	assert.Equal(t, 27, strings.Count(string(out), "[pass]"), "%s", out)
 }

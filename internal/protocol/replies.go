@@ -1,10 +1,8 @@
-package textserver
+package protocol
 
 import (
+	"io"
 	"net"
-	"strconv"
-
-	"github.com/bradfitz/gomemcache/memcache"
 )
 
 const (
@@ -24,31 +22,43 @@ type replies struct {
 
 func (r *replies) size() int { return len(r.text) + r.lent }
 
+// memory is what the replies keep from being collected.
+func (r *replies) memory() int { return cap(r.text) + r.lent }
+
+// line adds nothing for an empty line.
 func (r *replies) line(line string) {
-	r.text = append(append(r.text, line...), "\r\n"...)
+	if line != "" {
+		r.text = append(append(r.text, line...), lineEnd...)
+	}
 }
 
-func (r *replies) item(key string, item *memcache.Item, withCAS bool) {
-	b := append(append(r.text, "VALUE "...), key...)
-	b = strconv.AppendUint(append(b, ' '), uint64(item.Flags), 10)
-	b = strconv.AppendInt(append(b, ' '), int64(len(item.Value)), 10)
-	if withCAS {
-		b = strconv.AppendUint(append(b, ' '), item.CasID, 10)
-	}
-	b = append(b, "\r\n"...)
-	if len(item.Value) <= maxCopiedValue {
-		b = append(b, item.Value...)
+func (r *replies) value(value []byte) {
+	if len(value) <= maxCopiedValue {
+		r.text = append(r.text, value...)
 	} else {
-		r.parts = append(r.parts, b[r.cut:], item.Value)
-		r.cut, r.lent = len(b), r.lent+len(item.Value)
+		r.parts = append(r.parts, r.text[r.cut:], value)
+		r.cut, r.lent = len(r.text), r.lent+len(value)
 	}
-	r.text = append(b, "\r\n"...)
+}
+
+// writeTo sends what has not been sent. After an error it may be called again, but nothing may be added.
+func (r *replies) writeTo(plain, vectored io.Writer) (int, error) {
+	if len(r.parts) == 0 {
+		n, err := plain.Write(r.text[r.cut:])
+		r.cut += n
+		return n, err
+	}
+	r.seal()
+	n, err := r.unsent.WriteTo(vectored)
+	return int(n), err
 }
 
 // seal puts all the replies in unsent. Nothing may be added until reset.
 func (r *replies) seal() {
-	r.parts = append(r.parts, r.text[r.cut:])
-	r.unsent = r.parts
+	if r.unsent == nil {
+		r.parts = append(r.parts, r.text[r.cut:])
+		r.unsent = r.parts
+	}
 }
 
 func (r *replies) reset() {

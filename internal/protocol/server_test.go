@@ -1,4 +1,4 @@
-package textserver
+package protocol
 
 import (
 	"bytes"
@@ -16,7 +16,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+
+	"github.com/twinring/twinring/internal/tier"
 )
+
+const badFormat = string(errBadFormat)
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
@@ -35,12 +39,12 @@ func openConns(s *Server) int {
 }
 
 func TestRefusalsCloseLogOnceAndRunNothing(t *testing.T) {
-	const binaryNoop = "\x80\x0a\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00ABCD\x00\x00\x00\x00\x00\x00\x00\x00"
 	for request, want := range map[string]string{
-		binaryNoop:                      "\x81\x0a\x00\x00\x00\x00\x00\x83\x00\x00\x00\x43ABCD\x00\x00\x00\x00\x00\x00\x00\x00the binary protocol " + useText,
-		"\x16\x03\x01":                  "CLIENT_ERROR TLS " + useText + "\r\n",
-		"ms secret 9\r\n":               "CLIENT_ERROR the meta protocol " + useText + "\r\n",
-		"POST /secret HTTP/1.1\r\n\r\n": "CLIENT_ERROR HTTP " + useText + "\r\n",
+		"\x80\x0a" + string(make([]byte, 9)) + "\x06ABCD" + string(make([]byte, 8)) + "secret": refusal(opNoop, statusInvalid, "ABCD", "Invalid arguments"),
+		"\x16\x03\x01":                  "CLIENT_ERROR TLS is not supported\r\n",
+		"ms secret x\r\n":               badFormat + "\r\n",
+		"ms a 1\r\nsecret\r\n":          "CLIENT_ERROR bad data chunk\r\n",
+		"POST /secret HTTP/1.1\r\n\r\n": "CLIENT_ERROR HTTP is not supported\r\n",
 		"set  0 0 9\r\n":                "ERROR\r\n",
 		"set secret 1 0 0 9\r\n":        "ERROR\r\n",
 		"set secret x 0 9\r\n":          badFormat + "\r\n",
@@ -65,7 +69,7 @@ func TestRefusedValuesAreSkipped(t *testing.T) {
 	addr := serve(t, &Server{MaxValueBytes: 8})
 	conn := send(t, addr, storeRequest("set", "a", 8)+"add a 0 0 9\r\n")
 	expect(t, conn, "STORED\r\nSERVER_ERROR object too large for cache\r\n") // before the value is sent
-	write(t, conn, "flush_all\r\nset "+strings.Repeat("k", maxKeyLen+1)+" 0 0 9\r\nflush_all\r\nflush_all 60\r\ndelete a\r\n")
+	write(t, conn, "flush_all\r\nset "+strings.Repeat("k", tier.MaxKey+1)+" 0 0 9\r\nflush_all\r\nflush_all 60\r\ndelete a\r\n")
 	expect(t, conn, badFormat+"\r\nCLIENT_ERROR flush_all with a delay is not supported\r\nDELETED\r\n")
 
 	before, _ := memory()
@@ -82,7 +86,6 @@ func TestBackendErrorsKeepThePipelineInStep(t *testing.T) {
 	for err, want := range map[error]string{
 		errors.New("down\r\nSTORED"): "SERVER_ERROR down STORED\r\n",
 		ReplyError("SERVER_ERROR x"): "SERVER_ERROR x\r\n",
-		memcache.ErrMalformedKey:     badFormat + "\r\n",
 	} {
 		got := exchange(t, serve(t, &Server{Backend: failingOn("bad", err)}),
 			storeRequest("set", "a", 1)+storeRequest("set", "bad", 1)+"delete bad noreply\r\nget bad a\r\ngat 0 bad a\r\nget b\r\n")
@@ -93,7 +96,7 @@ func TestBackendErrorsKeepThePipelineInStep(t *testing.T) {
 func TestStatsAndVersionNeedNoBackend(t *testing.T) {
 	addr := serve(t, &Server{Backend: failingOn("", io.EOF), Version: "v2 beta"})
 	got := exchange(t, addr, storeRequest("set", "a", 1)+"get a b c\r\nversion\r\nstats\r\n")
-	assert.Contains(t, got, "VERSION 1.5.3-twinring-v2-beta\r\n")
+	assert.Contains(t, got, "VERSION 1.6.18-twinring-v2-beta\r\n")
 	assert.Contains(t, got, "STAT curr_connections 1\r\n")
 	assert.Contains(t, got, "STAT cmd_get 3\r\nSTAT cmd_set 1\r\nSTAT get_hits 1\r\nSTAT get_misses 2\r\nEND\r\n")
 }

@@ -1,4 +1,4 @@
-package textserver
+package protocol
 
 import (
 	"bytes"
@@ -92,18 +92,15 @@ func TestClientAgreesWithPlainGomemcache(t *testing.T) {
 
 func TestBackendErrorsReachTheCaller(t *testing.T) {
 	timeout := &net.OpError{Op: "read", Err: os.ErrDeadlineExceeded}
-	for returned, want := range map[error]error{
-		timeout: timeout,
-		fmt.Errorf("checking: %w", memcache.ErrMalformedKey): memcache.ErrMalformedKey,
-	} {
-		c := NewClient(failingOn("bad", returned), time.Second)
-		for i, call := range keyedCalls() {
-			_, err := call(c, &memcache.Item{Key: "bad"})
-			require.Same(t, want, err, "call %d", i)
-			require.NoError(t, c.Set(&memcache.Item{Key: "good"}))
-		}
+	c := NewClient(failingOn("bad", timeout), time.Second)
+	for i, call := range keyedCalls() {
+		_, err := call(c, &memcache.Item{Key: "bad"})
+		require.Same(t, timeout, err, "call %d", i)
+		require.NoError(t, c.Set(&memcache.Item{Key: "good"}))
+		_, err = call(c, &memcache.Item{Key: "a\tb"})
+		require.Same(t, memcache.ErrMalformedKey, err, "call %d", i)
 	}
-	c := NewClient(failingOn("", timeout), time.Second)
+	c = NewClient(failingOn("", timeout), time.Second)
 	for _, call := range []func() error{c.Ping, c.FlushAll, c.DeleteAll} {
 		assert.Same(t, timeout, call())
 	}
