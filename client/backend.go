@@ -25,7 +25,7 @@ func (b backend) Do(call *protocol.Call, room tier.Room) {
 		b.countRead(call, &found)
 		return
 	case protocol.Inspect:
-		found, err := b.chain.FindWith(ctx, call.Key, failover.ReadOptions{Expiry: true, NoBump: true})
+		found, err := b.chain.FindWith(ctx, call.Key, failover.ReadOptions{Room: room, Expiry: true, NoBump: true})
 		answerRead(call, &found, err)
 	case protocol.GetAndTouch:
 		var result Result

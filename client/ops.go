@@ -114,7 +114,7 @@ func (c *Client) CompareAndSwap(ctx context.Context, item *memcache.Item) error 
 
 // Touch gives key a new Expiration, or returns [memcache.ErrCacheMiss].
 func (c *Client) Touch(ctx context.Context, key string, seconds int32) error {
-	reply, _ := c.write(ctx, opConditional, ring.Command{Verb: ring.Touch, Item: memcache.Item{Key: key, Expiration: seconds}})
+	reply, _ := c.write(ctx, opConditional, ring.Command{Verb: ring.Touch, Item: memcache.Item{Key: key, Expiration: seconds}, NoValue: true})
 	return reply.Err
 }
 

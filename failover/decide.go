@@ -50,7 +50,7 @@ func (dc *decider) try(rt *route, group []*op) (again bool, err error) {
 	if rt.isHeldFor(rt.master()) {
 		return false, tier.Unavailable(errHeld)
 	}
-	r := dc.read(rt, slices.ContainsFunc(group, (*op).heedsRedis))
+	r := dc.read(rt, group)
 	if r.decider == nil {
 		return false, r.Outage
 	}
@@ -71,7 +71,7 @@ func (dc *decider) try(rt *route, group []*op) (again bool, err error) {
 	}
 	again, err = dc.run(rt, r.decider, group, commandsOf(group, r.incarnations[r.decider.tier-Master]), nil)
 	for _, o := range group {
-		if o.Verb == ring.Touch { // for GetAndTouch
+		if o.returnsValue() {
 			o.Value, o.Flags = slices.Clone(r.Value), r.Flags
 		}
 	}
@@ -148,10 +148,13 @@ func commandsOf(group []*op, incarnation uint64) []ring.Command {
 // read finds the deciding node. It refills a warming master, so that all clients have the
 // same node decide. Meanwhile it asks Redis whether that node has missed a write to the
 // key: a write based on an old item would spread it to the other tiers, if there are any.
-func (dc *decider) read(rt *route, heedRedis bool) *reading {
+func (dc *decider) read(rt *route, group []*op) *reading {
 	r := &reading{route: *rt, forWrite: true}
-	if !heedRedis {
+	if !slices.ContainsFunc(group, (*op).heedsRedis) {
 		r.route = rt.ringsOnly()
+	}
+	if !slices.ContainsFunc(group, (*op).returnsValue) {
+		r.options.Room = tier.NoRoom
 	}
 	likely, lastRing := rt.master(), rt.homes[rt.nRings-1]
 	if likely.readable(rt.key) != nil {
@@ -210,7 +213,7 @@ func (dc *decider) prepare(r *reading) error {
 	}
 	redis, _ := r.in(Redis)
 	source, err := redis.inspect(r.key)
-	if err != nil || source.suspect || source.digest() != r.valueDigest() {
+	if err != nil || source.suspect || !r.hasFound(&source) {
 		return cmp.Or(err, memcache.ErrCASConflict)
 	}
 	if backup, ok := r.in(Backup); ok && backup != r.decider { // a Touch, or a write that is refused, would not give it the item
@@ -252,6 +255,9 @@ func mirror(d *delivery, decided *attempt, applied []*op, lastReply *ring.Comman
 func (o *op) storesWholeItem() bool {
 	return o.Verb == ring.Add || o.Verb == ring.Replace || o.Verb == ring.CompareAndSwap
 }
+
+// returnsValue is true of a GetAndTouch.
+func (o *op) returnsValue() bool { return o.Verb == ring.Touch && !o.NoValue }
 
 func (o *op) isLockOrCounter() bool {
 	return o.Verb == ring.Add && !o.creates || o.Verb == ring.Increment || o.Verb == ring.Decrement

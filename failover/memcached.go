@@ -133,7 +133,7 @@ func (s memcachedStore) write(c change, meanwhile func()) receipt {
 		return receiptOf(&commands[0])
 	}
 	// Only its bytes tell whether the item was a marker.
-	replies := s.DoAll(meanwhile, ring.Command{Verb: ring.Inspect, Item: memcache.Item{Key: c.key}, Cover: c.cover}, writeCommand(&c))
+	replies := s.DoAll(meanwhile, ring.Command{Verb: ring.Inspect, Item: memcache.Item{Key: c.key}, Cover: c.cover, Room: tier.NoRoom}, writeCommand(&c))
 	r := receiptOf(&replies[1])
 	// Another write may have come between the two commands, so the delete's answer counts.
 	if r.removed = new(snapshot); replies[1].Err == nil {

@@ -100,6 +100,7 @@ type reading struct {
 	decider      *replica  // the first ring node that answered
 	incarnations [2]uint64 // of the master and the backup, if they answered
 	expires      time.Time // of the value, if the tier told
+	stamp        string    // of a Redis record whose value was withheld
 	generation   uint32    // of the key in the local tier, before the read
 }
 
@@ -176,7 +177,7 @@ func (r *reading) note(m *replica, held *snapshot, err error) {
 		if r.expires, r.Expiration, r.Withheld = held.expires, held.Expiration, held.withheld; stale {
 			r.Cause = r.Outage
 		}
-		if r.options.Expiry && m.can.decide && !m.Identity().TellsExpiry() {
+		if r.stamp = held.stamp; r.options.Expiry && m.can.decide && !m.Identity().TellsExpiry() {
 			r.Expiration = -1
 		}
 	default: // every operation treats a marker as absent
@@ -187,7 +188,15 @@ func (r *reading) note(m *replica, held *snapshot, err error) {
 
 // needsRefill reports whether a warming master lacks what the backup holds.
 func (r *reading) needsRefill() bool {
-	return r.Source == Backup && r.decider.tier == Master && r.Withheld == 0
+	return r.Source == Backup && r.decider.tier == Master && (r.Withheld == 0 || r.forWrite)
+}
+
+// hasFound reports whether held is the Redis record that the reading ended with.
+func (r *reading) hasFound(held *snapshot) bool {
+	if r.Withheld > 0 {
+		return held.stamp == r.stamp
+	}
+	return held.digest() == r.valueDigest()
 }
 
 func (r *reading) valueDigest() uint64 {

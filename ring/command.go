@@ -66,6 +66,7 @@ type Command struct {
 	// first sent. That first copy may yet run, even after a later command.
 	Resent bool
 	// NoValue makes an Inspect ask only for the item's flags and token. A server without meta commands sends the value too.
+	// On a Touch it says that the caller has no use for the value.
 	NoValue bool
 	// Bump makes an Inspect count as a use of the item, which puts off its eviction.
 	Bump bool

@@ -109,7 +109,7 @@ func words(numbers ...uint32) string {
 }
 
 func (g *generator) binary() string {
-	key, opaque, ttl := g.key(), g.Uint32(), uint32(g.ttl())
+	key, opaque, ttl := g.key(), g.Uint32(), oneOf(g, uint32(g.ttl()), uint32(g.ttl()), 0x9000_0000)
 	token := oneOf(g, 0, 0, g.token(key))
 	switch oneOf(g, "get", "get", "touch", "store", "store", "store", "amend", "delete", "count", "count", "rare") {
 	case "get":

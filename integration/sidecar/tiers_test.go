@@ -1,17 +1,20 @@
 package sidecar
 
 import (
+	"context"
 	"fmt"
 	"regexp"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/bradfitz/gomemcache/memcache"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/twinring/twinring/client"
 	"github.com/twinring/twinring/integration/internal/rig"
+	"github.com/twinring/twinring/internal/testcluster"
 )
 
 // The budget holds a few of the values, so most are refused when they are first found, and read again.
@@ -71,6 +74,32 @@ func TestAStoresTokenWorksOnceAndNeverAcrossAFailover(t *testing.T) {
 	}
 	assert.Equal(t, "1", tokenOf("mg k c|"), "Redis has no token, and 0 would make a write unconditional")
 	assert.Equal(t, "1", tokenOf("ms k 1 c|1|"))
+}
+
+func TestALargeValueIsChangedFromWhicheverTierHasIt(t *testing.T) {
+	t.Parallel()
+	for _, size := range []int{2000, 100_000} {
+		r := rig.New(t, rig.Single())
+		c := r.Client(func(cfg *client.Config) { cfg.NoAutoSweep, cfg.Timeout = true, time.Second })
+		want := strings.Repeat("v", size)
+		require.NoError(t, c.Set(t.Context(), &memcache.Item{Key: "k", Value: []byte(want)}))
+		for _, lost := range [][]*testcluster.Server{r.Master, {r.Master[0], r.Backup[0]}} {
+			for _, node := range lost {
+				require.NoError(t, node.Restart())
+			}
+			require.EventuallyWithT(t, func(t *assert.CollectT) {
+				assert.NoError(t, c.Ping(context.Background()))
+				for _, node := range c.Stats().Nodes[:len(lost)] {
+					assert.Equal(t, client.Warming, node.State)
+				}
+			}, patience, 10*time.Millisecond)
+			require.NoError(t, c.Append(t.Context(), &memcache.Item{Key: "k", Value: []byte("+")}))
+			want += "+"
+			got, err := r.Plain(r.Master[0]).Get("k")
+			require.NoError(t, err)
+			require.Zero(t, strings.Compare(want, string(got.Value)))
+		}
+	}
 }
 
 func TestADeleteWithATokenReachesEveryTier(t *testing.T) {

@@ -39,12 +39,13 @@ func newAccount(b *budget, stop <-chan struct{}) *account {
 	a.asRoom = func(size int) bool {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		return a.reading && a.takeLocked(size)
+		a.reading = a.reading && a.takeLocked(size)
+		return a.reading
 	}
 	return a
 }
 
-// room lets a round's reads take memory, until the next call of set.
+// room lets a round's reads take memory, until one is refused, or set is called.
 func (a *account) room() tier.Room {
 	if a == nil {
 		return nil

@@ -16,6 +16,7 @@ const (
 	Get Verb = iota + 1
 	// Inspect is our own Get, which gives the expiry, and is neither counted nor a use of the item.
 	Inspect
+	// GetAndTouch cannot be refused room, and gives no CasID. It saves a connection in memory a round trip.
 	GetAndTouch
 	Set
 	Add
@@ -47,6 +48,8 @@ type Call struct {
 	// Err is one of gomemcache's for a miss, a conflict or an item not stored.
 	Err error
 }
+
+func (c *Call) size() int { return len(c.Value) + c.Withheld }
 
 // A Backend answers calls in place, and bounds its own time. It may keep keys. It must not
 // use a Value that it was given after returning, nor change one that it has returned.

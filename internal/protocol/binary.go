@@ -87,7 +87,7 @@ func (h *header) verb() (verb Verb, wellFormed, known bool) {
 	case opGet, opGetK:
 		return Get, keyed && bare && h.extras == 0, true
 	case opTouch, opGAT, opGATK:
-		return GetAndTouch, keyed && bare && h.extras == 4, true
+		return Touch, keyed && bare && h.extras == 4, true
 	case opSet, opAdd, opReplace:
 		return [...]Verb{Set, Add, Replace}[op-opSet], keyed && h.extras == 8, true
 	case opAppend, opPrepend:
@@ -122,6 +122,7 @@ func (s *session) takeHeader(b []byte) {
 	default:
 		r := request{Call: Call{Err: errUnknownCommand}, answer: (*session).answerBinary, opcode: h.opcode, opaque: h.opaque}
 		if known {
+			r.quiet = loud(h.opcode) != h.opcode
 			s.setKey(&r, "")
 		}
 		s.skip = int(body)
@@ -141,7 +142,7 @@ func (s *session) takeKey(b []byte) {
 	case op == opStat:
 		r.text = key
 	case r.Verb == FlushAll && len(extras) > 0:
-		s.refuseDelay(&r, int32(min(binary.BigEndian.Uint32(extras), math.MaxInt32)))
+		s.refuseDelay(&r, expiryIn(extras))
 	case r.Verb != 0 && r.Verb != FlushAll:
 		r.takeExtras(extras, h.token)
 		s.setKey(&r, key)
@@ -157,10 +158,11 @@ func (s *session) takeKey(b []byte) {
 // takeExtras also takes the header's cas id, which makes a write conditional unless it is zero.
 func (r *request) takeExtras(extras []byte, token uint64) {
 	switch r.Verb {
-	case GetAndTouch:
-		r.Expiration, r.wantsToken, r.wantsValue = int32(binary.BigEndian.Uint32(extras)), true, r.opcode != opTouch
+	case Touch: // its reply has the item's flags and cas id
+		r.readAndTouch(expiryIn(extras))
+		r.noValue, r.readsAnyway = r.opcode == opTouch, r.opcode != opTouch
 	case Set, Add, Replace:
-		if r.Flags, r.Expiration = binary.BigEndian.Uint32(extras), int32(binary.BigEndian.Uint32(extras[4:])); token != 0 {
+		if r.Flags, r.Expiration = binary.BigEndian.Uint32(extras), expiryIn(extras[4:]); token != 0 {
 			r.Verb, r.CasID = CompareAndSwap, token
 		}
 	case Delete:
@@ -168,12 +170,14 @@ func (r *request) takeExtras(extras []byte, token uint64) {
 			r.deleteIfUnchanged(token)
 		}
 	case Increment, Decrement:
-		ttl := binary.BigEndian.Uint32(extras[16:])
 		r.Number, r.initial = binary.BigEndian.Uint64(extras), binary.BigEndian.Uint64(extras[8:])
-		r.creates, r.createdFor = ttl != noCreation, int32(ttl)
+		r.creates, r.createdFor = binary.BigEndian.Uint32(extras[16:]) != noCreation, expiryIn(extras[16:])
 	default:
 	}
 	if token != 0 && (r.amends() || r.isCounter()) {
 		r.refuse(errTokenAndChange)
 	}
 }
+
+// expiryIn reads a time, which unlike a classic one is never negative. The rings hold none past 2038.
+func expiryIn(b []byte) int32 { return int32(min(binary.BigEndian.Uint32(b), math.MaxInt32)) }

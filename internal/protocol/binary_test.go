@@ -79,6 +79,7 @@ func TestAnOutageIsNeverABinaryMiss(t *testing.T) {
 	assert.Equal(t, []uint16{statusFailed, statusFailed, 0}, statuses(t, addr, packet(opGet, "", "bad", ""), packet(opGetQ, "", "bad", ""), noop))
 	assert.Equal(t, []uint16{0, statusFailed, 0}, statuses(t, addr, packet(opGetKQ, "", "bad", ""), packet(opGetKQ, "", "a", ""), noop, noop))
 	assert.Equal(t, []uint16{statusFailed}, statuses(t, addr, packet(opGetKQ, "", "bad", ""), packet(opGetK, "", "a", "")))
+	assert.Equal(t, []uint16{0, statusInvalid}, statuses(t, addr, packet(opGetKQ, "", strings.Repeat("k", 251), ""), packet(opTouch, "\x00\x00\x00\x00", "a", ""), noop))
 }
 
 func TestALengthPastTheLimitIsRefusedBeforeAnythingIsAllocated(t *testing.T) {

@@ -63,7 +63,7 @@ func (s *session) answerBinary(r *request) {
 	}
 }
 
-// answerBinaryRead leaves the failure of a getkq to the noop or the loud read that ends its pipeline. Dalli 3.0 reads no
+// answerBinaryRead leaves the failure of a getkq to the noop or the getk that ends its pipeline. Dalli 3.0 reads no
 // status there. It takes an error with the key for a value, and one without for the end, which puts its later replies out of step.
 func (s *session) answerBinaryRead(r *request, withKey bool) {
 	var reply response
@@ -71,7 +71,7 @@ func (s *session) answerBinaryRead(r *request, withKey bool) {
 		reply.key = r.Key
 	}
 	switch hit, miss := s.countRead(r), errors.Is(r.Err, memcache.ErrCacheMiss); {
-	case !r.quiet && s.readErr != nil:
+	case withKey && !r.quiet && s.readErr != nil:
 		s.answerReadErr(r)
 	case hit:
 		var flags [4]byte

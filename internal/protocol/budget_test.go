@@ -1,16 +1,20 @@
 package protocol
 
 import (
+	"fmt"
 	"io"
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/twinring/twinring/internal/tier"
 )
 
 // tightServer has room for a few large values. Its connections are pipes, which hold nothing, on the test's clock.
@@ -42,7 +46,7 @@ func TestClientsThatStallStayWithinTheBudgetAndDelayNoOther(t *testing.T) {
 	for name, request := range map[string]string{
 		"pipelined reads": strings.Repeat("get big\r\n", 100),
 		"one read":        "get big\r\n",
-		"touches":         "gat 0 big big big\r\n",
+		"touches":         "gat 0" + strings.Repeat(" big", 50) + "\r\n",
 		"half a value":    "set a 0 0 1000000\r\nx",
 		"half a line":     "get" + strings.Repeat(" big", 60_000),
 		"a long line":     "get" + strings.Repeat(" big", 60_000) + "\r\n",
@@ -57,7 +61,8 @@ func TestClientsThatStallStayWithinTheBudgetAndDelayNoOther(t *testing.T) {
 					synctest.Wait()
 					assert.Less(t, s.budget.used(), s.MaxMemory*2/5)
 					began := time.Now()
-					expect(t, connect(storeRequest("set", "a", 4000)+"get a b\r\n"), "STORED\r\nVALUE a 0 4000\r\n")
+					expect(t, connect(storeRequest("set", "a", 8000)+"get b c d e f g h a\r\ngat 0 a\r\n"),
+						"STORED\r\n"+strings.Repeat("VALUE a 0 8000\r\n"+strings.Repeat("v", 8000)+"\r\nEND\r\n", 2))
 					assert.Zero(t, time.Since(began), "a small value")
 					expect(t, connect("get big\r\n"), bigReply())
 					assert.Less(t, time.Since(began), time.Second, "a large value")
@@ -134,4 +139,51 @@ func TestAWaitForMemoryEndsWithTheServer(t *testing.T) {
 	close(stop)
 	assert.False(t, q.await(1, unknown, stop))
 	assert.False(t, q.hasWaiters())
+}
+
+// countsValues adds up the large values that it gives out.
+type countsValues struct {
+	*mapBackend
+	given *atomic.Int64
+}
+
+func (b countsValues) Do(call *Call, room tier.Room) {
+	if b.mapBackend.Do(call, room); call.Verb != Touch {
+		b.given.Add(int64(len(call.Value)))
+	}
+}
+
+func TestTouchesTakeNoValueThatNobodyWillGet(t *testing.T) {
+	b := countsValues{newMapBackend(), new(atomic.Int64)}
+	var keys, touches string
+	for i := range 50 {
+		key := fmt.Sprint(i)
+		b.items[key], keys, touches = itemOf(key, string(make([]byte, 1<<20))), keys+" "+key, touches+packet(opTouch, "\x00\x00\x00\x00", key, "")
+	}
+	s := &Server{Backend: b}
+	assert.Len(t, statuses(t, serve(t, s), touches), 50)
+	assert.Zero(t, b.given.Load())
+
+	client, server := net.Pipe()
+	s.admit(server)
+	write(t, client, "gat 9"+keys+"\r\n")
+	require.NoError(t, client.Close())
+	require.Eventually(t, func() bool { return openConns(s) == 0 }, patience, time.Millisecond)
+	assert.Less(t, b.given.Load(), int64(2*maxAhead))
+	assert.EqualValues(t, 9, b.items["49"].Expiration)
+}
+
+// refusesOnce withholds the first value, and then has another client write.
+type refusesOnce struct{ *mapBackend }
+
+func (b refusesOnce) GetAll(calls []*Call, _ tier.Room) {
+	b.Do(calls[0], tier.NoRoom)
+	b.mapBackend.GetAll(calls[1:], nil)
+	b.Do(&Call{Verb: Set, Item: itemOf("big", "new")}, nil)
+}
+
+// The race on withholdRepeats.
+func TestTwoReadsOfAKeyNeverGoBackwards(t *testing.T) {
+	got := exchange(t, serve(t, &Server{Backend: refusesOnce{withBigValue()}}), lines("mg big s|mg big s|"))
+	assert.Equal(t, lines("HD s3|HD s3|"), got)
 }

@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/bradfitz/gomemcache/memcache"
-
 	"github.com/twinring/twinring/internal/tier"
 )
 
@@ -225,7 +223,13 @@ func (s *session) getAndTouch(args string, withToken bool) {
 		s.add(&request{Call: Call{Err: errBadExpiry}, answer: (*session).answerClassic})
 		return
 	}
-	s.addReads(&request{Call: Call{Verb: GetAndTouch, Item: memcache.Item{Expiration: seconds}}, wantsToken: withToken, wantsValue: true}, keys)
+	r := request{wantsToken: withToken, readsAnyway: true}
+	if s.memory == nil && !withToken {
+		r.Verb, r.Expiration = GetAndTouch, seconds
+	} else {
+		r.readAndTouch(seconds)
+	}
+	s.addReads(&r, keys)
 }
 
 // addReads adds r for each of the keys, or a refusal if there is none or one is bad.

@@ -7,16 +7,20 @@ import "github.com/twinring/twinring/internal/tier"
 const (
 	// What a request costs besides its value, here and in the backend, while it is pending.
 	sharedCallCost = 2 << 10
-	ownCallCost    = 16 << 10 // it runs on a goroutine of its own
+	ownCallCost    = 16 << 10  // it runs on a goroutine of its own
+	amendCost      = 256 << 10 // its whole outcome is read, for the other tiers
 	// slotCost is what a place in the pipeline's lists costs, which are kept while the client is busy.
 	slotCost = 512
-	// shortInput is the longest line or block that is buffered without asking.
-	shortInput = allowance / 4
+	// shortInput is the longest line or value that a connection may have without asking, if it needs that to go on.
+	shortInput = allowance / 2
 )
 
 func (r *request) cost() int {
-	if r.Verb == 0 || r.Verb == Get && !r.Expiry && !r.NoBump || r.isPlainSet() {
+	if r.Verb == 0 || r.mayShareRead() || r.isPlainSet() {
 		return sharedCallCost
+	}
+	if r.amends() {
+		return amendCost
 	}
 	return ownCallCost
 }
@@ -32,7 +36,7 @@ func (s *session) flush() {
 // reserveFor waits, if need be, for the memory that the first request in line needs.
 func (s *session) reserveFor(r *request) {
 	if r.needs > 0 && !r.reserved && !s.deaf {
-		r.reserved = s.memory.take(r.needs) || s.await(r.needs)
+		r.reserved = r.needs <= shortInput || s.memory.take(r.needs) || s.await(r.needs)
 	}
 }
 

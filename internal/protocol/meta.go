@@ -108,7 +108,7 @@ func (s *session) parseMeta(r *request, verb, key string) error {
 	if s.setKey(r, key); r.Err != nil {
 		return r.Err
 	}
-	r.quiet, r.Expiration = f.has('q'), f.ttl
+	r.quiet = f.has('q')
 	var unsupported string
 	switch verb {
 	case "mg":
@@ -141,16 +141,18 @@ func (f *metaFlags) asGet(r *request) (unsupported string) {
 	case !f.has('T'):
 		r.Verb, r.NoBump = Get, f.has('u')
 		return "hlCENR"
-	case f.hasAny("cfsv"):
-		r.Verb, r.wantsToken, r.wantsValue = GetAndTouch, f.has('c'), f.has('v')
+	case f.hasAny("cfstv"):
+		r.readAndTouch(f.ttl)
+		r.noValue, r.Expiry = !f.hasAny("sv"), false // the time left is the new one
 	default:
-		r.Verb = Touch
+		r.Verb, r.Expiration = Touch, f.ttl
 	}
 	return "hluCENR"
 }
 
 func (f *metaFlags) asSet(r *request) (unsupported string) {
-	r.Flags, r.wantsToken, r.wantsSize = uint32(f.clientFlags), f.has('c') && !r.quiet, f.has('s') && !r.quiet
+	r.Flags, r.Expiration = uint32(f.clientFlags), f.ttl
+	r.wantsToken, r.wantsSize = f.has('c') && !r.quiet, f.has('s') && !r.quiet
 	switch f.mode {
 	case "", "S":
 		r.Verb = Set
@@ -190,7 +192,8 @@ func (f *metaFlags) asArithmetic(r *request) (unsupported string) {
 	case "D", "-":
 		r.Verb = Decrement
 	}
-	r.Number, r.creates, r.initial, r.createdFor, r.touches = f.delta, f.has('N'), f.initial, f.createFor, f.has('T')
+	r.Number, r.creates, r.initial, r.createdFor = f.delta, f.has('N'), f.initial, f.createFor
+	r.touches, r.touchFor = f.has('T'), f.ttl
 	r.wantsToken, r.Expiry = f.has('c') && !r.quiet, f.has('t') && !r.quiet
 	return "CE"
 }

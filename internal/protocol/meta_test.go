@@ -2,10 +2,13 @@ package protocol
 
 import (
 	"encoding/base64"
+	"errors"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/twinring/twinring/internal/tier"
 )
 
 func encodeKey(key string) string { return base64.StdEncoding.EncodeToString([]byte(key)) }
@@ -38,15 +41,15 @@ func TestMetaSetGivesTheSizeAndCreatesWhatItAppendsTo(t *testing.T) {
 
 // The race on describeOutcome.
 func TestAStoreIsNeverGivenTheTokenOfALaterWrite(t *testing.T) {
-	for _, request := range []string{"ms a 1 MR c|6|", "ms a 1 MA c|6|", "ma a c|", "mg a c T0|"} {
+	for request, lookAgain := range map[string]int{"ms a 1 MR c|6|": 2, "ms a 1 MA c|6|": 3, "ma a c|": 2} {
 		b, calls := newMapBackend(), 0
 		addr := serve(t, &Server{Backend: b})
 		exchange(t, addr, lines("ms a 1|4|ms a 1 MR|5|"))
 		b.mu.Lock()
 		b.before = func(string) error {
-			if calls++; calls == 2 {
+			if calls++; calls == lookAgain {
 				later := b.items["a"]
-				later.Value, later.CasID = []byte("later"), 99
+				later.Value, later.CasID = append([]byte("1"), later.Value...), 99
 				b.items["a"] = later
 			}
 			return nil
@@ -74,4 +77,20 @@ func TestATimeThatIsNotKnownIsAnError(t *testing.T) {
 	item.Expiration = -1
 	b.items["a"] = item
 	assert.Equal(t, lines(string(errNoExpiry)+"|HD|"), exchange(t, serve(t, &Server{Backend: b}), lines("mg a t|mg a|")))
+}
+
+func TestATouchThatFailsIsAnErrorExceptInGat(t *testing.T) {
+	b := newMapBackend()
+	b.items["a"] = itemOf("a", "v")
+	addr := serve(t, &Server{Backend: noTouches{b}})
+	assert.Equal(t, lines("SERVER_ERROR down|SERVER_ERROR down|VALUE a 0 1|v|END|"), exchange(t, addr, lines("mg a v T9|mg a T9|gat 9 a|")))
+	assert.Equal(t, []uint16{statusFailed, 0}, statuses(t, addr, packet(opTouch, "\x00\x00\x00\x09", "a", ""), packet(opGAT, "\x00\x00\x00\x09", "a", "")))
+}
+
+type noTouches struct{ *mapBackend }
+
+func (b noTouches) Do(call *Call, room tier.Room) {
+	if call.Err = errors.New("down"); call.Verb != Touch {
+		b.mapBackend.Do(call, room)
+	}
 }

@@ -34,9 +34,7 @@ func (s *session) add(r *request) {
 	if len(s.pending) > 0 && (len(s.pending) >= s.limits.batch || r.Verb == FlushAll || !s.memory.take(r.cost())) {
 		s.runPending()
 	}
-	if r.done = r.Verb == 0; r.wantsValue && s.memory != nil {
-		r.needs = s.limits.value // a touch cannot be made again, once its value has proved too large
-	}
+	r.done = r.Verb == 0
 	if s.pending = append(s.pending, *r); r.Verb == FlushAll {
 		s.runPending()
 	}

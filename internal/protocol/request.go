@@ -28,15 +28,16 @@ type request struct {
 	answer func(*session, *request)
 
 	// These ask for more than the Call does.
-	wantsToken bool // the cas id after a write
-	wantsValue bool // after a GetAndTouch
-	tooLarge   bool // it is the Delete that stands for a refused Set, which leaves no older value
-	creates    bool // a counter, Append or Prepend adds an item that is missing
-	touches    bool // a counter is given its Expiration afterwards
-	createdFor int32
-	initial    uint64 // of a counter that is created
-	wantsSize  bool
-	size       int // of the value that a write left
+	wantsToken           bool // the cas id after a write
+	noValue              bool // a Get's value is of no use, nor its size
+	tooLarge             bool // it is the Delete that stands for a refused Set, which leaves no older value
+	creates              bool // a counter, Append or Prepend adds an item that is missing
+	touches              bool // a Get or a counter gives the item a new expiry afterwards
+	readsAnyway          bool // a Get stands though an outage fails its touch, as in the library's GetAndTouch
+	createdFor, touchFor int32
+	initial              uint64 // of a counter that is created
+	wantsSize            bool
+	size                 int // of the value that a write left
 
 	// These are for answer.
 	quiet  bool
@@ -53,7 +54,9 @@ type request struct {
 }
 
 // isPlainGet and isPlainSet are true of the requests that can share a call to the backend.
-func (r *request) isPlainGet() bool { return r.Verb == Get && !r.Expiry && !r.NoBump && r.needs == 0 }
+func (r *request) isPlainGet() bool { return r.mayShareRead() && r.needs == 0 }
+
+func (r *request) mayShareRead() bool { return r.Verb == Get && !r.Expiry && !r.NoBump && !r.touches }
 
 func (r *request) isPlainSet() bool { return r.Verb == Set && !r.wantsToken && !r.wantsSize }
 
@@ -64,26 +67,58 @@ func (r *request) token() uint64 { return max(r.CasID, noToken) }
 
 // run makes the calls that r takes.
 func (r *request) run(b Backend, room tier.Room) {
+	if r.noValue {
+		room = tier.NoRoom
+	}
+	before := 0
+	if r.amends() && r.wantsToken {
+		before = inspect(b, r.Key, tier.NoRoom).size()
+	}
 	if r.creates {
 		r.changeOrCreate(b)
 	} else {
 		b.Do(&r.Call, room)
 	}
+	if r.size = len(r.Value); r.noValue {
+		r.Value, r.Withheld = nil, 0
+	}
 	if r.tooLarge && (r.Err == nil || errors.Is(r.Err, memcache.ErrCacheMiss)) {
 		r.Err = ErrTooLarge
 	}
-	if r.touches && r.Err == nil {
-		touch := Call{Verb: Touch, Item: memcache.Item{Key: r.Key, Expiration: r.Expiration}}
-		if b.Do(&touch, nil); !errors.Is(touch.Err, memcache.ErrCacheMiss) { // a delete may follow any write
-			r.Err = touch.Err
-		}
+	if r.touches && r.Err == nil && r.Withheld == 0 {
+		r.touch(b)
 	}
-	if r.size = len(r.Value); r.Verb != Get && r.Err == nil {
-		r.describeOutcome(b)
+	if r.Verb != Get && r.Err == nil {
+		r.describeOutcome(b, before)
 	}
-	if r.Expiry && r.Err == nil && r.Expiration < 0 {
+	if r.Expiry && r.Err == nil && r.Withheld == 0 && r.Expiration < 0 {
 		r.Err = errNoExpiry
 	}
+}
+
+// touch follows a read or a count. The value comes first, since one that finds no room has to be read again.
+func (r *request) touch(b Backend) {
+	touch := Call{Verb: Touch, Item: memcache.Item{Key: r.Key, Expiration: r.touchFor}}
+	b.Do(&touch, nil)
+	switch missed := errors.Is(touch.Err, memcache.ErrCacheMiss); {
+	case touch.Err == nil:
+		if r.Expiration = r.touchFor; r.touchFor < 0 {
+			r.Expiration = expiry.Past
+		}
+	case missed && r.Verb != Get: // the count stands, and a delete has followed it
+	case !missed && r.readsAnyway:
+	default:
+		r.Value, r.Err = nil, touch.Err
+	}
+}
+
+// readAndTouch makes r a Get that gives its item a new expiry.
+func (r *request) readAndTouch(seconds int32) { r.Verb, r.touches, r.touchFor = Get, true, seconds }
+
+func inspect(b Backend, key string, room tier.Room) *Call {
+	call := &Call{Verb: Inspect, Item: memcache.Item{Key: key}}
+	b.Do(call, room)
+	return call
 }
 
 // changeOrCreate creates with Add, so that of two clients which both find nothing, the second changes the first's item.
@@ -114,18 +149,23 @@ func (r *request) amends() bool { return r.Verb == Append || r.Verb == Prepend }
 //
 //  1. We add v, and Z replaces it with u before we read.
 //  2. Our client is given u's token, takes it for v's, and overwrites a value that it never saw.
-func (r *request) describeOutcome(b Backend) {
+//
+// An Append or Prepend left as much as was there before, and its own value.
+func (r *request) describeOutcome(b Backend, before int) {
 	if r.Verb != Set {
 		r.CasID = 0
 	}
 	if (!r.wantsToken || r.CasID != 0) && !r.Expiry && (!r.wantsSize || !r.amends()) {
 		return
 	}
-	now := Call{Verb: Inspect, Item: memcache.Item{Key: r.Key}}
-	switch b.Do(&now, nil); {
+	size := before + len(r.Value)
+	switch now := inspect(b, r.Key, func(n int) bool { return n == size }); {
 	case now.Err == nil:
-		if r.Expiration = now.Expiration; r.hasLeft(&now.Item) {
-			r.CasID, r.size = now.CasID, len(now.Value)
+		if r.Expiration = now.Expiration; (r.isCounter() || now.size() == size) && r.hasLeft(&now.Item) {
+			r.CasID = now.CasID
+		}
+		if r.amends() {
+			r.size = now.size()
 		}
 	case r.Expiry && !errors.Is(now.Err, memcache.ErrCacheMiss):
 		r.Err = now.Err

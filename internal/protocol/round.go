@@ -3,6 +3,8 @@ package protocol
 import (
 	"errors"
 
+	"github.com/bradfitz/gomemcache/memcache"
+
 	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/tier"
 )
@@ -65,9 +67,15 @@ func (s *session) runRound(pending []request) {
 	s.endRound()
 }
 
-// isPointless ends a read whose client has gone.
+// isPointless ends a read whose client has gone, and leaves of one that touches only the touch.
 func (s *session) isPointless(r *request) bool {
-	r.done = s.deaf && r.Verb == Get
+	switch {
+	case !s.deaf || r.Verb != Get:
+	case r.touches:
+		*r = request{Call: Call{Verb: Touch, Item: memcache.Item{Key: r.Key, Expiration: r.touchFor}}}
+	default:
+		r.done = true
+	}
 	return r.done
 }
 
@@ -105,12 +113,14 @@ func (s *session) choose(pending []request) {
 		case taken && (!before.gets || !r.isPlainGet()):
 		case r.isPlainSet():
 			now, rd.sets = turn{sets: true, set: len(rd.sets)}, append(rd.sets, r)
+		case r.noValue:
+			rd.others = append(rd.others, r)
 		case r.Verb == Get && r.needs == 0 && window == 0:
 		case r.isPlainGet():
 			now, rd.gets, window = turn{gets: true}, append(rd.gets, r), window-1
 		case r.Verb == Get && r.needs == 0:
 			rd.others, window = append(rd.others, r), window-1
-		case r.needs > 0 && !r.reserved && !s.deaf && !s.memory.take(r.needs):
+		case r.needs > 0 && !r.reserved && !s.memory.take(r.needs):
 			window = 0 // since more values would find no room either
 		default:
 			rd.others, r.reserved = append(rd.others, r), r.needs > 0
@@ -124,10 +134,11 @@ func (s *session) choose(pending []request) {
 // endRound takes in the outcomes, and sizes the window by the values that were found.
 func (s *session) endRound() {
 	rd, reads, found := &s.round, 0, 0
+	rd.withholdRepeats()
 	for _, list := range [][]*request{rd.gets, rd.sets, rd.others} {
 		for _, r := range list {
-			if r.Verb == Get {
-				reads, found = reads+1, found+len(r.Value)+r.Withheld
+			if r.Verb == Get && !r.noValue {
+				reads, found = reads+1, found+r.Call.size()
 			}
 			s.finish(r)
 		}
@@ -147,9 +158,27 @@ func (s *session) endRound() {
 	rd.gets, rd.sets, rd.others, rd.overwritten, rd.calls = rd.gets[:0], rd.sets[:0], rd.others[:0], rd.overwritten[:0], rd.calls[:0]
 }
 
+// withholdRepeats has a Get run again if an earlier one of its key has to. Otherwise:
+//
+//  1. The first finds no room for v1, and the second does.
+//  2. Z writes v2, which the first then finds. The client sees v2, and then v1.
+func (rd *round) withholdRepeats() {
+	var withheld map[string]int
+	for _, r := range rd.gets {
+		if size := withheld[r.Key]; size > 0 {
+			r.Value, r.Withheld = nil, size
+		} else if r.Withheld > 0 {
+			if withheld == nil {
+				withheld = make(map[string]int)
+			}
+			withheld[r.Key] = r.Withheld
+		}
+	}
+}
+
 // finish ends a request that has run, unless it has to run again with memory for its value.
 func (s *session) finish(r *request) {
-	if r.Verb != Get && !r.wantsValue {
+	if r.Verb != Get && r.Verb != GetAndTouch {
 		r.Value = nil
 	}
 	r.done, r.needs, r.reserved, r.held, r.Withheld = r.Withheld == 0, r.Withheld, false, len(r.Value), 0

@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
@@ -233,4 +235,20 @@ func TestShutdownGivesUpWithItsContext(t *testing.T) {
 	defer cancel()
 	require.ErrorIs(t, s.Shutdown(ctx), context.DeadlineExceeded)
 	assert.Zero(t, openConns(s))
+}
+
+func TestShutdownRunsAllThatWasSentHoweverLongThatTakes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newMapBackend()
+		b.items["n"] = itemOf("n", "0")
+		b.before = func(string) error {
+			time.Sleep(time.Millisecond)
+			return nil
+		}
+		s, connect := tightServer(t, b)
+		connect(strings.Repeat(fmt.Sprintf("%-30s\r\n", "incr n 1 noreply"), 2000)) // each read ends between two commands
+		synctest.Wait()
+		require.NoError(t, s.Shutdown(t.Context()))
+		assert.Equal(t, "2000", string(b.items["n"].Value))
+	})
 }

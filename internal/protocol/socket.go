@@ -66,47 +66,49 @@ func (c *socket) serve() {
 
 // readAll goes on after the client has stopped taking replies, so that what it sent before hanging up still runs.
 func (c *socket) readAll() {
-	var leaveAt time.Time // zero until the server drains
-	for !c.ended {
-		deadline := c.readDeadline(leaveAt)
+	// grace counts only the time spent waiting for a request, so that all that has been sent still runs, however long it takes.
+	for grace, draining := drainGrace, false; ; {
+		began := time.Now()
+		deadline, leaving := c.nextTick(began), draining && !c.midRequest()
+		if leaving {
+			deadline = began.Add(grace)
+		}
 		// Set the deadline, then look: the other order can undo Shutdown's wake-up.
-		_ = c.conn.SetReadDeadline(deadline)
-		if leaveAt.IsZero() && c.server.draining.Err() != nil {
-			leaveAt = time.Now().Add(drainGrace)
+		if _ = c.conn.SetReadDeadline(deadline); !draining && c.server.draining.Err() != nil {
+			draining = true
 			continue
 		}
-		if c.ended {
+		if c.ended || leaving && grace <= 0 {
 			return
 		}
 		n, err := c.quick.Read(c.buf)
-		switch {
-		case n > 0:
-			if c.answerAll(c.buf[:n]) {
-				c.serveBurst()
-			}
-		case !errors.Is(err, os.ErrDeadlineExceeded):
+		if leaving {
+			grace -= time.Since(began)
+		}
+		if n == 0 && !errors.Is(err, os.ErrDeadlineExceeded) {
 			return
-		case !leaveAt.IsZero() && !c.midRequest() && !time.Now().Before(leaveAt):
-			return
+		}
+		if n > 0 && c.answerAll(c.buf[:n]) {
+			c.serveBurst()
 		}
 	}
 }
 
-// readDeadline is the next tick, unless the connection is idle and holds nothing. It first deals with a tick that is due.
-func (c *socket) readDeadline(leaveAt time.Time) time.Time {
-	if now := time.Now(); !now.Before(c.readBy) {
+// nextTick deals with a tick that is due. It returns no time for a connection that is idle and holds nothing.
+func (c *socket) nextTick(now time.Time) time.Time {
+	if !now.Before(c.readBy) {
 		if c.readBy = now.Add(tick); c.moved == 0 {
 			c.trim()
 		}
-		if c.midRequest() {
+		if c.midRequest() && !c.ended {
 			c.countTick("closed a connection that stalled in a request")
 		}
 		c.moved = 0
 	}
-	if c.midRequest() || leaveAt.IsZero() && c.hasBuffers() {
+	if c.midRequest() || c.hasBuffers() {
 		return c.readBy
 	}
-	return leaveAt
+	return time.Time{}
 }
 
 // serveBurst answers a busy client cheaply. Anything unusual is left for readAll to find.
@@ -211,11 +213,12 @@ func (c *socket) send() {
 
 // narrow keeps the kernel from taking megabytes for a client that does not read, which would also hide that from us.
 // It is only for when memory is tight, since a client may write a long pipeline before it reads any reply.
+// A buffer that holds more already is left alone: it would take no write for so long that a steady reader seemed to have stopped.
 func (c *socket) narrow() {
 	if tcp, ok := c.conn.(*net.TCPConn); ok {
-		_ = tcp.SetWriteBuffer(narrowBuffer)
+		unsent, known := rawconn.Unsent(tcp)
+		c.narrowed = known && unsent < narrowBuffer && tcp.SetWriteBuffer(narrowBuffer) == nil
 	}
-	c.narrowed = true
 }
 
 func (c *socket) failed(err error) bool {

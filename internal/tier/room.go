@@ -9,3 +9,6 @@ type Room func(size int) bool
 
 // Takes reports whether a value of that size may be given to the reader.
 func (r Room) Takes(size int) bool { return r == nil || size <= SmallValue || r(size) }
+
+// NoRoom is the [Room] of a reader that needs to know only whether there is an item, and whether that is a marker.
+func NoRoom(int) bool { return false }
