@@ -206,6 +206,21 @@ func (r *run) deploy() {
 		for seat := range r.seats {
 			replace(seat)
 		}
+		r.noteLostJoin()
+	}
+}
+
+// noteLostJoin is for a Redis that restarts when only one client has heard of a move. If
+// that client leaves, the others put back the lists from before, and none logs the move's end.
+func (r *run) noteLostJoin() {
+	for ; !r.hasMoved(); time.Sleep(bound) {
+		atStart := r.askRedis("hexists", membersKey, "state") == ":1\r\n" && !slices.ContainsFunc(r.seats, func(s *seat) bool {
+			return s.client().Cache.Stats().Move.Phase != "stable"
+		})
+		if r.mover.mu.Lock(); atStart && r.mover.phase == "join" {
+			r.mover.phase = "stable"
+		}
+		r.mover.mu.Unlock()
 	}
 }
 

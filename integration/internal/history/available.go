@@ -116,7 +116,9 @@ func (k *checker) checkLastCopy(look *Call) {
 		len(k.homesWhere(func(n Node) bool { return !k.mayHaveMissed(n, w) && !k.emptied(n, since) })) == 0 {
 		return
 	}
-	withoutRedis := !k.reaches(everyClient, Redis, since) || k.emptied(Redis, since)
+	// Over a slow link, dialling Redis again and sharing what was missed meanwhile takes about ten round trips.
+	returning := k.had(Slow, everyClient, Redis, since.Lagged()) && !k.reaches(everyClient, Redis, since.Lagged())
+	withoutRedis := !k.reaches(everyClient, Redis, since) || k.emptied(Redis, since) || returning
 	repaired := slices.ContainsFunc(k.homes[:], func(n Node) bool { return k.behind(n, w.When.From) })
 	k.judge(LastCopyStays, look, look.Held != [3]string{}, when(repaired && withoutRedis, NoCleanSource), "no tier holds: "+w.Value)
 }
