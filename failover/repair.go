@@ -98,20 +98,7 @@ func (c *reconciler) repairWithoutSource(rt *route, source, target snapshot) err
 	case source.wasRead():
 		return c.copy(rt, source, target) // which follows the source, if a write is just reaching it
 	}
-	return c.removeUnconfirmed(rt, target)
-}
-
-// removeUnconfirmed is for an item that no ring can be compared with. A master is then refilled, unless the backup has
-// missed a write too. Otherwise:
-//
-//  1. The master misses a Touch of a lock, and is repaired while the backup is out of reach.
-//  2. The backup returns with the lock, but the master's miss is final, so the lock is granted again.
-func (c *reconciler) removeUnconfirmed(rt *route, target snapshot) error {
-	err := c.put(change{key: rt.key}, target)
-	if backup, ok := rt.in(Backup); ok && !isConflict(err) && target.replica == rt.master() && !backup.missed.Has(rt.key) {
-		target.replica.oweRefill()
-	}
-	return err
+	return c.put(change{key: rt.key}, target)
 }
 
 // redisAgrees reports whether Redis has missed nothing, and holds the same value as the target. That

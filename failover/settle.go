@@ -171,7 +171,7 @@ func (s *settler) settleBySource(writes []*unsettled) {
 		case w.unanswered: // we do not know what it left, so we could not recognise it in a mirror
 			s.reconciler.checkLater(w.key, true, to)
 		case err == nil || isConflict(err) || s.queue.superseded(w):
-		case errors.Is(err, errSourceDown), tier.Failed(err) && s.mustWaitFor(to, w):
+		case errors.Is(err, errSourceDown), tier.Failed(err) && (s.mustWaitFor(to, w) || s.reconciler.isUndisputed(w)):
 			s.retryLater(w)
 		case w.copiedTo == nil: // all of them, since what this one holds may come to win
 			rt, _ := s.route(w.key)

@@ -161,7 +161,7 @@ func (c *reconciler) recheck(rt *route, w *unsettled, target snapshot) error {
 	case moved || tier.Failed(err) || err == nil && source.incarnation != w.incarnation:
 		switch third := firstClean(rt.replicas(), rt.key, from, to); {
 		case w.isConfirmedBy(&third) || w.wasStoredAgain(target):
-		case err != nil && !moved && (third.digest() == w.digest || !third.wasRead()):
+		case err != nil && !moved && !w.isDisputedBy(&third):
 			return errSourceDown
 		default:
 			if to.tier != Redis && third.digest() == w.digest {
@@ -177,6 +177,24 @@ func (c *reconciler) recheck(rt *route, w *unsettled, target snapshot) error {
 		c.breakCircle(rt, w, source, target)
 	}
 	return nil
+}
+
+// isUndisputed is for a copy in a master that did not answer its second look. It reports whether
+// no other tier speaks against the copy. The master is then not journalled, or this would happen:
+//
+//  1. We refill the master with a lock, and lose both rings before our second look.
+//  2. The master returns first, and its repair removes the lock for want of a source.
+//  3. The master's miss is final, so the lock is granted again.
+func (c *reconciler) isUndisputed(w *unsettled) bool {
+	rt, err := c.route(w.key)
+	if err != nil || !w.added || w.copiedTo != rt.master() || rt.placement.isStray(w.key, w.source) {
+		return false
+	}
+	if source, err := w.source.inspectClean(w.key); !tier.Failed(err) {
+		return err == nil && w.isShownBy(&source)
+	}
+	third := firstClean(rt.replicas(), w.key, w.source, w.copiedTo)
+	return !w.isDisputedBy(&third)
 }
 
 // breakCircle is for a copy whose source still holds the same. The source may have been given that
@@ -254,6 +272,10 @@ func (c *reconciler) withdrawCopiesOf(rt *route, w *unsettled) {
 // isConfirmedBy reports whether a third tier holds what w copied, and not as a copy too.
 func (w *unsettled) isConfirmedBy(third *snapshot) bool {
 	return third.digest() == w.digest && !third.isCopySince(w.began, clockGrain)
+}
+
+func (w *unsettled) isDisputedBy(third *snapshot) bool {
+	return third.wasRead() && third.digest() != w.digest
 }
 
 // isCopySince reports whether a copier may have stored s at or after that time. Redis keeps no

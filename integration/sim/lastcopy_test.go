@@ -298,19 +298,20 @@ func TestAMirrorGetsBackTheWriteThatAnUndoneFillReplaced(t *testing.T) {
 	})
 }
 
-// The race on removeUnconfirmed.
-func TestALockThatARepairRemovesForWantOfItsSourceIsRefilled(t *testing.T) {
+// The race on isUndisputed.
+func TestARefillOutlastsItsMakersLossOfBothRings(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
-		a := p.client()
+		a := p.client(withoutSweeps)
 		require.NoError(t, a.Cache.Add(t.Context(), &memcache.Item{Key: key, Value: []byte("held")}))
 		p.awaitCalm()
-		a.lose(master)
-		require.NoError(t, a.Cache.Touch(t.Context(), key, 0))
-		a.lose(backup)
+		p.hosts[master].Restart()
+		p.awaitThat(func() bool { return a.read() == "held from backup" && p.copies()[0] == "held" })
+		a.lose(master, backup)
+		time.Sleep(bound)
 		a.link(master).Heal()
-		p.awaitThat(func() bool { return p.copies()[0] == "" })
+		time.Sleep(4 * bound)
 		a.link(backup).Heal()
-		time.Sleep(10 * bound)
+		time.Sleep(4 * bound)
 		p.assertEverywhere("held")
 	})
 }
