@@ -127,6 +127,7 @@ type writer struct {
 	reconciler *reconciler
 
 	spareOps        spare.Pool[op]
+	spareParts      spare.Pool[part]
 	spareDeliveries spare.Pool[delivery]
 }
 

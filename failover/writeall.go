@@ -3,6 +3,7 @@ package failover
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/twinring/twinring/internal/batch"
@@ -16,14 +17,42 @@ const (
 	partBytes = 2 << 20
 )
 
+// A part is the memory of one such write, which is used again.
+type part struct {
+	ops        []op
+	indexes    []int // of the ops in the batch
+	deliveries []delivery
+	requests   []request
+	places     [][maxTiers + 1]place // of each delivery's attempts
+}
+
+// A request is a part's changes for one replica.
+type request struct {
+	to      *replica
+	changes []change
+	receipt func(i int) receipt
+}
+
+type place struct{ request, change int32 }
+
+func (p *part) reset() {
+	clear(p.ops)
+	clear(p.deliveries)
+	for i := range p.requests {
+		clear(p.requests[i].changes)
+		p.requests[i] = request{changes: p.requests[i].changes[:0]}
+	}
+	*p = part{p.ops[:0], p.indexes[:0], p.deliveries[:0], p.requests[:0], p.places[:0]}
+}
+
 // WriteAll runs n Sets or Deletes of different keys, in one round trip to each server for each part, and
 // returns the error of each. That of a Delete does not say whether the key had a value. Once
 // a part has started, it goes on even if ctx ends.
 func (c *Chain) WriteAll(ctx context.Context, n int, command func(i int) ring.Command) []error {
 	errs := make([]error, n)
 	for next := 0; next < n; {
-		ops, indexes := make([]op, 0, min(n-next, partKeys)), make([]int, 0, min(n-next, partKeys))
-		for size := 0; next < n && len(ops) < cap(ops) && size < partBytes; next++ {
+		p := c.writer.spareParts.Get()
+		for size := 0; next < n && len(p.ops) < partKeys && size < partBytes; next++ {
 			o := op{Command: command(next)}
 			if o.route, errs[next] = c.pool.route(o.Key); o.Verb != ring.Set && o.Verb != ring.Delete {
 				errs[next] = errors.New("twinring: a batch takes only Sets and Deletes")
@@ -35,20 +64,24 @@ func (c *Chain) WriteAll(ctx context.Context, n int, command func(i int) ring.Co
 				o.Command = ring.On(ring.Delete, o.Key) // as memcached does
 			}
 			o.outlast(ctx)
-			ops, indexes, size = append(ops, o), append(indexes, next), size+len(o.Value)
+			p.ops, p.indexes, size = append(p.ops, o), append(p.indexes, next), size+len(o.Value)
 		}
 		c.surveyor.noteCall()
-		left := c.pool.detach(ctx, func() { c.writeTogether(ops) })
-		for i, index := range indexes {
+		left := c.pool.detach(ctx, func() { c.writeTogether(p) })
+		for i, index := range p.indexes {
 			err := left
 			if left == nil {
-				err = ignoreMiss(ops[i].Err)
+				err = ignoreMiss(p.ops[i].Err)
 			} else {
-				c.local.forget(&ops[i].route)
+				c.local.forget(&p.ops[i].route)
 			}
 			if errs[index] == nil {
 				errs[index] = err
 			}
+		}
+		if left == nil { // otherwise it may still be on its way
+			p.reset()
+			c.writer.spareParts.Put(p)
 		}
 	}
 	return errs
@@ -57,8 +90,9 @@ func (c *Chain) WriteAll(ctx context.Context, n int, command func(i int) ring.Co
 // writeTogether sends the writes whose keys are free at once. Each of the others waits for its turn, as a single write does.
 //
 // A key's lock is given up as soon as its own replicas have answered, so a slow server delays no other's keys.
-func (c *Chain) writeTogether(ops []op) {
+func (c *Chain) writeTogether(p *part) {
 	c.settler.queue.awaitRoom()
+	ops := p.ops
 	locked := make([]*op, 0, len(ops))
 	var waiting []*op
 	for i := range ops {
@@ -69,13 +103,14 @@ func (c *Chain) writeTogether(ops []op) {
 		}
 	}
 	c.surveyor.catchUpIfSlept()
-	deliveries, now := make([]delivery, len(locked)), time.Now()
+	p.deliveries = slices.Grow(p.deliveries, len(locked))[:len(locked)]
+	deliveries, now := p.deliveries, time.Now()
 	for i, o := range locked {
 		if deliveries[i].begin(c.writer, c.pool.current(&o.route), now); o.Verb == ring.Set {
 			deliveries[i].store(&o.Item)
 		}
 	}
-	await := sendTogether(deliveries)
+	p.send()
 	// The locked ones come first, since another batch may be waiting for them.
 	batch.EachLazily(len(ops), c.pool.cfg.Timeout/100, func(i int) {
 		if i >= len(locked) {
@@ -83,7 +118,7 @@ func (c *Chain) writeTogether(ops []op) {
 			c.pool.locks.serveInTurn(o.Key, o, func(group []*op) { c.serve(&o.route, group) })
 			return
 		}
-		await(i)
+		p.await(i)
 		d, o := &deliveries[i], locked[i]
 		o.Err = d.finishUnlessRefused()
 		c.endWrite(d.route)
@@ -92,45 +127,32 @@ func (c *Chain) writeTogether(ops []op) {
 	})
 }
 
-// sendTogether is [delivery.send] for many, with one request to each replica. The function
-// that it returns waits until deliveries[i] has all its receipts.
-func sendTogether(deliveries []delivery) (await func(i int)) {
-	type request struct {
-		changes []change
-		size    int
-		receipt func(i int) receipt
-	}
-	type place struct {
-		*request
-		index int
-	}
-	requests, places := make(map[*replica]*request), make([][maxTiers + 1]place, len(deliveries))
-	for i := range deliveries {
-		for j, m := range deliveries[i].route.written() {
-			r := requests[m]
-			if r == nil {
-				r = new(request)
-				requests[m] = r
+// send is [delivery.send] for many, with one request to each replica.
+func (p *part) send() {
+	numbers := make(map[*replica]int32)
+	p.places = slices.Grow(p.places, len(p.deliveries))[:len(p.deliveries)]
+	for i := range p.deliveries {
+		for j, m := range p.deliveries[i].route.written() {
+			n, known := numbers[m]
+			if !known {
+				n = int32(len(p.requests))
+				p.requests = slices.Grow(p.requests, 1)[:n+1] // which keeps an earlier request's room
+				numbers[m], p.requests[n].to = n, m
 			}
-			places[i][j] = place{r, r.size}
-			r.size++
+			r := &p.requests[n]
+			p.places[i][j], r.changes = place{n, int32(len(r.changes))}, append(r.changes, p.deliveries[i].changeFor(m))
 		}
 	}
-	for i := range deliveries {
-		for j, m := range deliveries[i].route.written() {
-			r := places[i][j].request
-			if r.changes == nil {
-				r.changes = make([]change, 0, r.size)
-			}
-			r.changes = append(r.changes, deliveries[i].changeFor(m))
-		}
+	for i := range p.requests {
+		r := &p.requests[i]
+		r.receipt = r.to.writeAll(r.changes)
 	}
-	for m, r := range requests {
-		r.receipt = m.writeAll(r.changes)
-	}
-	return func(i int) {
-		for j := range deliveries[i].attempts {
-			deliveries[i].attempts[j].receipt = places[i][j].receipt(places[i][j].index)
-		}
+}
+
+// await waits until a delivery has all its receipts.
+func (p *part) await(i int) {
+	for j := range p.deliveries[i].attempts {
+		at := p.places[i][j]
+		p.deliveries[i].attempts[j].receipt = p.requests[at.request].receipt(int(at.change))
 	}
 }

@@ -58,16 +58,20 @@ type Write struct {
 // WriteAll starts the writes, in one call to each shard. The function that it returns waits for the outcome of writes[i].
 func (s *Store) WriteAll(writes []Write) (outcome func(i int) error) {
 	byShard, commands := make(map[*shard][]int), make([]*redis.Cmd, len(writes))
-	for i, w := range writes {
-		sh := s.shardOf(w.Key)
-		byShard[sh] = append(byShard[sh], i)
+	total := 0
+	for i := range writes {
+		sh := s.shardOf(writes[i].Key)
+		if byShard[sh] = append(byShard[sh], i); writes[i].Record != nil {
+			total += headerSize + len(writes[i].Record.Value)
+		}
 	}
-	calls := make([]*call, len(writes))
+	calls, room := make([]*call, len(writes)), make([]byte, total)
 	for sh, indexes := range byShard {
 		own, size := make([]*redis.Cmd, len(indexes)), 0
 		for n, i := range indexes {
 			if w := &writes[i]; w.Record != nil {
-				own[n], size = s.putCommand(w.Key, w.Record.encode(), w.Record.life(w.Keep)), size+len(w.Record.Value)
+				encoded := w.Record.encodeIn(room)
+				own[n], room, size = s.putCommand(w.Key, encoded, w.Record.life(w.Keep)), room[len(encoded):], size+len(w.Record.Value)
 			} else {
 				own[n] = Command("del", s.prefix+w.Key)
 			}
