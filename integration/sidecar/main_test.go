@@ -45,12 +45,14 @@ func serve(t *testing.T, r *rig.Rig, opts client.ServeOptions, policies ...clien
 func exchange(t *testing.T, addr, pipeline string) string {
 	t.Helper()
 	conn, err := net.Dial("tcp", addr)
-	require.NoError(t, err)
+	if !assert.NoError(t, err) {
+		return ""
+	}
 	defer conn.Close()
-	require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
+	assert.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
 	go func() { _, _ = io.WriteString(conn, pipeline) }()
 	replies, err := io.ReadAll(conn)
-	require.NoError(t, err)
+	assert.NoError(t, err)
 	return string(replies)
 }
 

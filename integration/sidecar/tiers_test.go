@@ -35,8 +35,7 @@ func TestValuesThatFindNoRoomAreServedWholeFromEveryTier(t *testing.T) {
 			require.Empty(t, ask(t, addr, sets.String()))
 			for _, next := range []func() error{r.Master[0].Kill, r.Backup[0].Kill, r.Redis.Kill} {
 				got := ask(t, addr, gets.String())
-				require.Equal(t, want.Len(), len(got), "%.200s", got)
-				require.Zero(t, strings.Compare(want.String(), got))
+				require.Zero(t, strings.Compare(want.String(), got), "%d bytes: %.200s", len(got), got)
 				require.NoError(t, next())
 			}
 			hits := uint64(0)

@@ -18,19 +18,18 @@ func packet(opcode byte, extras, key, value string) string {
 	return string(b) + "ABCD" + string(make([]byte, 8)) + extras + key + value
 }
 
-func withToken(packet string, token uint64) string {
-	return packet[:16] + string(binary.BigEndian.AppendUint64(nil, token)) + packet[headerSize:]
+func withToken(packet string) string {
+	return packet[:16] + string(binary.BigEndian.AppendUint64(nil, 1)) + packet[headerSize:]
 }
 
 func binarySet(opcode byte, key, value string) string {
 	return packet(opcode, string(make([]byte, 8)), key, value)
 }
 
-func refusal(opcode byte, status uint16, opaque, message string) string {
+func refusal(opcode byte, status uint16, message string) string {
 	b := []byte(packet(opcode, "", "", message))
 	b[0] = responseMagic
 	binary.BigEndian.PutUint16(b[6:], status)
-	copy(b[12:], opaque)
 	return string(b)
 }
 
@@ -64,8 +63,8 @@ func TestAKeyThatTheRingsCannotHoldNeverReachesTheBackend(t *testing.T) {
 func TestWhatBinaryCannotHonourIsRefusedInStep(t *testing.T) {
 	got := statuses(t, serve(t, &Server{MaxValueBytes: 4}),
 		binarySet(opSet, "a", "1"),
-		withToken(packet(opAppendQ, "", "a", "2"), 1),
-		withToken(packet(opIncrementQ, string(make([]byte, 20)), "a", ""), 1),
+		withToken(packet(opAppendQ, "", "a", "2")),
+		withToken(packet(opIncrementQ, string(make([]byte, 20)), "a", "")),
 		packet(opFlushQ, "\x00\x00\x00\x09", "", ""),
 		packet(0x21, "", "PLAIN", "a login"),
 		binarySet(opAdd, "a", "12345"), packet(opGet, "", "a", ""),
@@ -88,9 +87,9 @@ func TestALengthPastTheLimitIsRefusedBeforeAnythingIsAllocated(t *testing.T) {
 	before, _ := memory()
 	var conns []net.Conn
 	for request, want := range map[string]string{
-		huge(binarySet(opAdd, "a", "")):  refusal(opAdd, statusTooLarge, "ABCD", "Too large."),
-		huge(packet(opGet, "", "a", "")): refusal(opGet, statusInvalid, "ABCD", "Invalid arguments"),
-		huge(packet(0x7e, "", "", "")):   refusal(0x7e, statusUnknownCommand, "ABCD", "Unknown command"),
+		huge(binarySet(opAdd, "a", "")):  refusal(opAdd, statusTooLarge, "Too large."),
+		huge(packet(opGet, "", "a", "")): refusal(opGet, statusInvalid, "Invalid arguments"),
+		huge(packet(0x7e, "", "", "")):   refusal(0x7e, statusUnknownCommand, "Unknown command"),
 		"ms a 2000000000\r\nx":           string(ErrTooLarge),
 		"add a 0 0 2000000000\r\nx":      string(ErrTooLarge),
 	} {

@@ -31,8 +31,8 @@ func FuzzBinary(f *testing.F) {
 	counter := string(make([]byte, 20))
 	fuzzSession(f,
 		binarySet(opSet, "a", "10")+packet(opGetK, "", "a", "")+packet(opIncrement, counter, "a", "")+packet(opDecrementQ, counter, "b", ""),
-		withToken(binarySet(opReplaceQ, "a", ""), 1)+packet(opAppend, "", "a", "x")+packet(opGATKQ, "\x00\x00\x00\x00", "a", "")+packet(opNoop, "", "", ""),
-		binarySet(opSet, "a", strings.Repeat("v", 2100))+withToken(packet(opDelete, "", "a b", ""), 1)+packet(opStat, "", "items", "")+packet(opFlush, "", "", ""),
+		withToken(binarySet(opReplaceQ, "a", ""))+packet(opAppend, "", "a", "x")+packet(opGATKQ, "\x00\x00\x00\x00", "a", "")+packet(opNoop, "", "", ""),
+		binarySet(opSet, "a", strings.Repeat("v", 2100))+withToken(packet(opDelete, "", "a b", ""))+packet(opStat, "", "items", "")+packet(opFlush, "", "", ""),
 		packet(opVersion, "", "", "")+packet(0x20, "", "", "x")+packet(opQuit, "", "", ""), "\x80\x01\xff\xff\xff\x00\x00\x00\xff\xff\xff\xff"+counter)
 }
 

@@ -72,14 +72,14 @@ func (f *metaFlags) parse(text string) error {
 // takeMeta starts an mg, ms, md or ma.
 func (s *session) takeMeta(verb, args string) {
 	key, flags := cutWord(args)
-	size, sizeOK := 0, true
+	length := "0"
 	if verb == "ms" {
-		var word string
-		word, flags = cutWord(flags)
-		if size, sizeOK = parseSize(word); !sizeOK {
-			s.hangUp(errBadFormat)
-			return
-		}
+		length, flags = cutWord(flags)
+	}
+	size, ok := parseSize(length)
+	if !ok {
+		s.hangUp(errBadFormat)
+		return
 	}
 	r := request{text: flags, answer: (*session).answerMeta}
 	if err := s.parseMeta(&r, verb, key); err != nil {

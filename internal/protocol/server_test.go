@@ -42,7 +42,7 @@ func openConns(s *Server) int {
 
 func TestRefusalsCloseLogOnceAndRunNothing(t *testing.T) {
 	for request, want := range map[string]string{
-		"\x80\x0a" + string(make([]byte, 9)) + "\x06ABCD" + string(make([]byte, 8)) + "secret": refusal(opNoop, statusInvalid, "ABCD", "Invalid arguments"),
+		"\x80\x0a" + string(make([]byte, 9)) + "\x06ABCD" + string(make([]byte, 8)) + "secret": refusal(opNoop, statusInvalid, "Invalid arguments"),
 		"\x16\x03\x01":                  "CLIENT_ERROR TLS is not supported\r\n",
 		"ms secret x\r\n":               badFormat + "\r\n",
 		"ms a 1\r\nsecret\r\n":          "CLIENT_ERROR bad data chunk\r\n",
@@ -246,9 +246,9 @@ func TestShutdownRunsAllThatWasSentHoweverLongThatTakes(t *testing.T) {
 			return nil
 		}
 		s, connect := tightServer(t, b)
-		connect(strings.Repeat(fmt.Sprintf("%-30s\r\n", "incr n 1 noreply"), 2000)) // each read ends between two commands
+		connect(strings.Repeat(fmt.Sprintf("%-30s\r\n", "incr n 1 noreply"), 5000)) // each read ends between two commands
 		synctest.Wait()
 		require.NoError(t, s.Shutdown(t.Context()))
-		assert.Equal(t, "2000", string(b.items["n"].Value))
+		assert.Equal(t, "5000", string(b.items["n"].Value))
 	})
 }
