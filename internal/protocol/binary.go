@@ -163,7 +163,7 @@ func (r *request) takeExtras(extras []byte, token uint64) {
 		r.noValue, r.readsAnyway = r.opcode == opTouch, r.opcode != opTouch
 	case Set, Add, Replace:
 		if r.Flags, r.Expiration = binary.BigEndian.Uint32(extras), expiryIn(extras[4:]); token != 0 {
-			r.Verb, r.CasID = CompareAndSwap, token
+			r.Verb, r.CasID, r.swapsTwice, r.wantsToken = CompareAndSwap, token, r.quiet, true
 		}
 	case Delete:
 		if token != 0 {

@@ -102,3 +102,9 @@ func TestALengthPastTheLimitIsRefusedBeforeAnythingIsAllocated(t *testing.T) {
 		require.NoError(t, conn.Close())
 	}
 }
+
+func TestAQuietSwapLeavesATokenThatIsNoNeighbourOfTheOneItCompared(t *testing.T) {
+	addr := serve(t, new(Server))
+	require.Equal(t, []uint16{0}, statuses(t, addr, binarySet(opSet, "a", "1"), withToken(binarySet(opSetQ, "a", "2"))))
+	assert.Equal(t, lines("VA 1 c3|2|"), exchange(t, addr, lines("mg a v c|")))
+}

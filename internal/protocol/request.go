@@ -39,6 +39,11 @@ type request struct {
 	wantsSize            bool
 	size                 int // of the value that a write left
 
+	// swapsTwice stores the same item again after a quiet binary swap, unless another write comes first. memcached's ids only
+	// rise, so memccapable takes the id that it compared, less one, for a wrong one. Our tokens are ids with some bits flipped,
+	// and the next may be just that. The one after it never is, as its last bit is the same as the first's.
+	swapsTwice bool
+
 	// These are for answer.
 	quiet  bool
 	last   bool   // key of a classic get
@@ -70,7 +75,7 @@ func (r *request) run(b Backend, room tier.Room) {
 	if r.noValue {
 		room = tier.NoRoom
 	}
-	before := 0
+	before, expiration := 0, r.Expiration
 	if r.amends() && r.wantsToken {
 		before = inspect(b, r.Key, tier.NoRoom).size()
 	}
@@ -90,6 +95,9 @@ func (r *request) run(b Backend, room tier.Room) {
 	}
 	if r.Verb != Get && r.Err == nil {
 		r.describeOutcome(b, before)
+	}
+	if r.swapsTwice && r.Err == nil && r.CasID != 0 {
+		b.Do(&Call{Verb: CompareAndSwap, Item: memcache.Item{Key: r.Key, Value: r.Value, Flags: r.Flags, Expiration: expiration, CasID: r.CasID}}, nil)
 	}
 	if r.Expiry && r.Err == nil && r.Withheld == 0 && r.Expiration < 0 {
 		r.Err = errNoExpiry
