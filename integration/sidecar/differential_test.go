@@ -54,13 +54,11 @@ func TestRandomPipelinesAreAnsweredAsByMemcached(t *testing.T) {
 	}
 }
 
-func shorten(text string) string {
-	return regexp.MustCompile(`v{100,}`).ReplaceAllStringFunc(text, func(run string) string { return fmt.Sprintf("<%d v>", len(run)) })
-}
+func shorten(text string) string { return strings.ReplaceAll(text, strings.Repeat("v", 1000), "<1K>") }
 
 func tokensAt(t *testing.T, addr string) map[string]uint64 {
-	tokens := make(map[string]uint64)
-	for _, found := range regexp.MustCompile(`VALUE (\S+) \d+ \d+ (\d+)`).FindAllStringSubmatch(ask(t, addr, "gets "+strings.Join(keys(), " ")+"|"), -1) {
+	tokens, items := make(map[string]uint64), shorten(ask(t, addr, "gets "+strings.Join(keys(), " ")+"|"))
+	for _, found := range regexp.MustCompile(`VALUE (\S+) \d+ \d+ (\d+)`).FindAllStringSubmatch(items, -1) {
 		tokens[found[1]], _ = strconv.ParseUint(found[2], 10, 64)
 	}
 	return tokens
