@@ -188,7 +188,7 @@ func (m *replica) replace(c change, held snapshot) error {
 	if c.item == nil && !held.found {
 		return nil
 	}
-	c.strict = true // the item comes from another replica, which does not say whether it is a lock
+	c.strict = mayBeLockOrLateCopy(c.item, &held)
 	err := m.swap(c, held).err
 	switch {
 	case c.item == nil || !isRefusal(err):
@@ -197,6 +197,17 @@ func (m *replica) replace(c change, held snapshot) error {
 		return nil
 	}
 	return m.replace(change{key: c.key}, held)
+}
+
+// mayBeLockOrLateCopy reports whether a copy has to be a strict record. The replica that it comes from does not say whether
+// it is a lock, and strictness also marks what may have raced with a delete. An item that never expires, and replaces
+// a Set of ours which lost to it, cannot be served too long and has undone no delete. Marking that one could lose it:
+//
+//  1. Our Set loses to Z's on the master, and we give Redis Z's value. A repair adds that to the backup.
+//  2. The master restarts before the repair's second look.
+//  3. Redis cannot confirm the backup's copy, so both are taken back.
+func mayBeLockOrLateCopy(item *memcache.Item, replaced *snapshot) bool {
+	return !replaced.lostWrite || replaced.strict || item == nil || item.Expiration != 0
 }
 
 // isRefusal reports whether a healthy server would not hold an item.

@@ -315,3 +315,25 @@ func TestARefillOutlastsItsMakersLossOfBothRings(t *testing.T) {
 		p.assertEverywhere("held")
 	})
 }
+
+// The race on mayBeLockOrLateCopy.
+func TestTheWinnerOfTwoSetsOutlivesAMasterThatRestartsDuringItsRepair(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client()
+		a.lose(backup)
+		z.lose(backup)
+		a.link(redis).Trap(simnet.Trap{Text: recordPrefix + key, Late: timeout / 2})
+		lost := inBackground(func() { a.set("loser") })
+		z.set("winner")
+		p.await(lost)
+		require.Equal(t, []string{"winner", "", "loser"}, p.copies())
+		a.link(backup).Heal()
+		p.awaitThat(func() bool { return p.copies()[1] == "winner" })
+		time.Sleep(timeout / 10)
+		require.Equal(t, "winner", p.copies()[2])
+		p.hosts[master].Restart()
+		z.link(backup).Heal()
+		time.Sleep(10 * bound)
+		p.assertEverywhere("winner")
+	})
+}
