@@ -93,20 +93,34 @@ func (d dialer) connect(ctx context.Context, refused optional) (*conn, error) {
 //  1. The server dies, so a relay in front of it hangs up on `stats`.
 //  2. The server returns, empty, and answers a new connection.
 //  3. We take it for a proxy, and its misses for final.
+//
+// A hang-up also has to happen twice. The network may have reset that one connection, and
+// a node that is taken to lack meta commands is no source for a repair, as it tells no expiry.
 func (d dialer) try(ctx context.Context, witness *conn, command func(spare *conn) error) error {
-	spare, err := d.greet(ctx, (*conn).ping) // or a server with too many connections would seem to refuse
-	if err != nil {
-		return err
+	refusal, err := d.tryOnce(ctx, command)
+	if isHangUp(refusal) {
+		refusal, err = d.tryOnce(ctx, command)
 	}
-	defer spare.close()
-	defer context.AfterFunc(ctx, spare.close)()
-	if err := command(spare); !mayBeRefusal(err) {
+	if refusal == nil {
 		return err
 	}
 	if err := witness.ping(); err != nil {
 		return err
 	}
 	return errRefused
+}
+
+func (d dialer) tryOnce(ctx context.Context, command func(spare *conn) error) (refusal, err error) {
+	spare, err := d.greet(ctx, (*conn).ping) // or a server with too many connections would seem to refuse
+	if err != nil {
+		return nil, err
+	}
+	defer spare.close()
+	defer context.AfterFunc(ctx, spare.close)()
+	if err = command(spare); mayBeRefusal(err) {
+		return err, nil
+	}
+	return nil, err
 }
 
 // mayBeRefusal is true of a hang-up, and of any reply that is not the expected one.

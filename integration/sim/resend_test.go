@@ -110,3 +110,19 @@ func TestAnIncrementThatLandsLateDoesNotEndTheMastersRepair(t *testing.T) {
 		p.assertEverywhere("10")
 	})
 }
+
+func TestOneResetIsNotTakenForARefusalOfMetaCommands(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		seat := p.addSeat()
+		for range 2 { // the whole greeting, and then the command by itself
+			seat.link(master).Trap(simnet.Trap{Text: "mn\r\n", Reset: true})
+		}
+		a := seat.start()
+		a.warmUp()
+		a.lose(redis)
+		a.set("v")
+		a.link(redis).Heal()
+		p.awaitCalm()
+		p.assertEverywhere("v")
+	})
+}
