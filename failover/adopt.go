@@ -18,8 +18,7 @@ func (mb *member) adopt(ctx context.Context, m *journal.Membership) error {
 	}
 	before, next := mb.placement.Load(), placement{tiers: tiers, membership: m}
 	last := before.membership
-	// We have not kept up if the pool has taken a step without our word, or is not where it was before.
-	leftBehind := mb.registration != nil && (last == nil || mb.acked < m.Acked || m.Step <= last.Step || m.Born != last.Born)
+	leftBehind := mb.registration != nil && !hasKeptUp(last, m, mb.acked)
 	next.heldSince = mb.timePhase(last, m, leftBehind)
 	joining := without(next.replicas(), before.replicas())
 	batch.Each(len(joining), func(i int) {
@@ -43,6 +42,12 @@ func (mb *member) adopt(ctx context.Context, m *journal.Membership) error {
 	}
 	mb.surveyor.request()
 	return nil
+}
+
+// hasKeptUp is false if the pool has, since last, taken a step that needed our word and did not
+// have it, or is not where it was before. A step from before we joined needed no word of ours.
+func hasKeptUp(last, m *journal.Membership, acked uint64) bool {
+	return last != nil && (acked >= m.Acked || m.Acked == last.Acked) && m.Step > last.Step && m.Born == last.Born
 }
 
 // timePhase notes when m's phase began here. It returns when conditional writes began to be held, if they are.
