@@ -43,9 +43,7 @@ func TestMetaSetGivesTheSizeAndCreatesWhatItAppendsTo(t *testing.T) {
 func TestAStoreIsNeverGivenTheTokenOfALaterWrite(t *testing.T) {
 	for request, lookAgain := range map[string]int{"ms a 1 MR c|6|": 2, "ms a 1 MA c|6|": 3, "ma a c|": 2} {
 		b, calls := newMapBackend(), 0
-		addr := serve(t, &Server{Backend: b})
-		exchange(t, addr, lines("ms a 1|4|ms a 1 MR|5|"))
-		b.mu.Lock()
+		b.items["a"], b.lastID = itemOf("a", "5"), 1
 		b.before = func(string) error {
 			if calls++; calls == lookAgain {
 				later := b.items["a"]
@@ -54,8 +52,7 @@ func TestAStoreIsNeverGivenTheTokenOfALaterWrite(t *testing.T) {
 			}
 			return nil
 		}
-		b.mu.Unlock()
-		assert.Equal(t, lines("HD c1|EX|"), exchange(t, addr, lines(request+"ms a 1 C1|7|")), request)
+		assert.Equal(t, lines("HD c1|EX|"), exchange(t, serve(t, &Server{Backend: b}), lines(request+"ms a 1 C1|7|")), request)
 	}
 }
 
