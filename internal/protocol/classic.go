@@ -127,8 +127,13 @@ func (s *session) takeBare(line string) {
 		s.hangUp("CLIENT_ERROR HTTP is not supported")
 	default:
 		s.peer.warn("unknown command")
-		s.add(&request{Call: Call{Err: errUnknownCommand}, answer: (*session).answerClassic})
+		s.add(refusedLine(errUnknownCommand))
 	}
+}
+
+// refusedLine is a request that only answers with err, in its turn.
+func refusedLine(err error) *request {
+	return &request{Call: Call{Err: err}, answer: (*session).answerClassic}
 }
 
 // cutNoreply takes off a final noreply, unless it is a required argument.
@@ -220,7 +225,7 @@ func (s *session) getAndTouch(args string, withToken bool) {
 	word, keys := cutWord(args)
 	seconds, ok := parseExpiry(word)
 	if !ok && word != "" {
-		s.add(&request{Call: Call{Err: errBadExpiry}, answer: (*session).answerClassic})
+		s.add(refusedLine(errBadExpiry))
 		return
 	}
 	r := request{wantsToken: withToken, readsAnyway: true}
@@ -241,7 +246,7 @@ func (s *session) addReads(r *request, keys string) {
 		}
 	}
 	if n == 0 || r.Err != nil {
-		s.add(&request{Call: Call{Err: cmp.Or[error](r.Err, errUnknownCommand)}, answer: (*session).answerClassic})
+		s.add(refusedLine(cmp.Or[error](r.Err, errUnknownCommand)))
 		return
 	}
 	for r.answer = (*session).answerRead; n > 0 && !s.ended; n-- {

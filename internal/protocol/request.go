@@ -51,6 +51,15 @@ func (r *request) isPlainSet() bool { return r.Verb == Set && !r.wantsToken && !
 // refuse gives r an outcome without running it.
 func (r *request) refuse(err error) { r.Verb, r.Err = 0, err }
 
+// refuseAsTooLarge still runs a Set, as a Delete. As in memcached, it must leave no older value.
+func (r *request) refuseAsTooLarge() {
+	if r.Verb == Set {
+		r.Verb, r.tooLarge, r.wantsToken = Delete, true, false
+	} else {
+		r.refuse(ErrTooLarge)
+	}
+}
+
 func (r *request) token() uint64 { return max(r.CasID, noToken) }
 
 func (r *request) isCounter() bool { return r.Verb == Increment || r.Verb == Decrement }

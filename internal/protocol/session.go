@@ -135,7 +135,7 @@ func (s *session) feedBlock(p []byte) (rest []byte) {
 	}
 	take := s.next
 	s.next = nil
-	take(s, slices.Clip(block))
+	take(s, block)
 	return p[n:]
 }
 
@@ -151,12 +151,9 @@ func (s *session) expectValue(r *request, size int) {
 		s.incoming = *r
 		s.expect(length, (*session).takeValue)
 		return
-	case r.Verb == Set:
-		s.peer.warn("refused a value over the size limit")
-		r.Verb, r.tooLarge, r.wantsToken = Delete, true, false
 	default:
 		s.peer.warn("refused a value over the size limit")
-		r.refuse(ErrTooLarge)
+		r.refuseAsTooLarge()
 	}
 	s.skip = length
 	s.add(r)
@@ -187,11 +184,11 @@ func (s *session) setKey(r *request, key string) {
 // hangUp ends the session. Where memcached would read on, and so run the rest of a value as commands, we do not.
 func (s *session) hangUp(reason ReplyError) {
 	s.peer.warn("closed a connection: " + string(reason))
-	r := request{Call: Call{Err: reason}, answer: (*session).answerClassic}
+	r := refusedLine(reason)
 	if s.binary {
 		r.answer, r.opcode, r.opaque = (*session).answerBinaryError, s.header.opcode, s.header.opaque
 	}
-	s.add(&r)
+	s.add(r)
 	s.ended = true
 }
 
