@@ -55,7 +55,7 @@ func (s redisStore) flush(ctx context.Context) error { return s.Flush(ctx) }
 
 // get is never covered, since no tier comes after Redis.
 func (s redisStore) get(ctx context.Context, key string, q query) (snapshot, error) {
-	return s.judge(key, s.GetWithin(ctx, q.Room, key)[0])
+	return s.judge(key, s.Get(ctx, q.Room, key)[0])
 }
 
 func (s redisStore) judge(key string, c redistier.Copy) (snapshot, error) {
@@ -65,7 +65,7 @@ func (s redisStore) judge(key string, c redistier.Copy) (snapshot, error) {
 }
 
 func (s redisStore) getAll(ctx context.Context, keys []string, q query) answers {
-	copies := sync.OnceValue(func() []redistier.Copy { return s.GetWithin(ctx, q.Room, keys...) })
+	copies := sync.OnceValue(func() []redistier.Copy { return s.Get(ctx, q.Room, keys...) })
 	return func(i int) (snapshot, error) { return s.judge(keys[i], copies()[i]) }
 }
 

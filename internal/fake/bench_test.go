@@ -46,7 +46,7 @@ func redisTraffic(b *testing.B) (sent []byte) {
 		require.NoError(b, err)
 		for range 5 {
 			require.NoError(b, store.Put(key, &redistier.Record{Value: []byte("value")}, redistier.Terms{Keep: time.Hour}))
-			require.NoError(b, store.Get(b.Context(), key)[0].Err)
+			require.NoError(b, store.Get(b.Context(), nil, key)[0].Err)
 		}
 	}
 	return sent

@@ -59,7 +59,7 @@ func (u *user) changeRecord(now time.Time) string {
 		old, err := u.store.Delete(key, nil)
 		result = fmt.Sprint("delete ", old, err)
 	case 4:
-		copies := u.store.Get(ctx, key)
+		copies := u.store.Get(ctx, nil, key)
 		require.NoError(u.t, copies[0].Err)
 		result = fmt.Sprint("swap ", u.store.Swap(key, pick(u.rng, copies[0].Stamp, ""), pick(u.rng, r, nil), keep))
 	case 5:

@@ -44,13 +44,8 @@ func copyOf(cmd *redis.Cmd) Copy {
 	return Copy{Record: decode(stored), Stamp: string(stored[:min(len(stored), stampSize)])}
 }
 
-// Get returns the copy of each key.
-func (s *Store) Get(ctx context.Context, keys ...string) []Copy {
-	return s.GetWithin(ctx, nil, keys...)
-}
-
-// GetWithin is Get for a reader that may not have room for every value.
-func (s *Store) GetWithin(ctx context.Context, room tier.Room, keys ...string) []Copy {
+// Get returns the copy of each key, without the values that room refuses.
+func (s *Store) Get(ctx context.Context, room tier.Room, keys ...string) []Copy {
 	copies, byShard := make([]Copy, len(keys)), make(map[*shard][]wanted)
 	for i, key := range keys {
 		w := wanted{s.prefix + key, room, &copies[i]}

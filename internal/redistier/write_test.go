@@ -22,7 +22,7 @@ func liveStore(t *testing.T) (*Store, *redis.Client) {
 
 func copyIn(t *testing.T, s *Store, key string) Copy {
 	t.Helper()
-	copies := s.Get(t.Context(), key)
+	copies := s.Get(t.Context(), nil, key)
 	require.NoError(t, copies[0].Err)
 	return copies[0]
 }
