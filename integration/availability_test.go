@@ -13,7 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/twinring/twinring/client"
+	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/testcluster"
+	"github.com/twinring/twinring/internal/tier"
 )
 
 func TestLosingAnyOneNodeFailsNoCallOf64Callers(t *testing.T) {
@@ -139,7 +141,9 @@ func TestAFrozenNodeCostsEachCallerOneTimeoutAndFewSockets(t *testing.T) {
 
 	// A stall of this machine slows the callers of both nodes alike.
 	assert.LessOrEqual(t, slowOnFrozen.Load()-slowElsewhere.Load(), int64(len(keys)*3/4))
-	assert.LessOrEqual(t, tp.mostOpen.Load(), int64(8*len(p.Servers())))
+	// A busy machine makes every server look far away, and a far one gets a connection for each batch in flight.
+	_, most := tp.connections()
+	assert.LessOrEqual(t, most, batch.MaxBatches+tier.DialPatience, "the batches, and the probes' dials")
 	assert.Equal(t, map[string]int{"v from master": len(keys)}, c.tally(keys, (*caller).read))
 }
 

@@ -102,7 +102,8 @@ func TestCloseFinishesWritesReleasesSocketsAndRefusesLaterCalls(t *testing.T) {
 	assert.Equal(t, "unavailable", c.read("k"))
 	require.ErrorIs(t, errorOf(mc.Get("k")), client.ErrUnavailable)
 	require.ErrorIs(t, c.FlushAll(t.Context()), client.ErrUnavailable)
-	assert.Zero(t, tp.open.Load())
+	connected, _ := tp.connections()
+	assert.Zero(t, connected)
 }
 
 func TestCloseReturnsUnderTrafficWithEveryServerFrozen(t *testing.T) {

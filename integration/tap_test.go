@@ -20,10 +20,10 @@ import (
 
 // A tap sits in one client's connections, where it can force an order of events.
 type tap struct {
-	open, mostOpen atomic.Int64
-
 	mu       sync.Mutex
 	hooks    []hook
+	open     map[string]int // connections, by address
+	mostOpen int            // to any one address
 	requests map[string]int // writes to the socket, by address and first word
 }
 
@@ -34,7 +34,7 @@ type hook struct {
 
 // newTap fails the test if a hook never runs, since its race was then not forced.
 func newTap(t *testing.T) *tap {
-	tp := &tap{requests: make(map[string]int)}
+	tp := &tap{open: make(map[string]int), requests: make(map[string]int)}
 	t.Cleanup(func() {
 		for _, h := range tp.hooks {
 			assert.Failf(t, "a request never came", "%q to %s", h.text, h.addr)
@@ -70,11 +70,25 @@ func (tp *tap) install(cfg *client.Config) {
 		if err != nil {
 			return nil, err
 		}
-		tp.mu.Lock()
-		defer tp.mu.Unlock()
-		tp.mostOpen.Store(max(tp.mostOpen.Load(), tp.open.Add(1)))
+		tp.countOpen(addr, 1)
 		return &tapped{Conn: conn, tap: tp, addr: addr}, nil
 	}
+}
+
+func (tp *tap) countOpen(addr string, change int) {
+	tp.mu.Lock()
+	defer tp.mu.Unlock()
+	if tp.open[addr] += change; tp.open[addr] == 0 {
+		delete(tp.open, addr)
+	}
+	tp.mostOpen = max(tp.mostOpen, tp.open[addr])
+}
+
+// connections returns how many addresses have one now, and the most that any has had.
+func (tp *tap) connections() (addresses, most int) {
+	tp.mu.Lock()
+	defer tp.mu.Unlock()
+	return len(tp.open), tp.mostOpen
 }
 
 type addressed interface{ Addr() string }
@@ -134,7 +148,7 @@ func (c *tapped) Write(p []byte) (int, error) {
 
 func (c *tapped) Close() error {
 	if !c.closed.Swap(true) {
-		c.tap.open.Add(-1)
+		c.tap.countOpen(c.addr, -1)
 	}
 	return c.Conn.Close()
 }
