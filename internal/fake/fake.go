@@ -1,5 +1,5 @@
 // Package fake holds an in-memory memcached (as 1.6.18) and Redis (as 7.0) for
-// the simulator.
+// the simulator and package clienttest.
 //
 // They have no goroutines, channels, timers or sockets: the caller moves the
 // bytes, and time.Now is their only clock, so they follow a synctest bubble's.
@@ -20,6 +20,12 @@ type Session interface {
 	// how many bytes it used (0 if the command is incomplete) and whether the server
 	// hangs up. It keeps no reference to either slice.
 	Step(in, out []byte) (used int, reply []byte, hangUp bool)
+}
+
+// A Pusher is a Session that can also send what its client has not asked for.
+type Pusher interface {
+	// OnPush gives it the way to do so, which is called during another session's Step and reports whether the client is still there.
+	OnPush(send func(message []byte) bool)
 }
 
 const crlf = "\r\n"

@@ -15,12 +15,13 @@ type Redis struct {
 	mu      sync.Mutex
 	scripts *Scripts // made at the first script, unless it was given
 
-	runID   string
-	started time.Time
-	now     time.Time // stands still during a command, and so during a script
-	clients int64
-	keys    map[string]*entry
-	loaded  map[string]*script // by SHA-1
+	runID       string
+	started     time.Time
+	now         time.Time // stands still during a command, and so during a script
+	clients     int64
+	keys        map[string]*entry
+	loaded      map[string]*script         // by SHA-1
+	subscribers map[string][]*redisSession // by channel
 }
 
 type kind string
@@ -36,6 +37,7 @@ type entry struct {
 	kind    kind
 	expires int64 // Unix milliseconds; zero is never
 	text    string
+	bits    []byte  // stands in for text from one SETBIT to the next, so that each need not copy it
 	fields  []field // in the order they were added, as in a small Redis hash
 	zset    *zset
 }
@@ -69,6 +71,7 @@ func (r *Redis) Restart() {
 	}
 	r.runID, r.started, r.clients = hex.EncodeToString(id[:]), time.Now(), 0
 	r.keys, r.loaded = make(map[string]*entry), make(map[string]*script)
+	r.subscribers = make(map[string][]*redisSession)
 }
 
 // Snapshot returns a function that gives the server its present keys back. Call that just after a Restart.
@@ -78,6 +81,7 @@ func (r *Redis) Snapshot() (load func()) {
 	saved := make(map[string]*entry, len(r.keys))
 	for key, e := range r.keys {
 		clone := *e
+		clone.bits = slices.Clone(e.bits)
 		if clone.fields = slices.Clone(e.fields); e.zset != nil {
 			clone.zset = &zset{scores: maps.Clone(e.zset.scores), sorted: slices.Clone(e.zset.sorted)}
 		}
@@ -112,9 +116,17 @@ func (r *Redis) Peek(key string) (value []byte, ok bool) {
 
 // The methods below need r.mu.
 
-// find returns key's entry unless it has expired. Redis still serves a key in
-// the millisecond of its expiry.
+// find returns key's entry unless it has expired.
 func (r *Redis) find(key string) *entry {
+	e := r.findBits(key)
+	if e != nil && e.bits != nil {
+		e.text, e.bits = string(e.bits), nil
+	}
+	return e
+}
+
+// findBits is find that leaves a bitmap as it is. Redis still serves a key in the millisecond of its expiry.
+func (r *Redis) findBits(key string) *entry {
 	e := r.keys[key]
 	if e != nil && e.expires != 0 && e.expires < r.now.UnixMilli() {
 		delete(r.keys, key)

@@ -21,6 +21,16 @@ func commandNamed(name string) command {
 		return command{run: (*redisSession).getRange, arity: 4}
 	case "setrange":
 		return command{run: (*redisSession).setRange, arity: 4}
+	case "getbit":
+		return command{run: (*redisSession).getBit, arity: 3}
+	case "setbit":
+		return command{run: (*redisSession).setBit, arity: 4}
+	case "rename":
+		return command{run: (*redisSession).rename, arity: 3}
+	case "publish":
+		return command{run: (*redisSession).publish, arity: 3}
+	case "subscribe":
+		return command{run: (*redisSession).subscribe, arity: -2, noScript: true}
 	case "strlen":
 		return command{run: (*redisSession).strLen, arity: 2}
 	case "incr":

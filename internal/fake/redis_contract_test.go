@@ -108,7 +108,7 @@ func TestRedisRandomCommands(t *testing.T) {
 	templates := []string{
 		"get KEY", "mget KEY KEY", "set KEY VALUE WHEN LIFE", "getrange KEY INDEX INDEX", "setrange KEY INDEX VALUE", "strlen KEY",
 		"incr KEY", "incrby KEY INDEX", "del KEY", "unlink KEY KEY", "exists KEY KEY", "type KEY", "pttl KEY", "ttl KEY",
-		"pexpire KEY MILLIS", "persist KEY", "dbsize", "keys *",
+		"getbit KEY BIT", "setbit KEY BIT ONE", "rename KEY KEY", "pexpire KEY MILLIS", "persist KEY", "dbsize", "keys *",
 		"hset KEY NAME VALUE NAME VALUE", "hsetnx KEY NAME VALUE", "hget KEY NAME", "hmget KEY NAME NAME", "hdel KEY NAME NAME",
 		"hexists KEY NAME", "hlen KEY", "hgetall KEY", "hkeys KEY", "hvals KEY", "hincrby KEY NAME INDEX",
 		"zadd KEY SCORE NAME SCORE NAME", "zadd KEY HOW SCORE NAME", "zrem KEY NAME", "zscore KEY NAME", "zcard KEY",
@@ -121,6 +121,7 @@ func TestRedisRandomCommands(t *testing.T) {
 		"WHEN": {"", "nx", "XX", "get", "nx get"}, "LIFE": {"", "px 1000000", "EX 5000", "keepttl"}, "MILLIS": {"3000000", "0"},
 		"SCORE": {"0", "1", "2.5", "-3596746424617225"}, "BOUND": {"-inf", "+inf", "0", "(0", "1", "(2.5"},
 		"HOW": {"nx", "xx", "gt ch", "lt", "xx ch"}, "SCORES": {"", "withscores"}, "REV": {"", "rev"},
+		"BIT": {"0", "7", "9", "100", "-1"}, "ONE": {"0", "1"},
 		"LIMIT": {"", "limit 0 1", "limit 1 -1", "limit -1 1", "limit 0 0"},
 	}
 	p := redisPair(t)
@@ -141,6 +142,22 @@ func TestRedisRandomCommands(t *testing.T) {
 			}
 			require.True(t, p.agree(encode(words...)), "seed %d, step %d", seed, step)
 		}
+	}
+}
+
+func TestRedisMessages(t *testing.T) {
+	for protocol, pong := range map[string]string{"2": "$0\r\n\r\n", "3": "+PONG\r\n"} {
+		listener := redisPair(t)
+		listener.commands("hello " + protocol)
+		var pushed []byte
+		pusher, _ := listener.session.(fake.Pusher)
+		pusher.OnPush(func(message []byte) bool { pushed = message; return true })
+		request := encode("subscribe", "a", "b", "a") + encode("ping")
+		require.Equal(t, listener.exchange(request, pong), listener.askFake(request))
+
+		publisher := *listener
+		publisher.connect().commands("publish c unheard", "publish b heard")
+		require.Equal(t, listener.exchange("", "heard\r\n"), string(pushed))
 	}
 }
 

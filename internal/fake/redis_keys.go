@@ -21,6 +21,17 @@ func (s *redisSession) exists(args []string) {
 	s.integer(n)
 }
 
+func (s *redisSession) rename(args []string) {
+	e := s.find(args[1])
+	if e == nil {
+		s.fail("ERR no such key")
+		return
+	}
+	delete(s.keys, args[1])
+	s.keys[args[2]] = e
+	s.ok()
+}
+
 func (s *redisSession) typeOf(args []string) {
 	if e := s.find(args[1]); e != nil {
 		s.line('+', string(e.kind))

@@ -60,13 +60,15 @@ func (s *redisSession) selectDB(args []string) {
 }
 
 func (s *redisSession) ping(args []string) {
-	switch len(args) {
-	case 1:
-		s.line('+', "PONG")
-	case 2:
+	switch {
+	case len(args) > 2:
+		s.failArity(args[0])
+	case s.channels > 0 && !s.resp3:
+		s.bulks([]string{"pong", strings.Join(args[1:], "")})
+	case len(args) == 2:
 		s.bulk(args[1])
 	default:
-		s.failArity(args[0])
+		s.line('+', "PONG")
 	}
 }
 
@@ -78,9 +80,13 @@ func (s *redisSession) clock([]string) {
 	s.bulk(strconv.Itoa(s.now.Nanosecond() / 1000))
 }
 
-// info has only the server section. run_id comes first because scripts search
+// info has only the server section and, if that alone is asked for, the replication id. run_id comes first because scripts search
 // for it, and gopher-lua's patterns are slow.
 func (s *redisSession) info(args []string) {
+	if len(args) == 2 && strings.EqualFold(args[1], "replication") {
+		s.verbatim("# Replication\r\nrole:master\r\nmaster_replid:" + s.runID + crlf)
+		return
+	}
 	wanted := len(args) == 1
 	for _, section := range args[1:] {
 		switch strings.ToLower(section) {

@@ -15,6 +15,8 @@ type redisSession struct {
 	bounds      []int // where each argument starts and ends in the input
 	inScript    bool
 	hangUp      bool
+	channels    int // that it has subscribed to
+	push        func([]byte) bool
 	resp
 }
 
@@ -109,7 +111,7 @@ func (s *redisSession) failArity(name string) {
 // typed returns key's entry, or nil. If that is of another kind, it answers so.
 func (s *redisSession) typed(key string, k kind) (e *entry, ok bool) {
 	if e = s.find(key); e != nil && e.kind != k {
-		s.fail("WRONGTYPE Operation against a key holding the wrong kind of value")
+		s.fail(wrongType)
 		return nil, false
 	}
 	return e, true

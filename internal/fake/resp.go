@@ -6,7 +6,10 @@ import (
 	"strings"
 )
 
-const syntaxError = "ERR syntax error"
+const (
+	syntaxError = "ERR syntax error"
+	wrongType   = "WRONGTYPE Operation against a key holding the wrong kind of value"
+)
 
 // resp writes Redis replies, in RESP2 unless resp3 is set.
 type resp struct {
@@ -56,6 +59,15 @@ func (w *resp) pairs(n int) {
 		w.header('%', int64(n))
 	} else {
 		w.array(2 * n)
+	}
+}
+
+// pushed starts a message of n parts that is no reply.
+func (w *resp) pushed(n int) {
+	if w.resp3 {
+		w.header('>', int64(n))
+	} else {
+		w.array(n)
 	}
 }
 

@@ -73,6 +73,11 @@ func (c *conn) sendReplies(packet []byte) {
 	})
 }
 
+func (c *conn) push(message []byte) (open bool) {
+	c.sendReplies(message)
+	return c.err == nil
+}
+
 // join never writes to either slice, since the trace refers to them.
 func join(buffered, packet []byte) []byte {
 	if len(buffered) == 0 {

@@ -17,12 +17,13 @@ type Network struct {
 	wake  chan struct{}
 	done  sync.WaitGroup
 
-	mu     sync.Mutex // guards every host, process, link and connection too
-	random *rand.Rand
-	events []event // the latest first
-	hosts  []*Host
-	trace  []exchange
-	closed bool
+	mu       sync.Mutex // guards every host, process, link and connection too
+	random   *rand.Rand
+	events   []event // the latest first
+	hosts    []*Host
+	trace    []exchange
+	untraced bool
+	closed   bool
 }
 
 type event struct {

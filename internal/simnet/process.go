@@ -5,6 +5,8 @@ import (
 	"net"
 	"syscall"
 	"time"
+
+	"github.com/twinring/twinring/internal/fake"
 )
 
 // A Machine is where clients run. It has a link to every host.
@@ -61,6 +63,9 @@ func (p *Process) Dial(ctx context.Context, _, addr string) (net.Conn, error) {
 	}
 	c := &conn{process: p, link: l, id: len(p.conns), session: l.host.server.Connect(), readable: make(chan struct{}, 1)}
 	c.lost[toServer] = l.dropping[toServer]
+	if pusher, ok := c.session.(fake.Pusher); ok {
+		pusher.OnPush(c.push)
+	}
 	p.conns, l.host.conns = append(p.conns, c), append(l.host.conns, c)
 	return c, nil
 }

@@ -16,9 +16,15 @@ type exchange struct {
 	request, reply []byte
 }
 
+// StopTracing is for a network that may run for any length of time.
+func (n *Network) StopTracing() { n.locked(func() { n.untraced, n.trace = true, nil }) }
+
 // record keeps the request itself, which nothing changes, and the start of the reply.
 func (n *Network) record(c *conn, request, reply []byte) {
 	const maxReply = 512
+	if n.untraced {
+		return
+	}
 	n.trace = append(n.trace, exchange{at: n.Now(), sent: c.sent, conn: c, request: request, reply: bytes.Clone(reply[:min(len(reply), maxReply)])})
 }
 
