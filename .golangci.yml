@@ -47,12 +47,12 @@ linters:
 
   settings:
     depguard:
-      # Imports point down this list only, in tests too:
-      #   cmd, examples, integration > metrics, stock, nocache > client > cas >
-      #   guard > failover > ring > internal
+      # Imports point down this list only, in tests too, except that client's examples run on clienttest:
+      #   cmd, examples, integration > metrics, clientotel, clienttest, stock, nocache >
+      #   client > cas > guard > failover > ring > internal
       rules:
         optional:
-          files: ["${config-path}/metrics/**", "${config-path}/stock/**", "${config-path}/nocache/**"]
+          files: ["${config-path}/metrics/**", "${config-path}/clientotel/**", "${config-path}/clienttest/**", "${config-path}/stock/**", "${config-path}/nocache/**"]
           deny:
             - {pkg: github.com/twinring/twinring/cmd, desc: &up imports point down the layout only}
             - {pkg: github.com/twinring/twinring/examples, desc: *up}
@@ -130,6 +130,10 @@ linters:
           files: [$all, "!${config-path}/metrics/**", "!${config-path}/cmd/**"]
           deny:
             - {pkg: github.com/prometheus, desc: only metrics and cmd may depend on Prometheus}
+        opentelemetry:
+          files: [$all, "!${config-path}/clientotel/**", "!${config-path}/integration/**"]
+          deny:
+            - {pkg: go.opentelemetry.io, desc: only clientotel may depend on OpenTelemetry}
     errcheck:
       check-type-assertions: true
     exhaustive:

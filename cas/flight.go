@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -26,6 +27,10 @@ type flight struct {
 	job  Job
 	done chan struct{}
 	loaded
+}
+
+func (r *Rebuilder) newFlight(job Job) *flight {
+	return &flight{task: task{owner: r, id: rand.Uint64() | 1}, job: job, done: make(chan struct{})}
 }
 
 // A lease is one key that a flight would load. It has a reservation once the key is won.
@@ -58,12 +63,19 @@ func (r *Rebuilder) start(ctx context.Context, f *flight, wants []*Want) ([]clai
 		defer close(f.done)
 		batch.Each(len(leases), func(i int) { claims[i] = r.claim(ctx, leases[i]) })
 		close(claimed)
-		if won := slices.DeleteFunc(leases, func(l *lease) bool { return l.Reservation == nil }); len(won) > 0 {
-			f.loaded = r.loadUnderLeases(ctx, f, won)
-			batch.Each(len(won), func(i int) { r.finish(won[i]) })
-		}
+		r.loadAndFill(ctx, f, leases)
 	}(context.WithoutCancel(ctx))
 	return claims, tier.Await(ctx, claimed)
+}
+
+// loadAndFill runs f for those of its keys that were won, and returns how many those are.
+func (r *Rebuilder) loadAndFill(ctx context.Context, f *flight, leases []*lease) int {
+	won := slices.DeleteFunc(leases, func(l *lease) bool { return l.Reservation == nil })
+	if len(won) > 0 {
+		f.loaded = r.loadUnderLeases(ctx, f, won)
+		batch.Each(len(won), func(i int) { r.finish(won[i]) })
+	}
+	return len(won)
 }
 
 // loadUnderLeases renews the leases for as long as the load takes.
@@ -89,8 +101,9 @@ func (r *Rebuilder) loadUnderLeases(ctx context.Context, f *flight, leases []*le
 
 // loaded is how a call of a loader came out.
 type loaded struct {
-	values map[string][]byte
-	err    error
+	values  map[string][]byte
+	err     error
+	refused bool // by the origin's limits, so the loader was not called
 	// unconfirmed means that the loader only passed on another key's ErrNotFound,
 	// so the keys that values lacks may yet have rows.
 	unconfirmed bool
@@ -108,7 +121,7 @@ func (r *Rebuilder) load(ctx context.Context, job Job, keys []string) loaded {
 	permit, err := p.Gate.Admit(ctx)
 	if err != nil {
 		p.Counters.RefusedLoads.Add(1)
-		return loaded{err: cmp.Or(r.interruption(ctx, p), err)}
+		return loaded{err: cmp.Or(r.interruption(ctx, p), err), refused: true}
 	}
 	p.Counters.Loads.Add(1)
 	var once sync.Once

@@ -52,7 +52,7 @@ type Policy struct {
 
 // Counters count what has happened under a policy.
 type Counters struct {
-	Loads, FailedLoads, RefusedLoads, RefusedFills, Filtered, Conflicts atomic.Uint64
+	Loads, FailedLoads, RefusedLoads, RefusedFills, Refreshes, Filtered, Conflicts atomic.Uint64
 }
 
 // A Loader reads keys from the origin, and leaves out those that have no row.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -26,13 +25,14 @@ type Rebuilder struct {
 	close   context.CancelFunc
 	running batch.InFlight
 
-	mu      sync.Mutex
-	loading map[string]*lease // by key, for callers to join
+	mu         sync.Mutex
+	loading    map[string]*lease // by key, for callers to join
+	refreshing map[string]bool   // the keys that are being refreshed, or just were
 }
 
 // NewRebuilder returns a rebuilder that fills chain.
 func NewRebuilder(chain *failover.Chain) *Rebuilder {
-	r := &Rebuilder{chain: chain, loading: make(map[string]*lease)}
+	r := &Rebuilder{chain: chain, loading: make(map[string]*lease), refreshing: make(map[string]bool)}
 	r.closed, r.close = context.WithCancel(context.Background())
 	return r
 }
@@ -51,6 +51,8 @@ type Want struct {
 	// Finding is what the last read found. Its Result is the answer, unless Err is set.
 	failover.Finding
 	Err error
+	// Loaded means that this caller's own loader was asked for the key, whatever came of that.
+	Loaded bool
 
 	done bool
 }
@@ -175,7 +177,7 @@ func (r *Rebuilder) findAgain(ctx context.Context, wants []*Want) error {
 
 // round answers the wants that this process loads, or that need not wait.
 func (r *Rebuilder) round(ctx context.Context, job Job, wants []*Want) error {
-	own := &flight{task: task{owner: r, id: rand.Uint64() | 1}, job: job, done: make(chan struct{})}
+	own := r.newFlight(job)
 	defer taskOf(ctx).waitFor(&own.task)() // before its loader can start, and look for a cycle
 	claims, err := r.start(ctx, own, wants)
 	if err != nil {
@@ -205,6 +207,7 @@ func (r *Rebuilder) round(ctx context.Context, job Job, wants []*Want) error {
 		if outcome == nil {
 			continue
 		}
+		w.Loaded = claims[i].flight == own && !outcome.refused
 		if value, found := outcome.values[w.Key]; outcome.err != nil {
 			failures[w] = outcome.err
 		} else if found {

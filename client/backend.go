@@ -1,9 +1,9 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"time"
 
 	"github.com/twinring/twinring/failover"
 	"github.com/twinring/twinring/internal/protocol"
@@ -19,11 +19,11 @@ func (b backend) Do(call *protocol.Call, room tier.Room) {
 	ctx := context.Background()
 	switch call.Verb {
 	case protocol.Get:
-		defer b.latencies[opGet].AddSince(time.Now())
+		_, s := b.begin(ctx, opGet, call.Key, 1)
 		found, err := b.chain.FindWith(ctx, call.Key, failover.ReadOptions{Room: room, Expiry: call.Expiry, NoBump: call.NoBump})
 		answerRead(call, &found, err)
-		b.countRead(call, &found)
-		return
+		b.countRead(&s, call, &found)
+		call.Err = b.end(&s, call.Err)
 	case protocol.Inspect:
 		found, err := b.chain.FindWith(ctx, call.Key, failover.ReadOptions{Room: room, Expiry: true, NoBump: true})
 		answerRead(call, &found, err)
@@ -32,7 +32,7 @@ func (b backend) Do(call *protocol.Call, room tier.Room) {
 		result, call.Err = b.GetAndTouch(ctx, call.Key, call.Expiration)
 		call.Value, call.Flags = result.Value, result.Flags
 	case protocol.Set:
-		reply, _ := b.write(ctx, opSet, b.storeCommand(ring.Set, &call.Item))
+		reply := b.write(ctx, b.storeCommand(ring.Set, &call.Item))
 		call.CasID, call.Err = reply.CasID, reply.Err
 	case protocol.Add:
 		call.Err = b.Add(ctx, &call.Item)
@@ -61,27 +61,32 @@ func (b backend) Do(call *protocol.Call, room tier.Room) {
 }
 
 func (b backend) GetAll(calls []*protocol.Call, room tier.Room) {
-	defer b.latencies[opGetMulti].AddSince(time.Now())
 	keys := make([]string, len(calls))
 	for i, call := range calls {
 		keys[i] = call.Key
 	}
+	_, s := b.begin(context.Background(), opGetMulti, firstOf(keys), len(keys))
+	var keyErr error
 	err := b.chain.FindEach(context.Background(), keys, room, func(i int, found *failover.Finding) {
 		answerRead(calls[i], found, nil)
-		b.countRead(calls[i], found)
+		if b.countRead(&s, calls[i], found); calls[i].Err != nil && tier.Failed(calls[i].Err) {
+			keyErr = calls[i].Err
+		}
 	})
+	_ = b.end(&s, cmp.Or(err, keyErr))
 	for i := 0; err != nil && i < len(calls); i++ {
 		calls[i].Err = err
 	}
 }
 
 func (b backend) SetAll(calls []*protocol.Call) {
-	defer b.latencies[opSetMulti].AddSince(time.Now())
+	_, s := b.begin(context.Background(), opSetMulti, calls[0].Key, len(calls))
 	errs := b.chain.WriteAll(context.Background(), len(calls), func(i int) ring.Command { return b.storeCommand(ring.Set, &calls[i].Item) })
 	for i, err := range errs {
 		b.policies.of(calls[i].Key).countWrite(err)
 		calls[i].Err = asReply(err)
 	}
+	_ = b.end(&s, cmp.Or(errs...))
 }
 
 func answerRead(call *protocol.Call, found *failover.Finding, err error) {
@@ -92,8 +97,8 @@ func answerRead(call *protocol.Call, found *failover.Finding, err error) {
 }
 
 // countRead leaves a value that was withheld to be counted when it is read again.
-func (b backend) countRead(call *protocol.Call, found *failover.Finding) {
-	if found.Withheld == 0 {
+func (b backend) countRead(s *span, call *protocol.Call, found *failover.Finding) {
+	if s.addRead(&found.Result); found.Withheld == 0 {
 		b.policies.of(call.Key).countRead(&found.Result, call.Err)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/bradfitz/gomemcache/memcache"
 
@@ -74,7 +75,8 @@ type Client struct {
 	chain     *failover.Chain
 	rebuilder *cas.Rebuilder
 	policies  policies
-	latencies [operations]latency.Histogram
+	latencies [histograms]latency.Histogram
+	hook      atomic.Pointer[Hook]
 	dropIn    func() *memcache.Client
 	endDials  context.CancelFunc // to Redis, and for discovery
 	wanted    *wantedLists       // nil if the lists cannot change

@@ -77,6 +77,7 @@ func (p *Policy) options() map[string]setter {
 		"jitter":            into(&p.Jitter, parseJitter),
 		"shared":            into(&p.Shared, parseSwitch),
 		"waiters":           into(&p.Waiters, parseWaiters),
+		"refresh_ahead":     into(&p.RefreshAhead, parseShare),
 		"default":           p.setDefault,
 		"rate":              into(&p.Origin.Rate, parseRate),
 		"burst":             into(&p.Origin.Burst, parseCount[int]),

@@ -24,14 +24,15 @@ var ErrCycle = cas.ErrCycle
 // but ends only with the policy's LoadTimeout or Close, since others may be waiting. If it
 // fails, panics or is refused, Fetch returns the old copy or the policy's
 // fallback, marked Stale, or else the error. load must not reuse the bytes it returns.
+// Under [Policy.RefreshAhead], it may be called after Fetch has returned.
 //
 // load may fetch other keys, and should pass its context on. Such a Fetch then
 // reports a cycle with [ErrCycle], and wraps ErrNotFound: if load returns that
 // error, its callers get ErrNotFound, but key is not cached as absent.
 func (c *Client) Fetch(ctx context.Context, key string, ttl time.Duration, load func(ctx context.Context) ([]byte, error)) (Result, error) {
-	defer c.latencies[opFetch].AddSince(time.Now())
+	ctx, s := c.begin(ctx, opFetch, key, 1)
 	if err := checkCall(ttl, load == nil); err != nil {
-		return Result{}, err
+		return Result{}, c.end(&s, err)
 	}
 	p := c.policies.of(key)
 	w := cas.Want{Key: key, Uncached: !p.caches(key)}
@@ -43,9 +44,18 @@ func (c *Client) Fetch(ctx context.Context, key string, ttl time.Duration, load 
 	}
 	if !w.Satisfied() {
 		w = c.rebuild(ctx, cas.Job{Policy: &p.Policy, TTL: ttl}, w, load)
+	} else if p.isDue(&w, ttl) {
+		c.refresh(ctx, p, ttl, loaderOf(load), key)
 	}
 	p.countRead(&w.Result, w.Err)
-	return w.Result, w.ErrFor(ctx)
+	s.addFetch(&w)
+	return w.Result, c.end(&s, w.ErrFor(ctx))
+}
+
+func (o *Outcome) addFetch(w *cas.Want) {
+	if o.Loaded = o.Loaded || w.Loaded; w.Err == nil {
+		o.addRead(&w.Result)
+	}
 }
 
 // needsRead holds even for an uncached key if an outage would switch it off.
@@ -59,15 +69,20 @@ func keepOnlyOutageIfUncached(w *cas.Want) {
 
 // rebuild is apart from Fetch so that a hit allocates nothing for it.
 func (c *Client) rebuild(ctx context.Context, job cas.Job, w cas.Want, load func(context.Context) ([]byte, error)) cas.Want {
-	job.Load = func(ctx context.Context, keys []string) (map[string][]byte, error) {
+	job.Load = loaderOf(load)
+	c.rebuilder.Rebuild(ctx, job, []*cas.Want{&w})
+	return w
+}
+
+// loaderOf is for a job of one key.
+func loaderOf(load func(context.Context) ([]byte, error)) cas.Loader {
+	return func(ctx context.Context, keys []string) (map[string][]byte, error) {
 		value, err := load(ctx)
 		if err != nil {
 			return nil, err
 		}
 		return map[string][]byte{keys[0]: value}, nil
 	}
-	c.rebuilder.Rebuild(ctx, job, []*cas.Want{&w})
-	return w
 }
 
 // FetchMulti is Fetch for many keys. It calls load with those that are missing
@@ -79,29 +94,36 @@ func (c *Client) rebuild(ctx context.Context, job cas.Job, w cas.Want, load func
 func (c *Client) FetchMulti(ctx context.Context, keys []string, ttl time.Duration,
 	load func(ctx context.Context, keys []string) (map[string][]byte, error),
 ) (map[string]Result, error) {
-	defer c.latencies[opFetchMulti].AddSince(time.Now())
+	ctx, s := c.begin(ctx, opFetchMulti, firstOf(keys), len(keys))
 	if err := checkCall(ttl, load == nil); err != nil {
-		return nil, err
+		return nil, c.end(&s, err)
 	}
 	wants, err := c.findWants(ctx, keys)
 	if err != nil {
-		return nil, err
+		return nil, c.end(&s, err)
 	}
 	results := make(map[string]Result, len(keys))
 	for _, p := range c.policies {
+		var due []string
+		for _, w := range wants[p] {
+			if p.isDue(w, ttl) {
+				due = append(due, w.Key)
+			}
+		}
 		if slices.ContainsFunc(wants[p], func(w *cas.Want) bool { return !w.Satisfied() }) {
 			c.rebuilder.Rebuild(ctx, cas.Job{Policy: &p.Policy, TTL: ttl, Load: load}, wants[p])
 		}
+		c.refresh(ctx, p, ttl, load, due...) // afterwards, so that the load which the caller waits for meets the origin limits first
 		for _, w := range wants[p] {
 			p.countRead(&w.Result, w.Err)
-			if w.Err == nil {
+			if s.addFetch(w); w.Err == nil {
 				results[w.Key] = w.Result
 			} else if !errors.Is(w.Err, ErrNotFound) {
 				err = w.Err
 			}
 		}
 	}
-	return results, err
+	return results, c.end(&s, err)
 }
 
 // findWants reads the distinct keys that may be cached, and groups all by policy.
@@ -132,22 +154,6 @@ func (c *Client) findWants(ctx context.Context, keys []string) (map[*policy][]*c
 		keepOnlyOutageIfUncached(cached[i])
 	}
 	return byPolicy, err
-}
-
-// Update replaces key's value with what change makes of it, for ttl, and keeps
-// its flags. If another write comes between, change is called again with the new
-// value, for up to 30 seconds. An error from change aborts the update and is returned.
-//
-// Update needs a memcached node, and is never given a Redis or local copy.
-func (c *Client) Update(ctx context.Context, key string, ttl time.Duration, change func(old []byte, found bool) ([]byte, error)) (Result, error) {
-	defer c.latencies[opUpdate].AddSince(time.Now())
-	if err := checkCall(ttl, change == nil); err != nil {
-		return Result{}, err
-	}
-	p := c.policies.of(key)
-	result, err := cas.Update(ctx, c.chain, &p.Policy, key, ttl, change)
-	p.countWrite(err)
-	return result, err
 }
 
 func checkCall(ttl time.Duration, nilFunction bool) error {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
 
@@ -53,7 +52,11 @@ func (c *Client) DeleteMulti(ctx context.Context, keys []string) error {
 }
 
 func (c *Client) writeMulti(ctx context.Context, op operation, n int, key func(i int) string, command func(i int) ring.Command) error {
-	defer c.latencies[op].AddSince(time.Now())
+	first := ""
+	if n > 0 {
+		first = key(0)
+	}
+	ctx, s := c.begin(ctx, op, first, n)
 	lasts, places := make([]int, 0, n), make(map[string]int, n)
 	for i := range n {
 		if place, seen := places[key(i)]; seen {
@@ -70,7 +73,7 @@ func (c *Client) writeMulti(ctx context.Context, op operation, n int, key func(i
 		}
 	}
 	if len(failed) > 0 {
-		return &MultiError{failed}
+		return c.end(&s, &MultiError{failed})
 	}
-	return nil
+	return c.end(&s, nil)
 }

@@ -10,13 +10,20 @@ import (
 
 	"github.com/twinring/twinring/failover"
 	"github.com/twinring/twinring/internal/expiry"
+	"github.com/twinring/twinring/internal/tier"
 	"github.com/twinring/twinring/ring"
 )
 
 // Get returns key's value from the first tier that can answer, or
 // [memcache.ErrCacheMiss]. If none can, that is [ErrUnavailable], never a miss.
 func (c *Client) Get(ctx context.Context, key string) (Result, error) {
-	defer c.latencies[opGet].AddSince(time.Now())
+	ctx, s := c.begin(ctx, opGet, key, 1)
+	result, err := c.get(ctx, key)
+	s.addRead(&result)
+	return result, c.end(&s, err)
+}
+
+func (c *Client) get(ctx context.Context, key string) (Result, error) {
 	found, err := c.chain.Find(ctx, key)
 	if err == nil {
 		err = found.Err()
@@ -28,7 +35,7 @@ func (c *Client) Get(ctx context.Context, key string) (Result, error) {
 // GetMulti returns the keys that have a value. If it also returns an error, some
 // of the others could not be looked up, and are not known to be misses.
 func (c *Client) GetMulti(ctx context.Context, keys []string) (map[string]Result, error) {
-	defer c.latencies[opGetMulti].AddSince(time.Now())
+	ctx, s := c.begin(ctx, opGetMulti, firstOf(keys), len(keys))
 	var results map[string]Result
 	var keyErr error
 	err := c.chain.FindEach(ctx, keys, nil, func(i int, found *failover.Finding) {
@@ -38,6 +45,7 @@ func (c *Client) GetMulti(ctx context.Context, keys []string) (map[string]Result
 		err := found.Err()
 		if c.policies.of(keys[i]).countRead(&found.Result, err); err == nil {
 			results[keys[i]] = found.Result
+			s.addRead(&found.Result)
 		} else if !errors.Is(err, memcache.ErrCacheMiss) {
 			keyErr = err
 		}
@@ -45,36 +53,38 @@ func (c *Client) GetMulti(ctx context.Context, keys []string) (map[string]Result
 	if err == nil && results == nil {
 		results = make(map[string]Result)
 	}
-	return results, cmp.Or(err, keyErr)
+	return results, c.end(&s, cmp.Or(err, keyErr))
 }
 
 // GetAndTouch is Get and Touch together, and gives no CasID. If the touch cannot
 // be confirmed, it still returns what a Get finds.
 func (c *Client) GetAndTouch(ctx context.Context, key string, seconds int32) (Result, error) {
-	reply, decider := c.write(ctx, opConditional, ring.Command{Verb: ring.Touch, Item: memcache.Item{Key: key, Expiration: seconds}})
-	if errors.Is(reply.Err, ErrUnavailable) || errors.Is(reply.Err, ErrOutcomeUnknown) {
-		result, err := c.Get(ctx, key)
+	ctx, s := c.begin(ctx, opGetAndTouch, key, 1)
+	p := c.policies.of(key)
+	reply, decider := c.chain.Write(ctx, ring.Command{Verb: ring.Touch, Item: memcache.Item{Key: key, Expiration: seconds}})
+	result, err := Result{}, reply.Err
+	if p.countWrite(err); tier.Failed(err) {
+		result, err = c.get(ctx, key)
 		result.CasID = 0
-		return result, err
+	} else {
+		if err == nil {
+			result = Result{Value: reply.Value, Flags: reply.Flags, Source: decider}
+		}
+		p.countRead(&result, err)
 	}
-	var result Result
-	if reply.Err == nil {
-		result = Result{Value: reply.Value, Flags: reply.Flags, Source: decider}
-	}
-	c.policies.of(key).countRead(&result, reply.Err)
-	return result, reply.Err
+	s.addRead(&result)
+	return result, c.end(&s, err)
 }
 
 // Set writes item to every tier that is up, and succeeds if one took it. Like
 // every write, it goes on if ctx ends first, and then returns [ErrOutcomeUnknown].
 func (c *Client) Set(ctx context.Context, item *memcache.Item) error {
-	return c.store(ctx, opSet, ring.Set, item)
+	return c.store(ctx, ring.Set, item)
 }
 
 // Delete removes key from every tier. It returns [memcache.ErrCacheMiss] if Get would have.
 func (c *Client) Delete(ctx context.Context, key string) error {
-	reply, _ := c.write(ctx, opDelete, ring.On(ring.Delete, key))
-	return reply.Err
+	return c.write(ctx, ring.On(ring.Delete, key)).Err
 }
 
 // Add writes item if its key has no value, or returns [memcache.ErrNotStored].
@@ -83,29 +93,29 @@ func (c *Client) Delete(ctx context.Context, key string) error {
 // This and the writes below need a memcached node. One that gets no reply returns
 // [ErrOutcomeUnknown], and is never repeated.
 func (c *Client) Add(ctx context.Context, item *memcache.Item) error {
-	return c.store(ctx, opConditional, ring.Add, item)
+	return c.store(ctx, ring.Add, item)
 }
 
 // Replace writes item if its key has a value, or returns [memcache.ErrNotStored].
 func (c *Client) Replace(ctx context.Context, item *memcache.Item) error {
-	return c.store(ctx, opConditional, ring.Replace, item)
+	return c.store(ctx, ring.Replace, item)
 }
 
 // Append adds item's value after the stored one, or returns [memcache.ErrNotStored].
 func (c *Client) Append(ctx context.Context, item *memcache.Item) error {
-	return c.store(ctx, opConditional, ring.Append, item)
+	return c.store(ctx, ring.Append, item)
 }
 
 // Prepend adds item's value before the stored one, or returns [memcache.ErrNotStored].
 func (c *Client) Prepend(ctx context.Context, item *memcache.Item) error {
-	return c.store(ctx, opConditional, ring.Prepend, item)
+	return c.store(ctx, ring.Prepend, item)
 }
 
 // CompareAndSwap writes item if its CasID came from the value now stored. It
 // returns [memcache.ErrCASConflict] if not, as after a failover or a restart, and
 // [memcache.ErrCacheMiss] if there is no value.
 func (c *Client) CompareAndSwap(ctx context.Context, item *memcache.Item) error {
-	err := c.store(ctx, opConditional, ring.CompareAndSwap, item)
+	err := c.store(ctx, ring.CompareAndSwap, item)
 	if errors.Is(err, memcache.ErrCASConflict) {
 		c.policies.of(item.Key).Counters.Conflicts.Add(1)
 	}
@@ -114,8 +124,7 @@ func (c *Client) CompareAndSwap(ctx context.Context, item *memcache.Item) error 
 
 // Touch gives key a new Expiration, or returns [memcache.ErrCacheMiss].
 func (c *Client) Touch(ctx context.Context, key string, seconds int32) error {
-	reply, _ := c.write(ctx, opConditional, ring.Command{Verb: ring.Touch, Item: memcache.Item{Key: key, Expiration: seconds}, NoValue: true})
-	return reply.Err
+	return c.write(ctx, ring.Command{Verb: ring.Touch, Item: memcache.Item{Key: key, Expiration: seconds}, NoValue: true}).Err
 }
 
 // Increment adds delta to a decimal value and returns the sum, which wraps at
@@ -140,12 +149,11 @@ func (c *Client) FlushAll(ctx context.Context) error { return c.chain.FlushAll(c
 // DeleteAll is FlushAll. gomemcache's empties only one server.
 func (c *Client) DeleteAll(ctx context.Context) error { return c.FlushAll(ctx) }
 
-func (c *Client) store(ctx context.Context, op operation, verb ring.Verb, item *memcache.Item) error {
+func (c *Client) store(ctx context.Context, verb ring.Verb, item *memcache.Item) error {
 	if item == nil {
 		return errors.New("twinring: the item is nil")
 	}
-	reply, _ := c.write(ctx, op, c.storeCommand(verb, item))
-	return reply.Err
+	return c.write(ctx, c.storeCommand(verb, item)).Err
 }
 
 func (c *Client) storeCommand(verb ring.Verb, item *memcache.Item) ring.Command {
@@ -157,16 +165,16 @@ func (c *Client) storeCommand(verb ring.Verb, item *memcache.Item) ring.Command 
 }
 
 func (c *Client) count(ctx context.Context, verb ring.Verb, key string, delta uint64) (uint64, error) {
-	reply, _ := c.write(ctx, opConditional, ring.Command{Verb: verb, Item: memcache.Item{Key: key}, Number: delta})
+	reply := c.write(ctx, ring.Command{Verb: verb, Item: memcache.Item{Key: key}, Number: delta})
 	if reply.Err != nil {
 		return 0, reply.Err
 	}
 	return reply.Number, nil
 }
 
-func (c *Client) write(ctx context.Context, op operation, cmd ring.Command) (ring.Command, Source) {
-	defer c.latencies[op].AddSince(time.Now())
-	reply, decider := c.chain.Write(ctx, cmd)
-	c.policies.of(cmd.Key).countWrite(reply.Err)
-	return reply, decider
+func (c *Client) write(ctx context.Context, cmd ring.Command) (reply ring.Command) {
+	ctx, s := c.begin(ctx, operationOf(cmd.Verb), cmd.Key, 1)
+	reply, s.Source = c.chain.Write(ctx, cmd)
+	c.policies.of(cmd.Key).countWrite(c.end(&s, reply.Err))
+	return reply
 }

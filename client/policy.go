@@ -45,8 +45,8 @@ type Policy struct {
 	NoBackup, NoRedis bool
 	// RedisTTL and MaxStale replace Config's, unless they are zero.
 	RedisTTL, MaxStale time.Duration
-	// LocalTTL, if not zero, serves values from this process's memory for that long.
-	// Other processes' writes, and the item's own expiry, go unseen meanwhile.
+	// LocalTTL, if not zero, serves values from this process's memory for that long. Other processes' writes are
+	// heard of through Redis, typically within a timeout. Without that they go unseen meanwhile, as the item's own expiry does.
 	LocalTTL time.Duration
 	// Hedge, if not zero, asks the backup too when the master has not answered a read by then. Only a
 	// hit can win, and its CasID then conflicts on the master. Update never hedges.
@@ -64,6 +64,9 @@ type Policy struct {
 	// Redis, and while that is down nothing loaded is cached.
 	Shared  bool
 	Waiters Waiters
+	// RefreshAhead, if not zero, has a fetch that hits in this last share of the value's life, or in its last 3 seconds, reload
+	// it in the background. So the loader may run after its Fetch has returned. It needs memcached's meta commands.
+	RefreshAhead float64
 	// Fallback gives the value to serve when a load fails or is refused and there is
 	// no old copy. It is not cached.
 	Fallback func(ctx context.Context, key string) ([]byte, error)
@@ -109,6 +112,11 @@ func (j Jitter) apply(ttl time.Duration) time.Duration {
 	return max(spread, 1)
 }
 
+// shortest is the least that apply returns.
+func (j Jitter) shortest(ttl time.Duration) time.Duration {
+	return ttl - time.Duration(j.Shorten*float64(ttl)) + min(j.AddMin, max(expiry.MaxRelative-ttl, 0))
+}
+
 // Filter returns the Bloom filter of the policy that covers key, or nil if it has
 // none. Build it with Rebuild, and Add the key of each row that is created.
 func (c *Client) Filter(key string) *guard.Filter { return c.policies.of(key).Filter }
@@ -118,6 +126,8 @@ type policy struct {
 	name, prefix string
 	neverExpire  bool
 	cacheable    func(key string) bool
+	jitter       Jitter
+	refreshAhead float64
 	rule         failover.Rule
 	cas.Policy
 	tally
@@ -165,9 +175,9 @@ func (p Policy) compile(cfg Config, rdb redis.UniversalClient) (*policy, error) 
 	if err := p.check(rdb != nil, cfg.Timeout); err != nil {
 		return nil, err
 	}
-	c := &policy{name: p.Name, prefix: p.Prefix, neverExpire: p.NeverExpire, cacheable: p.Cacheable}
+	c := &policy{name: p.Name, prefix: p.Prefix, neverExpire: p.NeverExpire, cacheable: p.Cacheable, jitter: p.Jitter, refreshAhead: p.RefreshAhead}
 	c.rule = failover.Rule{
-		Name: p.Name, Backup: !p.NoBackup, Redis: !p.NoRedis, Shared: p.Shared, LocalTTL: p.LocalTTL, Hedge: p.Hedge,
+		Name: p.Name, Backup: !p.NoBackup, Redis: !p.NoRedis, Shared: p.Shared, LocalTTL: p.LocalTTL, Hedge: p.Hedge, ReadsExpiry: p.RefreshAhead > 0,
 		RedisTTL: cmp.Or(p.RedisTTL, cfg.RedisTTL), MaxStale: cmp.Or(p.MaxStale, cfg.MaxStale),
 	}
 	c.Waiters, c.Fallback, c.OffInOutage = p.Waiters, p.Fallback, p.OffInOutage
@@ -203,6 +213,8 @@ func (p Policy) check(hasRedis bool, timeout time.Duration) error {
 	require(p.Jitter.Shorten >= 0 && p.Jitter.Shorten < 1, "proportional jitter must be at least 0 and below 100%")
 	require(p.Jitter.AddMin >= 0 && p.Jitter.AddMax >= p.Jitter.AddMin && p.Jitter.AddMax <= expiry.MaxRelative, "additive jitter must run from a shorter time to a longer, within 30 days")
 	require(!p.NeverExpire || p.Jitter == Jitter{}, "jitter has no effect on entries that never expire")
+	require(p.RefreshAhead >= 0 && p.RefreshAhead < 1, "refresh_ahead must be at least 0 and below 100%")
+	require(!p.NeverExpire || p.RefreshAhead == 0, "refresh_ahead has no effect on entries that never expire")
 	require(p.Waiters <= ServeFallback, "Waiters is not one of the three choices")
 	require(p.Waiters != ServeFallback || p.Fallback != nil, "waiters cannot be given a default value without one (default=, or Fallback)")
 	require(!p.Shared || hasRedis && !p.NoRedis, "shared keys need Redis, which holds their leases")

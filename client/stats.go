@@ -30,6 +30,9 @@ const (
 	Down       = failover.Down
 )
 
+// States lists the states, from best to worst.
+func States() []State { return []State{Up, Warming, Repairing, Overflowed, Suspect, Down} }
+
 // MovePhases lists the values of a [Move]'s Phase in their order, starting with "stable".
 func MovePhases() []string { return failover.Phases() }
 
@@ -80,6 +83,8 @@ type PolicyStats struct {
 	// RefusedFills counts the loaded values that were not cached, because they were over
 	// the item limit or the server had no room.
 	RefusedFills uint64
+	// Refreshes counts the keys that were reloaded before they expired. Their loads are among the Loads.
+	Refreshes uint64
 }
 
 // A Histogram is a distribution of durations.
@@ -100,7 +105,7 @@ func (c *Client) Stats() Stats {
 	for _, p := range c.policies {
 		stats.Policies[p.name] = p.snapshot()
 	}
-	for op := range operations {
+	for op := range histograms {
 		stats.Latency[op.String()] = Histogram(c.latencies[op].Snapshot())
 	}
 	for name, counts := range c.chain.RoundTrips() {
@@ -141,7 +146,7 @@ func (p *policy) snapshot() PolicyStats {
 		Misses: p.misses.Load(), Filtered: p.Counters.Filtered.Load(), FailedReads: p.failedReads.Load(),
 		Writes: p.writes.Load(), FailedWrites: p.failedWrites.Load(), Conflicts: p.Counters.Conflicts.Load(),
 		Loads: p.Counters.Loads.Load(), FailedLoads: p.Counters.FailedLoads.Load(), RefusedLoads: p.Counters.RefusedLoads.Load(),
-		RefusedFills: p.Counters.RefusedFills.Load(),
+		RefusedFills: p.Counters.RefusedFills.Load(), Refreshes: p.Counters.Refreshes.Load(),
 	}
 	for source := Master; source <= Default; source++ {
 		s.Stale[source], s.Hits[source] = p.stale[source].Load(), p.hits[source].Load()

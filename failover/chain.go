@@ -58,6 +58,8 @@ type Rule struct {
 	LocalTTL time.Duration
 	// Hedge is how long a read waits for the master before it asks the backup too. Zero turns that off.
 	Hedge time.Duration
+	// ReadsExpiry has every read learn [Finding.Expires], which takes a meta command for each key.
+	ReadsExpiry bool
 	// Shared keeps markers out of the rings.
 	Shared bool
 }
@@ -65,18 +67,19 @@ type Rule struct {
 // A Chain is the tiers of one pool. It is safe for concurrent use.
 type Chain struct {
 	// Each part uses only those above it.
-	pool       *pool
-	local      *local
-	surveyor   *surveyor
-	reconciler *reconciler
-	settler    *settler
-	replayer   *replayer
-	healer     *healer
-	member     *member // nil if the rings never change
-	keeper     *keeper
-	reader     *reader
-	writer     *writer
-	decider    *decider
+	pool        *pool
+	local       *local
+	invalidator *invalidator
+	surveyor    *surveyor
+	reconciler  *reconciler
+	settler     *settler
+	replayer    *replayer
+	healer      *healer
+	member      *member // nil if the rings never change
+	keeper      *keeper
+	reader      *reader
+	writer      *writer
+	decider     *decider
 
 	stop        context.CancelFunc
 	stopExtras  context.CancelFunc // ends the work that no promise to a caller needs
@@ -92,6 +95,7 @@ func New(cfg Config) *Chain {
 	ctx, stop := context.WithCancel(context.Background())
 	p := newPool(cfg)
 	c := &Chain{pool: p, local: newLocal(cfg.LocalBytes), stop: stop}
+	c.invalidator = newInvalidator(p, c.local)
 	c.surveyor = newSurveyor(p)
 	c.reconciler = newReconciler(p)
 	c.settler = &settler{pool: p, reconciler: c.reconciler, queue: c.reconciler.unsettled, busy: make(map[task]int)}
@@ -108,10 +112,19 @@ func New(cfg Config) *Chain {
 		c.member.begin(ctx)
 		c.background.Go(func() { c.member.run(ctx) })
 	}
-	_ = c.Ping(ctx) // dead servers are no reason not to start
-	c.surveyor.begin(ctx)
 	extras, stopExtras := context.WithCancel(ctx)
 	c.stopExtras = stopExtras
+	subscribing, tried := context.WithTimeout(ctx, cfg.Timeout)
+	defer tried()
+	if c.local.cache != nil && p.redis != nil && !cfg.Observer && !cfg.Operator {
+		c.background.Go(func() { c.invalidator.listen(extras, tried) })
+	} else {
+		tried()
+	}
+	_ = c.Ping(ctx) // dead servers are no reason not to start
+	c.surveyor.begin(ctx)
+	<-subscribing.Done() // or the first copies would miss their messages
+	c.background.Go(func() { c.invalidator.publishAsNeeded(ctx) })
 	c.background.Go(func() { c.surveyor.watch(ctx) })
 	c.background.Go(func() {
 		c.surveyor.run(ctx, func(lastSurvey time.Time) {
@@ -165,6 +178,7 @@ func (c *Chain) Close() error {
 	c.background.Wait()
 	c.replayer.running.Wait()
 	c.healer.running.Wait()
+	_ = c.invalidator.publish() // the last writes' keys
 
 	ctx, cancel := context.WithDeadline(context.Background(), c.closeBy)
 	defer cancel()

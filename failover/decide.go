@@ -256,6 +256,11 @@ func (o *op) storesWholeItem() bool {
 	return o.Verb == ring.Add || o.Verb == ring.Replace || o.Verb == ring.CompareAndSwap
 }
 
+// mayHaveChangedValue is false of a Touch that leaves the item, which sessions get with every read.
+func (o *op) mayHaveChangedValue() bool {
+	return (o.Err == nil || errors.Is(o.Err, tier.ErrOutcomeUnknown)) && (o.Verb != ring.Touch || expiry.IsPast(time.Now(), o.Expiration))
+}
+
 // returnsValue is true of a GetAndTouch.
 func (o *op) returnsValue() bool { return o.Verb == ring.Touch && !o.NoValue }
 

@@ -41,6 +41,7 @@ type attempt struct {
 	replica *replica
 	receipt
 	decided    bool          // the replica decided the write, and so has it already
+	sent       bool          // ahead of the others
 	earlier    journal.Entry // a miss from before the write began, which the write makes good
 	journalled bool          // this write's own miss has been recorded
 }
@@ -107,9 +108,23 @@ func (d *delivery) attemptOn(m *replica) *attempt {
 // send writes to the first of the replicas and, while that is on its way, to the others.
 // This overlaps the round trips without a goroutine for each. It waits for all that are up,
 // except one that cannot keep up while another has taken the write.
+//
+// A shared key is removed from Redis before the rings, since only its lease there can stop a load. Or else:
+//
+//  1. Z takes the lease, and loads v1. We change the origin, and our delete finds the rings empty.
+//  2. Z fills every tier with v1.
+//  3. Our delete reaches Redis, and the rings keep v1.
 func (d *delivery) send() {
+	if d.goesToRedisFirst() {
+		a := &d.attempts[d.route.n-1]
+		a.receipt, a.sent = a.replica.write(d.change, func() {}), true
+	}
 	d.unsent = d.attempts
 	d.sendNext()
+}
+
+func (d *delivery) goesToRedisFirst() bool {
+	return d.change.item == nil && d.route.rule.Shared && d.route.n > d.route.nRings
 }
 
 func (d *delivery) sendNext() {
@@ -120,7 +135,7 @@ func (d *delivery) sendNext() {
 	if last.replica == d.route.standby {
 		d.unsent = d.unsent[:len(d.unsent)-1]
 		last.receipt = d.sendToStandby()
-	} else if d.unsent = d.unsent[1:]; first.decided {
+	} else if d.unsent = d.unsent[1:]; first.decided || first.sent {
 		d.sendNext()
 	} else {
 		first.receipt = first.replica.write(d.change, d.meanwhile)
@@ -163,12 +178,20 @@ func (d *delivery) refusal() error {
 	return nil
 }
 
-// token is the one that the first ring to take the write gave it. A slow write has voided that since.
-func (d *delivery) token() uint64 {
+// firstTaken returns the attempt on the first ring that took the write, or nil.
+func (d *delivery) firstTaken() *attempt {
 	for i := range d.route.rings() {
-		if a := &d.attempts[i]; !a.missed() && !d.wasSlow {
-			return a.token
+		if a := &d.attempts[i]; !a.missed() {
+			return a
 		}
+	}
+	return nil
+}
+
+// token is the one that this ring gave the write. A slow write has voided that since.
+func (d *delivery) token() uint64 {
+	if a := d.firstTaken(); a != nil && !d.wasSlow {
+		return a.token
 	}
 	return 0
 }
@@ -289,15 +312,10 @@ func (d *delivery) journalMisses() error {
 //  2. We learn of the new incarnation, and queue the write under it.
 //  3. Settling takes the empty master for a delete, and removes the other copies.
 func (d *delivery) settleLater() {
-	for i := range d.route.rings() {
-		if a := &d.attempts[i]; !a.missed() && len(d.attempts) > 1 {
-			w := newUnsettled(d.change, a.replica, a.incarnation)
-			last := &d.attempts[d.route.n-1]
-			w.lane, w.generation, w.token = d.lane, d.generation, a.token
-			w.mayBeRefilled = w.digest != absent && i == 0 && d.route.n == maxTiers && last.err == nil &&
-				(a.replica.warming() || tier.Since(d.began) > d.fastWrite)
-			d.reconciler.settleLater(w)
-			return
-		}
+	if a := d.firstTaken(); a != nil && len(d.attempts) > 1 {
+		w := newUnsettled(d.change, a.replica, a.incarnation)
+		w.lane, w.generation, w.token = d.lane, d.generation, a.token
+		w.mayBeRefilled = w.digest != absent && a.replica.tier == Master && d.route.n == maxTiers
+		d.reconciler.settleLater(w)
 	}
 }

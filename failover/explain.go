@@ -51,17 +51,13 @@ func explainOn(replicas []*replica, key string) []Copy {
 	batch.Each(len(copies), func(i int) {
 		m := replicas[i]
 		held, err := m.inspect(key)
-		found := Copy{Err: err, Pending: !m.missed.Clean(key), Node: m.describe(), Holds: words[held.kind], Expires: held.expires}
+		found := Copy{Err: err, Pending: !m.missed.Clean(key), Node: m.describe(), Holds: words[held.kind], Expires: held.expiryTime()}
 		if err != nil {
 			found.Holds = "unknown"
 		} else if held.isValue() {
 			found.Holds, found.Value, found.Flags = "value", held.Value, held.Flags
 		}
-		if held.expires.IsZero() { // memcached gives only the time that is left
-			if found.ExpiryUnknown = held.Expiration == expiry.Past; !found.ExpiryUnknown {
-				found.Expires = expiry.Time(time.Now(), held.Expiration)
-			}
-		}
+		found.ExpiryUnknown = found.Expires.IsZero() && held.Expiration == expiry.Past
 		copies[i] = found
 	})
 	return copies

@@ -27,6 +27,8 @@ type fleet struct {
 	fixed []string
 	// writers has, for each announcement, the tiers that it writes by prefix.
 	writers []map[string]string
+	// localPrefixes are those whose keys some client keeps in its local tier.
+	localPrefixes []string
 }
 
 // announcement is our layout, a line that says so if we follow moves, and then a line for each rule: its tiers, a space and its prefix.
@@ -42,6 +44,9 @@ func (cfg *Config) announcement(layout string) string {
 		}
 		if cfg.Rules[prefix].Redis {
 			tiers += "+" + Redis.String()
+		}
+		if cfg.Rules[prefix].LocalTTL > 0 {
+			tiers += "+" + Local.String()
 		}
 		lines = append(lines, tiers+" "+prefix)
 	}
@@ -66,7 +71,9 @@ func (f *fleet) next(news journal.News, ownLayout string, followsMoves bool) *fl
 		lines, byPrefix := strings.Split(text, "\n"), make(map[string]string)
 		for _, line := range lines[1:] {
 			if tiers, prefix, isRule := strings.Cut(line, " "); isRule {
-				byPrefix[prefix] = tiers
+				if byPrefix[prefix] = tiers; strings.Contains(tiers, Local.String()) {
+					next.localPrefixes = append(next.localPrefixes, prefix)
+				}
 			}
 		}
 		if next.writers = append(next.writers, byPrefix); !slices.Contains(lines, journal.FollowsMoves) {
@@ -95,6 +102,10 @@ func (f *fleet) writes(key string, source Source) bool {
 		}
 	}
 	return true
+}
+
+func (f *fleet) keepsLocally(key string) bool {
+	return slices.ContainsFunc(f.localPrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 }
 
 // obstacle says why nothing may be copied, unless an operator asks for it.
@@ -141,7 +152,7 @@ func (p *pool) announce(ctx context.Context, heard map[*journal.List]time.Time) 
 func (v *vetter) announceIfDue(ctx context.Context) {
 	lost := v.journal.ReturnedWithin(time.Since(v.announcedAt)) || v.redisChanged.After(v.announcedAt)
 	if v.journal.Reachable() && (lost || time.Since(v.announcedAt) > announceEvery) {
-		v.runsDue.Store(true)
+		v.replicasOf(Redis)[0].runs.due.Store(true)
 		if v.announce(ctx, v.heardSince(v.announcedAt)) == nil {
 			v.announcedAt = time.Now()
 		}

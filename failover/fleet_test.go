@@ -23,6 +23,16 @@ func TestAnAnnouncementOfVersion1SaysWhichTiersAClientWrites(t *testing.T) {
 	}
 }
 
+func TestAnAnnouncementSaysWhichKeysAClientKeepsLocally(t *testing.T) {
+	const golden = "the layout\nmaster \nmaster+redis+local a:"
+	cfg := Config{Rules: map[string]*Rule{"": {}, "a:": {Redis: true, LocalTTL: time.Second}}}
+	assert.Equal(t, golden, cfg.announcement("the layout"))
+
+	f := new(fleet).next(journal.News{Others: map[string]time.Time{golden: time.Now()}}, "the layout", false)
+	assert.True(t, f.keepsLocally("a:k") && f.writes("a:k", Redis))
+	assert.False(t, f.keepsLocally("k"))
+}
+
 func TestClientsThatFollowMovesAgreeWhateverTheyHaveAnnounced(t *testing.T) {
 	const golden = "another layout\nshared\nmaster "
 	cfg := Config{Membership: &Membership{}, Redis: &redistier.Config{}, Rules: map[string]*Rule{"": {}}}

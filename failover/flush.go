@@ -16,6 +16,7 @@ import (
 func (c *Chain) FlushAll(ctx context.Context) error {
 	var flushes []*flush
 	err := c.pool.detach(ctx, func() {
+		defer c.invalidator.noteFlush()
 		defer c.local.clear()
 		// A node that has joined meanwhile may have been given items from one that was yet to be emptied.
 		for flushed := []*replica(nil); !slices.Equal(flushed, c.pool.replicas()); c.surveyor.catchUpIfSlept() {

@@ -103,7 +103,7 @@ func (j *healing) run(ctx context.Context, lease *sweepLease) (err error) {
 			return err
 		}
 		if known := j.needs[0].runs.current.Load(); known != nil && !slices.Equal(*known, runs) {
-			j.needs[0].runs.sawOther.Store(true)
+			j.needs[0].runs.due.Store(true)
 			return errTargetChanged
 		}
 	}

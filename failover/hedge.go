@@ -17,7 +17,7 @@ var errHedgeWon = errors.New("the backups have answered first")
 // A hedge is the same read of some keys as a master is late with, sent to their backups.
 type hedge struct {
 	keys    []string
-	options ReadOptions
+	query   query
 	backups []*replica
 	hits    []snapshot
 }
@@ -29,7 +29,8 @@ func hedgeFor(readings []*reading) (h *hedge, after time.Duration) {
 			return nil, 0
 		}
 	}
-	h = &hedge{keys: keysOf(readings), options: readings[0].options, backups: make([]*replica, len(readings))}
+	h = &hedge{keys: keysOf(readings), query: queryOf(readings, 1), backups: make([]*replica, len(readings))}
+	h.query.covered = true // by the master
 	for i, r := range readings {
 		h.backups[i], after = r.homes[1], max(after, r.rule.Hedge)
 	}
@@ -84,7 +85,7 @@ func (rd *reader) runHedge(waiting context.Context, master *replica, h *hedge) (
 		for n, i := range positions {
 			keys[n] = h.keys[i]
 		}
-		replies[m] = m.getAll(context.Background(), keys, query{h.options, true})
+		replies[m] = m.getAll(context.Background(), keys, h.query)
 	}
 	h.hits, won = make([]snapshot, len(h.keys)), true
 	for m, answer := range replies {

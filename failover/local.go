@@ -11,12 +11,12 @@ import (
 )
 
 // entryOverhead is about what the local tier spends on an entry, beyond its bytes.
-const entryOverhead = 160
+const entryOverhead = 184
 
-// local is the in-process tier. It sees this process's writes, and no others.
+// local is the in-process tier. It sees this process's writes at once, and an [invalidator] tells it of others'.
 type local struct {
 	cache *otter.Cache[string, localCopy] // nil unless a rule uses it
-	// generations count this process's writes, for keys grouped by hash.
+	// generations count the writes that it has learnt of, for keys grouped by hash.
 	generations [1 << 14]atomic.Uint32
 	seed        maphash.Seed
 }
@@ -33,6 +33,11 @@ type localCopy struct {
 	flags         uint32
 	casID         uint64 // zero unless the value was read from a ring
 	kept, expires time.Time
+	itemExpires   time.Time // zero for never, or not known
+}
+
+func (c *localCopy) result() Result {
+	return Result{Value: bytes.Clone(c.value), Flags: c.flags, CasID: c.casID, Source: Local, Age: time.Since(c.kept)}
 }
 
 func newLocal(maxBytes int64) *local {
@@ -57,8 +62,8 @@ func (l *local) begin(r *reading) {
 	if r.rule.LocalTTL == 0 {
 		return
 	}
-	if !r.options.inspects() {
-		r.Result, r.done = l.get(&r.route, 0)
+	if c, ok := l.get(&r.route, 0); ok && !r.options.inspects() {
+		r.Result, r.Expires, r.done = c.result(), c.itemExpires, true
 	}
 	if r.generation = l.counter(r.key).Load(); !r.options.Room.Takes(len(r.Value)) {
 		r.Value, r.Withheld = nil, len(r.Value)
@@ -66,23 +71,24 @@ func (l *local) begin(r *reading) {
 }
 
 func (l *local) old(rt *route) (Result, bool) {
-	result, ok := l.get(rt, max(rt.rule.MaxStale, 0))
-	result.Stale, result.CasID = ok, 0
-	return result, ok
+	c, ok := l.get(rt, max(rt.rule.MaxStale, 0))
+	if !ok {
+		return Result{}, false
+	}
+	result := c.result()
+	result.Stale, result.CasID = true, 0
+	return result, true
 }
 
-func (l *local) get(rt *route, grace time.Duration) (Result, bool) {
+func (l *local) get(rt *route, grace time.Duration) (localCopy, bool) {
 	if rt.rule.LocalTTL == 0 {
-		return Result{}, false
+		return localCopy{}, false
 	}
 	c, ok := l.cache.GetIfPresent(rt.key)
-	if !ok || time.Since(c.expires) > grace {
-		return Result{}, false
-	}
-	return Result{Value: bytes.Clone(c.value), Flags: c.flags, CasID: c.casID, Source: Local, Age: time.Since(c.kept)}, true
+	return c, ok && time.Since(c.expires) <= grace
 }
 
-// keep stores what a read found, unless this process has since written the key.
+// keep stores what a read found, unless we have since learnt of a write to the key.
 // A miss ends the old copy, which would otherwise outlive another process's delete.
 func (l *local) keep(r *reading) {
 	if r.rule.LocalTTL == 0 || r.Source == Local || r.Stale || r.Withheld > 0 {
@@ -96,8 +102,8 @@ func (l *local) keep(r *reading) {
 	}
 	now := time.Now()
 	expires := now.Add(r.rule.LocalTTL)
-	if !r.expires.IsZero() && r.expires.Before(expires) {
-		expires = r.expires
+	if !r.Expires.IsZero() && r.Expires.Before(expires) {
+		expires = r.Expires
 	}
 	key := strings.Clone(r.key) // it may be a slice of something much larger
 	// Compute makes the check and the store one step, so that forget cannot come between them.
@@ -105,7 +111,7 @@ func (l *local) keep(r *reading) {
 		if l.counter(r.key).Load() != r.generation {
 			return old, otter.CancelOp
 		}
-		return localCopy{value: bytes.Clone(r.Value), flags: r.Flags, casID: r.CasID, kept: now, expires: expires}, otter.WriteOp
+		return localCopy{value: bytes.Clone(r.Value), flags: r.Flags, casID: r.CasID, kept: now, expires: expires, itemExpires: r.Expires}, otter.WriteOp
 	})
 }
 

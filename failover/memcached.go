@@ -48,11 +48,14 @@ func (s memcachedStore) close() error {
 	return nil
 }
 
-func (s memcachedStore) coverIf(covered bool) *tier.Cover {
-	if covered {
-		return s.given
+// makeRead fills in an empty command.
+func (s memcachedStore) makeRead(cmd *ring.Command, key string, q *query) {
+	if cmd.Verb, cmd.Key, cmd.Room = ring.Get, key, q.Room; q.inspects() {
+		cmd.Verb, cmd.Bump = ring.Inspect, !q.NoBump
 	}
-	return nil
+	if q.covered {
+		cmd.Cover = s.given
+	}
 }
 
 func (s memcachedStore) StatusOf(string) *tier.Status { return s.Status() }
@@ -72,10 +75,8 @@ func (s memcachedStore) ping(ctx context.Context) error {
 func (s memcachedStore) flush(context.Context) error { return s.Do(ring.Command{Verb: ring.Flush}).Err }
 
 func (s memcachedStore) get(ctx context.Context, key string, q query) (snapshot, error) {
-	commands := []ring.Command{{Verb: ring.Get, Item: memcache.Item{Key: key}, Cover: s.coverIf(q.covered), Room: q.Room}}
-	if q.inspects() {
-		commands[0].Verb, commands[0].Bump = ring.Inspect, !q.NoBump
-	}
+	commands := make([]ring.Command, 1)
+	s.makeRead(&commands[0], key, &q)
 	if err := s.Run(ctx, nil, commands); err != nil {
 		return snapshot{}, err
 	}
@@ -85,7 +86,7 @@ func (s memcachedStore) get(ctx context.Context, key string, q query) (snapshot,
 func (s memcachedStore) getAll(ctx context.Context, keys []string, q query) answers {
 	commands := make([]ring.Command, len(keys))
 	for i, key := range keys {
-		commands[i].Verb, commands[i].Key, commands[i].Cover, commands[i].Room = ring.Get, key, s.coverIf(q.covered), q.Room
+		s.makeRead(&commands[i], key, &q)
 	}
 	call := s.StartWith(ctx, commands)
 	var replies []ring.Command

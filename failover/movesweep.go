@@ -10,7 +10,6 @@ import (
 
 	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/spool"
-	"github.com/twinring/twinring/internal/tier"
 	"github.com/twinring/twinring/ring"
 )
 
@@ -130,7 +129,7 @@ func (h *healer) purgeNode(ctx context.Context, lease *sweepLease, m *replica) e
 		h.yieldToCallers(ctx)
 		transfers := make([]transfer, len(keys))
 		for i, key := range keys {
-			transfers[i] = transfer{key, m, h.removeStray}
+			transfers[i] = transfer{key, m, removeStray}
 		}
 		return h.reconciler.sweepKeys(ctx, transfers, false, new(SyncReport))
 	}
@@ -143,11 +142,8 @@ func (h *healer) purgeNode(ctx context.Context, lease *sweepLease, m *replica) e
 }
 
 // removeStray is the strategy of a purge. The token keeps a delete that is slow on its way from hitting what a later move has put there.
-func (h *healer) removeStray(rt *route, target snapshot) error {
-	switch {
-	case h.isLeftBehind(rt.placement):
-		return tier.Unavailable(errLeftBehind)
-	case !rt.placement.isStray(rt.key, target.replica):
+func removeStray(rt *route, target snapshot) error {
+	if !rt.placement.isStray(rt.key, target.replica) {
 		return errPresent
 	}
 	return target.replica.replace(change{key: rt.key}, target)

@@ -51,10 +51,15 @@ func (s *snapshot) notice() (snapshot, error) {
 // after the given time. Where no notices are kept, that can never be ruled out.
 func (s *snapshot) mayBeCopySince(since time.Time) bool {
 	notice, err := s.notice()
-	if err != nil || notice.Expiration == expiry.Past {
-		return true // the notice's age is not known
+	return err != nil || notice.isNoticeSince(since)
+}
+
+// isNoticeSince is for the read of a notice.
+func (s *snapshot) isNoticeSince(since time.Time) bool {
+	if s.Expiration == expiry.Past {
+		return true // its age is not known
 	}
-	age := noticeLife - time.Duration(notice.Expiration)*time.Second // with no notice, it is at least the whole life
+	age := noticeLife - time.Duration(s.Expiration)*time.Second // with no notice, it is at least the whole life
 	return age <= tier.Since(since)+clockGrain
 }
 

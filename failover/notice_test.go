@@ -14,3 +14,7 @@ func TestNoticeFormat1(t *testing.T) {
 	assert.Equal(t, memcache.Item{Key: "twinring:copied1:71f5", Expiration: 300}, *noticeOf("key", digest))
 	assert.Equal(t, "twinring:copied1:5ecc", noticeOf("key", absent).Key)
 }
+
+func TestRefreshLeaseFormat1(t *testing.T) {
+	assert.Equal(t, "twinring:refresh1:d22d61bf55dcbf2e", refreshKeyOf("key", 7))
+}

@@ -158,7 +158,7 @@ func fallThrough(ctx context.Context, r *reading, from int) {
 	ask := func(from int) {
 		for position := from; position < r.n && !r.done && ctx.Err() == nil; position++ {
 			if m := r.homes[position]; r.shouldAsk(position) {
-				held, err := m.get(ctx, r.key, query{r.options, r.isCovered(position)})
+				held, err := m.get(ctx, r.key, r.query(position))
 				r.note(m, &held, err)
 			}
 		}

@@ -89,7 +89,12 @@ func keysOf(readings []*reading) []string {
 
 // queryOf is for readings of one call, which have the same options.
 func queryOf(readings []*reading, position int) query {
-	return query{readings[0].options, !slices.ContainsFunc(readings, func(r *reading) bool { return !r.isCovered(position) })}
+	all := readings[0].query(position)
+	for _, r := range readings[1:] {
+		q := r.query(position)
+		all.Expiry, all.covered = all.Expiry || q.Expiry, all.covered && q.covered
+	}
+	return all
 }
 
 func noteAll(m *replica, readings []*reading, answer answers) {

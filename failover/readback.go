@@ -1,8 +1,7 @@
 package failover
 
 import (
-	"context"
-
+	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/tier"
 )
@@ -27,6 +26,7 @@ func (s *settler) readBack(writes []*unsettled) (overtaken []*unsettled) {
 		request.Wait()
 	}
 	shown, inDoubt := compareTokens(source, writes)
+	byToken := len(shown)
 	for len(inDoubt) > 0 {
 		n := 0
 		for size := 0; n < len(inDoubt) && size < readBackBytes; n++ {
@@ -45,9 +45,9 @@ func (s *settler) readBack(writes []*unsettled) (overtaken []*unsettled) {
 		}
 		inDoubt = inDoubt[n:]
 	}
-	lacked := s.lackedByRedis(shown)
+	s.fillAfterRefill(source, shown[byToken:])
 	for _, w := range shown {
-		if s.hasSwitched(w) || source.missed.Bypasses(w.key) || lacked[w] {
+		if s.hasSwitched(w) || source.missed.Bypasses(w.key) {
 			overtaken = append(overtaken, w)
 		}
 	}
@@ -88,27 +88,37 @@ func (w *unsettled) canBeShownBy(held *snapshot) bool {
 	return !w.unanswered && !w.awaitsTarget && held.incarnation == w.incarnation
 }
 
-// lackedByRedis finds the writes that the master may show only because it was refilled with them:
+// fillAfterRefill is for writes that the master shows with the same value, but not surely with the same token.
+// A copier's notice tells whether it may only have been refilled with one:
 //
 //  1. Our Set reaches the master and Redis. Z's delete reaches every tier, and Z settles.
-//  2. Our Set reaches the backup, and a read refills the master from there.
+//  2. Our Set reaches the backup, and a read or a sync refills the master from there.
 //  3. We find our write on the master, and Redis is left without it.
-func (s *settler) lackedByRedis(writes []*unsettled) map[*unsettled]bool {
-	var refilled []*unsettled
+func (s *settler) fillAfterRefill(master *replica, writes []*unsettled) {
+	var notices []string
+	var candidates, refilled []*unsettled
 	for _, w := range writes {
 		if w.mayBeRefilled {
+			notices, candidates = append(notices, noticeOf(w.key, w.digest).Key), append(candidates, w)
+		}
+	}
+	if len(notices) == 0 {
+		return
+	}
+	answer := master.inspectAll(notices, true)
+	for i, w := range candidates {
+		if notice, err := answer(i); err != nil || notice.isNoticeSince(w.began) {
 			refilled = append(refilled, w)
 		}
 	}
-	if len(refilled) == 0 {
-		return nil
-	}
-	lacked, answer := make(map[*unsettled]bool), s.replicasOf(Redis)[0].getAll(context.Background(), keysOfWrites(refilled), query{})
-	for i, w := range refilled {
-		held, err := answer(i)
-		lacked[w] = err == nil && held.isEmpty()
-	}
-	return lacked
+	batch.Each(len(refilled), func(i int) {
+		rt, _ := s.route(refilled[i].key)
+		for _, m := range rt.mirrors() {
+			if held, err := m.inspect(rt.key); (err != nil || held.isEmpty()) && m != rt.standby && !m.missed.Has(rt.key) {
+				s.reconciler.fillLater(rt.key, m)
+			}
+		}
+	})
 }
 
 func keysOfWrites(writes []*unsettled) []string {

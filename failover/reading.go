@@ -66,6 +66,8 @@ type Finding struct {
 	Withheld int
 	// Expiration is the item's, if [ReadOptions.Expiry] asked for it. It is negative if the node cannot tell.
 	Expiration int32
+	// Expires is when the value does, and zero if that is never or not known. A ring tells it only under [Rule.ReadsExpiry].
+	Expires time.Time
 
 	answered bool // by some tier, if only with a miss
 }
@@ -99,7 +101,6 @@ type reading struct {
 	lockInDoubt  bool      // only a suspect record was found, which may be a lock or a counter
 	decider      *replica  // the first ring node that answered
 	incarnations [2]uint64 // of the master and the backup, if they answered
-	expires      time.Time // of the value, if the tier told
 	stamp        string    // of a Redis record whose value was withheld
 	generation   uint32    // of the key in the local tier, before the read
 }
@@ -128,9 +129,12 @@ func (r *reading) mayBelieve(position int) error {
 	return r.homes[position].readable(r.key)
 }
 
-// isCovered reports whether a later tier can answer in place of the one at a position.
-func (r *reading) isCovered(position int) bool {
-	return !r.forWrite && slices.ContainsFunc(r.homes[position+1:r.n], func(m *replica) bool { return m.readable(r.key) == nil })
+// query says how to ask the replica at a position.
+func (r *reading) query(position int) query {
+	q := query{ReadOptions: r.options}
+	q.Expiry = q.Expiry || r.rule.ReadsExpiry
+	q.covered = !r.forWrite && slices.ContainsFunc(r.homes[position+1:r.n], func(m *replica) bool { return m.readable(r.key) == nil })
+	return q
 }
 
 // needsUnfetched reports whether a replica that was passed over should be asked after all. That is so if no ring
@@ -174,11 +178,14 @@ func (r *reading) note(m *replica, held *snapshot, err error) {
 	case stale && (r.Outage == nil || !r.rule.servesStale(held)):
 	case held.isValue():
 		r.Result = Result{Value: held.Value, Flags: held.Flags, CasID: held.CasID, Source: m.tier, Stale: stale, Age: held.age}
-		if r.expires, r.Expiration, r.Withheld = held.expires, held.Expiration, held.withheld; stale {
+		if r.Expires, r.Expiration, r.Withheld = held.expires, held.Expiration, held.withheld; stale {
 			r.Cause = r.Outage
 		}
 		if r.stamp = held.stamp; r.options.Expiry && m.can.decide && !m.Identity().TellsExpiry() {
 			r.Expiration = -1
+		}
+		if r.rule.ReadsExpiry {
+			r.Expires = held.expiryTime()
 		}
 	default: // every operation treats a marker as absent
 		r.Lease, r.NoRow = cmp.Or(r.Lease, held.lease), held.kind == marker.NoRow

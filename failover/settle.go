@@ -130,7 +130,8 @@ func (s *settler) mustWaitFor(m *replica, w *unsettled) bool {
 // under the key's lock would hold its callers up. So for every lane but the first, the targets are read here, without it.
 func (s *settler) suspects(w *unsettled) []*replica {
 	targets := s.targets(w)
-	if rt, _ := s.route(w.key); s.awaitsSwitch(w, time.Now()) { // the new home may be deciding for others
+	if s.awaitsSwitch(w, time.Now()) { // the new home may be deciding for others
+		rt, _ := s.route(w.key)
 		targets = slices.DeleteFunc(targets, func(m *replica) bool { return m == rt.standby })
 	}
 	if w.lane == 0 {

@@ -46,8 +46,7 @@ type unsettled struct {
 	// awaitsTarget means that copiedTo did not answer, so the copy is looked at once it
 	// is back and nothing can land there late.
 	awaitsTarget bool
-	// mayBeRefilled means that Redis took a caller's value too, and that the master may lose and regain it
-	// unseen: it is being refilled, or the write was slow enough for a sync to come between.
+	// mayBeRefilled means that it is a caller's value on a master with two mirrors: see [settler.fillAfterRefill].
 	mayBeRefilled bool
 }
 

@@ -25,7 +25,7 @@ type redisRuns struct {
 	replica    *replica
 	noIdentity ring.Identity
 	current    atomic.Pointer[[]uint64] // as the vetter last found them
-	sawOther   atomic.Bool              // a read has since been answered by another
+	due        atomic.Bool              // they or their record may have changed since
 
 	asking singleflight.Group
 	answer atomic.Pointer[runAnswer]
@@ -64,7 +64,7 @@ func (r *redisRuns) distrusts(run uint64) bool {
 }
 
 func (r *redisRuns) ask(run uint64, surveyed *journal.Process) error {
-	r.sawOther.Store(true)
+	r.due.Store(true)
 	record, err := r.replica.missed.AskProcess(context.Background())
 	if err != nil {
 		return err

@@ -26,7 +26,6 @@ type vetter struct {
 	wake        chan struct{}
 	pings       sync.WaitGroup
 	due         atomic.Bool // a survey has read the records since they were last vetted
-	runsDue     atomic.Bool // Redis's runs are to be compared with the record
 
 	mu sync.Mutex // guards each replica's stored record
 
@@ -70,7 +69,7 @@ type sighting struct {
 func (v *vetter) readRecords() {
 	for _, m := range v.replicas() {
 		if v.noteRecord(m, m.missed.Process()) && m.runs != nil {
-			v.runsDue.Store(true)
+			m.runs.due.Store(true)
 		}
 	}
 }
@@ -128,9 +127,8 @@ func (v *vetter) vetIfDue(ctx context.Context) {
 	v.putOnRecord(ctx, adopted...)
 	batch.Each(len(changed), func(i int) { v.judgeByRecord(ctx, changed[i]) })
 	for _, m := range v.replicasOf(Redis) {
-		due := v.runsDue.Swap(false)
-		if (m.runs.sawOther.Swap(false) || v.redis.MayHaveNewRun() || due) && v.vetRedis(ctx, m) != nil {
-			v.runsDue.Store(true)
+		if due := m.runs.due.Swap(false); (v.redis.MayHaveNewRun() || due) && v.vetRedis(ctx, m) != nil {
+			m.runs.due.Store(true)
 		}
 	}
 }

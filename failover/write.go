@@ -98,7 +98,9 @@ func (c *Chain) serve(rt *route, group []*op) {
 	case ring.Delete:
 		c.writer.removeAll(rt, group)
 	default:
-		c.decide(rt, group)
+		if c.decide(rt, group); slices.ContainsFunc(group, (*op).mayHaveChangedValue) {
+			c.invalidator.noteWrite(rt)
+		}
 		c.pool.awaitLeases(rt)
 		return
 	}
@@ -107,6 +109,7 @@ func (c *Chain) serve(rt *route, group []*op) {
 
 // endWrite is the last step before a Set or a Delete is acknowledged.
 func (c *Chain) endWrite(rt *route) {
+	c.invalidator.noteWrite(rt)
 	c.surveyor.catchUpIfSlept()
 	c.pool.noteWritten(rt.placement, rt.key)
 	c.pool.awaitLeases(rt)

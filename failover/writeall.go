@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/twinring/twinring/internal/batch"
+	"github.com/twinring/twinring/internal/expiry"
 	"github.com/twinring/twinring/ring"
 )
 
@@ -96,7 +97,7 @@ func (c *Chain) writeTogether(p *part) {
 	locked := make([]*op, 0, len(ops))
 	var waiting []*op
 	for i := range ops {
-		if o := &ops[i]; c.pool.locks.join(o.Key, o) {
+		if o := &ops[i]; c.pool.locks.join(o.Key, o) && !o.removesSharedKey() {
 			locked = append(locked, o)
 		} else {
 			waiting = append(waiting, o)
@@ -125,6 +126,11 @@ func (c *Chain) writeTogether(p *part) {
 		c.local.forget(d.route)
 		c.pool.locks.unlock(o.Key, o)
 	})
+}
+
+// removesSharedKey is true of a write that takes two round trips, and so goes as a single one: see [delivery.send].
+func (o *op) removesSharedKey() bool {
+	return o.route.rule.Shared && (o.Verb == ring.Delete || expiry.IsPast(time.Now(), o.Expiration))
 }
 
 // send is [delivery.send] for many, with one request to each replica.

@@ -3,7 +3,8 @@
 //	prometheus.MustRegister(metrics.NewCollector(c))
 //
 // Every label comes from the client's settings or a fixed list, never from a
-// key. alerts.yml in this folder has alert rules for these metrics.
+// key. In this folder, alerts.yml has alert rules for these metrics, and
+// dashboard.json is a Grafana dashboard.
 package metrics
 
 import (
@@ -67,10 +68,11 @@ func collectPolicy(ch chan<- prometheus.Metric, name string, p client.PolicyStat
 	s.counter("twinring_load_failures_total", "Calls of loaders that failed.", p.FailedLoads)
 	s.counter("twinring_load_refusals_total", "Loads that the origin limits prevented.", p.RefusedLoads)
 	s.counter("twinring_fill_refusals_total", "Loaded values that were too large to cache, or found no room.", p.RefusedFills)
+	s.counter("twinring_refreshes_total", "Keys that were reloaded before they expired.", p.Refreshes)
 }
 
 func collectNode(ch chan<- prometheus.Metric, node client.NodeStatus, roundTrips client.Histogram) {
-	for _, state := range []client.State{client.Up, client.Warming, client.Repairing, client.Overflowed, client.Suspect, client.Down} {
+	for _, state := range client.States() {
 		s := series{ch, prometheus.Labels{"node": node.Name, "tier": node.Tier.String(), "state": string(state)}}
 		s.gauge("twinring_node_state", "1 for the state that this client sees the server in, and 0 for the others.", oneIf(state == node.State))
 	}

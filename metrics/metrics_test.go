@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
 	"regexp"
 	"strconv"
 	"testing"
@@ -93,11 +92,4 @@ func TestNamesAreConventionalAndCoverTheAlerts(t *testing.T) {
 	for _, name := range names {
 		assert.Contains(t, page, "# TYPE "+name+" ")
 	}
-}
-
-func TestTheClientAloneDoesNotLinkPrometheus(t *testing.T) {
-	imports, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "../client").Output()
-	require.NoError(t, err)
-	assert.Contains(t, string(imports), "gomemcache")
-	assert.NotContains(t, string(imports), "prometheus")
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/twinring/twinring/metrics"
 )
 
-func TestTheReferenceListsEveryMetricWithItsTypeAndLabels(t *testing.T) {
+func TestTheManualListsEveryMetricWithItsTypeAndLabels(t *testing.T) {
 	_, c := start(t)
 	registry := prometheus.NewRegistry()
 	require.NoError(t, registry.Register(metrics.NewCollector(c)))
@@ -28,7 +28,7 @@ func TestTheReferenceListsEveryMetricWithItsTypeAndLabels(t *testing.T) {
 		exported = append(exported, family.GetName()+" "+strings.ToLower(family.GetType().String())+" "+strings.Join(labels, ", "))
 	}
 
-	page, err := os.ReadFile("../docs/reference.md")
+	page, err := os.ReadFile("../docs/monitoring.md")
 	require.NoError(t, err)
 	for _, row := range regexp.MustCompile("(?m)^\\| `(twinring_\\w+)` \\| (\\w+) \\| (.*?) ?\\|").FindAllStringSubmatch(string(page), -1) {
 		documented = append(documented, strings.Join(row[1:], " "))

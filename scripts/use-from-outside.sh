@@ -66,7 +66,7 @@ go mod init example.invalid/app 2>/dev/null
 go get "$module/client@v0.0.1" 2>"$work/log" || { cat "$work/log" && exit 1; }
 go build -o app .
 go install "$module/cmd/twinring@v0.0.1" 2>"$work/log" || { cat "$work/log" && exit 1; }
-if go version -m app | grep -E 'prometheus|kong|progressbar|testify|goleak|sqlite'; then
+if go version -m app | grep -E 'prometheus|opentelemetry|gopher-lua|metricsql|kong|progressbar|testify|goleak|sqlite'; then
 	echo "The client links a module that only tools or tests should need." >&2
 	exit 1
 fi

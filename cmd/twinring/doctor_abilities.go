@@ -32,7 +32,7 @@ func (d *diagnosis) checkAbilities(s server) {
 		d.warning("no-stats", subject, "It has no `stats` of the process that holds its items, so a restart goes unnoticed. Its misses are then final (P1), and an old token can match (P3).", noProxy)
 	}
 	if !s.can.Meta {
-		d.warning("old-memcached", subject, "It has no meta commands, so it cannot tell an item's TTL. Nothing is copied from it: refills and sync skip its items, and repairs and settling remove the other copies (P1, P5).",
+		d.warning("old-memcached", subject, "It has no meta commands, so it cannot tell an item's TTL. Nothing is copied from it: refills and sync skip its items, and repairs and settling remove the other copies (P1, P5). refresh_ahead does nothing there.",
 			"Upgrade it to memcached 1.6. "+noProxy)
 	}
 	if !s.can.Listing {

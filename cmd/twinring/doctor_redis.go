@@ -45,10 +45,25 @@ func (d *diagnosis) checkRedis(ctx context.Context, p *pool, s server) {
 	if err := p.redis.Time(trial).Err(); redisinfo.IsReply(err) {
 		d.warning("no-time", "redis", "It refuses TIME, so leases go by each client's own clock, and a difference between those can let two callers load a key (P4).", "Let the Redis user run TIME.")
 	}
+	if slices.ContainsFunc(p.cfg.Policies, func(policy client.Policy) bool { return policy.LocalTTL > 0 }) {
+		d.checkMessages(trial, p)
+	}
 	for _, name := range slices.Sorted(maps.Keys(s.primaries)) {
 		d.checkEviction(name, s.primaries[name])
 	}
 	d.checkLists(ctx, p)
+}
+
+// checkMessages publishes an empty one, which listeners ignore.
+func (d *diagnosis) checkMessages(ctx context.Context, p *pool) {
+	channel := redistier.Channel(p.cfg.Namespace)
+	subscription := p.redis.Subscribe(ctx, channel)
+	defer subscription.Close()
+	_, err := subscription.Receive(ctx)
+	if err = cmp.Or(err, p.redis.Publish(ctx, channel, "").Err()); redisinfo.IsReply(err) {
+		d.warning("no-messages", "redis", "It refuses messages, so a local copy hides other clients' writes for its whole local_ttl: "+redisinfo.Redact(err).Error(),
+			"Let the Redis user run PUBLISH and SUBSCRIBE on the channel "+channel+".")
+	}
 }
 
 // checkSentinels reports whether none of them names the primary, in which case nothing is known of Redis itself.

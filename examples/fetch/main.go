@@ -26,17 +26,16 @@ import (
 const callers = 20
 
 func main() {
-	if err := run(context.Background(), os.Stdout); err != nil {
+	c, err := client.FromEnv()
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := errors.Join(run(context.Background(), c, os.Stdout), c.Close()); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, out io.Writer) error {
-	c, err := client.FromEnv()
-	if err != nil {
-		return err
-	}
-	defer c.Close()
+func run(ctx context.Context, c *client.Client, out io.Writer) error {
 	prefix := "example:" + rand.Text() // so that each run starts cold
 
 	var queries atomic.Int64
@@ -49,7 +48,7 @@ func run(ctx context.Context, out io.Writer) error {
 			return nil, ctx.Err()
 		}
 	}
-	err = together(func() error {
+	err := together(func() error {
 		_, err := c.Fetch(ctx, prefix+":user:7", time.Minute, loadUser)
 		return err
 	})

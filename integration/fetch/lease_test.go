@@ -283,3 +283,27 @@ func TestBadCallsNeverReachTheOrigin(t *testing.T) {
 		fetch(t.Context(), c, "k", gives("row")).is(t, "row", client.Origin)
 	})
 }
+
+// The race on delivery.send.
+func TestASharedKeysFillLosesToADeleteThatIsSlowOnItsWayToRedis(t *testing.T) {
+	for name, remove := range map[string]func(*client.Client) error{
+		"Delete":      func(c *client.Client) error { return c.Delete(context.Background(), "k") },
+		"DeleteMulti": func(c *client.Client) error { return c.DeleteMulti(context.Background(), []string{"k"}) },
+		"expired item": func(c *client.Client) error {
+			return c.SetMulti(context.Background(), []*memcache.Item{{Key: "k", Expiration: -1}})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulated(t, func(t *testing.T, p *pool) {
+				a, slow := p.client(client.Policy{Shared: true}), slowly(gives("old"))
+				z, links := p.LinkedClient(with(client.Policy{Shared: true}))
+				loading := slow.begin(t.Context(), t, a, "k")
+				links[p.Redis].SetDelay(timeout / 4)
+				time.AfterFunc(timeout/8, slow.release)
+				_ = remove(z) // a miss or not, as the race goes
+				loading().is(t, "old", client.Origin)
+				assert.Empty(t, p.copies("k", ringsUp))
+			})
+		})
+	}
+}

@@ -50,7 +50,8 @@ func get(t *testing.T, c *client.Client, key string) (a answer) {
 func TestACompareAndSwapLoopGetsPastALocalCopy(t *testing.T) {
 	simulatedInEach(t, masterDown, func(t *testing.T, p *pool, o outage) {
 		p.cause(o)
-		a, z := p.client(client.Policy{LocalTTL: time.Hour}), p.client()
+		z := p.client() // first, so that it does not know to tell a of its writes
+		a := p.client(client.Policy{LocalTTL: time.Hour})
 		for name, swap := range swaps(t.Context(), a) {
 			for _, refilled := range []bool{false, true} {
 				key := name + strconv.FormatBool(refilled)

@@ -13,7 +13,8 @@ import (
 
 func TestTheLocalTierFollowsThisProcessAtOnceAndOthersAfterItsTTL(t *testing.T) {
 	simulated(t, func(t *testing.T, p *pool) {
-		a, z := p.client(client.Policy{LocalTTL: time.Hour}, client.Policy{Prefix: "brief:", LocalTTL: 100 * time.Millisecond}), p.client()
+		z := p.client() // which has yet to learn that a listens
+		a := p.client(client.Policy{LocalTTL: time.Hour}, client.Policy{Prefix: "brief:", LocalTTL: 100 * time.Millisecond})
 		fetch(t.Context(), a, "k", gives("row")).is(t, "row", client.Origin)
 		for range 2 {
 			got := fetch(t.Context(), a, "k", forbidden(t))

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/bradfitz/gomemcache/memcache"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -75,5 +76,60 @@ func TestAValueOfAnOlderTypeIsReplacedByOneLoad(t *testing.T) {
 		got, _, err := client.Typed[int]{Client: c}.Fetch(t.Context(), "in-redis", time.Hour, func(context.Context) (int, error) { return 7, nil })
 		require.NoError(t, err)
 		assert.Equal(t, 7, got)
+	})
+}
+
+func TestTypedGetAndSet(t *testing.T) {
+	type point struct{ X, Y int }
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client()
+		points := client.Typed[point]{Client: c}
+		_, _, err := points.Get(t.Context(), "k")
+		require.ErrorIs(t, err, memcache.ErrCacheMiss)
+		for ttl, seconds := range map[time.Duration]int{0: -1, 1500 * time.Millisecond: 2, 40 * 24 * time.Hour: 40 * 24 * 3600} {
+			require.NoError(t, points.Set(t.Context(), "k", point{1, 2}, ttl))
+			got, r, err := points.Get(t.Context(), "k")
+			require.NoError(t, err)
+			assert.Equal(t, point{1, 2}, got)
+			assert.Equal(t, client.Master, r.Source)
+			assert.Equal(t, seconds, p.secondsLeft(t, p.master, "k"))
+		}
+
+		set(t, c, "k", `{"X": 1, "Y": "a secret"}`)
+		require.ErrorContains(t, points.Set(t.Context(), "k", point{}, -time.Second), "negative")
+		require.Error(t, client.Typed[chan int]{Client: c}.Set(t.Context(), "k", nil, 0))
+		got, r, err := points.Get(t.Context(), "k")
+		require.ErrorIs(t, err, client.ErrUndecodable)
+		assert.NotContains(t, err.Error(), "secret")
+		assert.Zero(t, got)
+		assert.Contains(t, string(r.Value), "secret", "it is left in place")
+	})
+}
+
+func TestTypedFetchMultiLoadsWhatIsMissingOrUndecodable(t *testing.T) {
+	simulated(t, func(t *testing.T, p *pool) {
+		c := p.client(client.Policy{LocalTTL: time.Hour}, client.Policy{Prefix: "odd", Fallback: fallback})
+		numbers := client.Typed[int]{Client: c}
+		set(t, c, "cached", "1")
+		set(t, c, "garbled", "x")
+		var asked [][]string
+		load := func(_ context.Context, keys []string) (map[string]int, error) {
+			if asked = append(asked, keys); keys[0] == "odd" {
+				return nil, errOrigin
+			}
+			return map[string]int{"missing": 2, "garbled": 3}, client.ErrNotFound
+		}
+		values, results, err := numbers.FetchMulti(t.Context(), []string{"cached", "missing", "garbled", "no-row", "cached"}, time.Hour, load)
+		require.NoError(t, err)
+		assert.Equal(t, map[string]int{"cached": 1, "missing": 2, "garbled": 3}, values)
+		assert.Equal(t, [][]string{{"missing", "no-row"}, {"garbled"}}, asked)
+		assert.Equal(t, client.Master, results["cached"].Source)
+		assert.Equal(t, client.Origin, results["garbled"].Source)
+
+		values, _, err = numbers.FetchMulti(t.Context(), []string{"odd", "garbled"}, time.Hour, load)
+		require.ErrorIs(t, err, client.ErrUndecodable, "the fallback is no number")
+		assert.Equal(t, map[string]int{"garbled": 3}, values)
+		_, _, err = numbers.FetchMulti(t.Context(), []string{"k"}, time.Hour, nil)
+		assert.ErrorContains(t, err, "nil")
 	})
 }

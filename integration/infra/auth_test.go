@@ -3,6 +3,7 @@ package infra
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"net/url"
 	"os"
 	"regexp"
@@ -74,12 +75,13 @@ func grant(t *testing.T, acl [][]any, servers ...*testcluster.Server) {
 func TestTheDocumentedACLIsEnough(t *testing.T) {
 	t.Parallel()
 	const login = "://twinring:PASSWORD@"
-	usual := documentedACL(t, "Every client", "Bloom filters")
+	usual := documentedACL(t, "Every client", "Bloom filters", "The local tier")
 	t.Run("one server", func(t *testing.T) {
 		t.Parallel()
 		s := rig.New(t, testcluster.Options{Redis: true}).Redis
 		grant(t, usual, s)
 		useEverything(t, "redis"+login+s.Addr()+"/2?client_name=app")
+		requireLocalTierHears(t, redisAt("redis"+login+s.Addr()+"?protocol=2"))
 		grant(t, documentedACL(t, "Package stock"), s)
 		rdb := closing(t, redis.NewClient(&redis.Options{Addr: s.Addr(), Username: "twinring", Password: "PASSWORD"}))
 		useStock(t, stock.New(rdb))
@@ -91,6 +93,7 @@ func TestTheDocumentedACLIsEnough(t *testing.T) {
 		servers := testcluster.NewRedisCluster(t, 0).Primaries
 		grant(t, slices.Concat(usual, documentedACL(t, "Cluster")), servers...)
 		useEverything(t, "redis+cluster"+login+hosts(servers)+"?client_name=app")
+		requireLocalTierHears(t, redisAt("redis+cluster"+login+hosts(servers)))
 		requireNothingWasRefused(t, servers...)
 	})
 	t.Run("sentinel", func(t *testing.T) {
@@ -99,6 +102,7 @@ func TestTheDocumentedACLIsEnough(t *testing.T) {
 		grant(t, usual, s.Primary)
 		grant(t, documentedACL(t, "On each sentinel"), s.Sentinels...)
 		useEverything(t, "redis+sentinel"+login+hosts(s.Sentinels)+"?client_name=app&master_name="+s.MasterName)
+		requireLocalTierHears(t, redisAt("redis+sentinel"+login+hosts(s.Sentinels)+"?master_name="+s.MasterName))
 		requireNothingWasRefused(t, append(s.Sentinels, s.Primary)...)
 	})
 }
@@ -115,6 +119,16 @@ func TestTheReleasedACLIsStillEnough(t *testing.T) {
 	require.Len(t, refusals, 1)
 	assert.Equal(t, "evalsha", refusals[0].Object)
 	assert.Less(t, refusals[0].Count, int64(20), "each client and each filter finds out once")
+
+	var log strings.Builder // read only once the client is closed
+	c := rings(t).Client(patient, keepLocally, redisAt("redis://twinring:PASSWORD@"+s.Addr()), func(cfg *client.Config) { cfg.Logger = slog.New(slog.NewTextHandler(&log, nil)) })
+	set(t, c, "k", "v")
+	requireValue(t, c, "k", "v", client.Master)
+	requireValue(t, c, "k", "v", client.Local)
+	assert.Equal(t, client.Up, node(c, "redis").State)
+	assert.Empty(t, node(c, "redis").Degraded)
+	require.NoError(t, c.Close())
+	assert.Equal(t, 1, strings.Count(log.String(), "does not allow messages"))
 }
 
 // useEverything has clients of new rings run each of their commands and scripts on a Redis.

@@ -10,11 +10,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/twinring/twinring/client"
+	"github.com/twinring/twinring/integration/internal/history"
 	"github.com/twinring/twinring/internal/marker"
 	"github.com/twinring/twinring/internal/simnet"
 )
 
-// The race on lackedByRedis.
+// The race on fillAfterRefill.
 func TestASetThatLostToADeleteAndRefillsTheMasterReachesRedisAgain(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
 		a, z := p.client(withoutSweeps), p.client(withoutSweeps)
@@ -143,4 +144,28 @@ func TestACheckThatMeetsALateMarkerIsMadeAgain(t *testing.T) {
 		time.Sleep(10 * bound)
 		p.assertEverywhere("v")
 	})
+}
+
+// The same race on a master that is not warming, from either mirror.
+func TestASetThatLostToADeleteAndIsSyncedToTheMasterReachesTheThirdTierAgain(t *testing.T) {
+	for from, node := range map[client.Source]history.Node{client.Backup: backup, client.Redis: redis} {
+		t.Run(from.String(), func(t *testing.T) {
+			scripted(t, shape{}, func(t *testing.T, p *pool) {
+				a, z := p.client(), p.client()
+				a.link(node).Trap(simnet.Trap{Text: key, Late: timeout * 9 / 10})
+				set := inBackground(func() { a.set("v") })
+				z.remove()
+				p.await(set)
+				a.Pause()
+				time.Sleep(timeout) // z has settled, and a has not
+				report, err := z.Cache.Admin().Sync(t.Context(), client.SyncOptions{From: from, To: client.Master})
+				require.NoError(t, err)
+				require.Equal(t, 1, report.Copied)
+				a.Resume()
+				p.awaitCalm()
+				time.Sleep(2 * bound)
+				p.assertEverywhere("v")
+			})
+		})
+	}
 }
