@@ -21,7 +21,7 @@ help: ## List these targets
 test: ## Run the tests, with servers from PATH, else Docker, else installed
 	@scripts/with-servers.sh $(DRIVER) scripts/each-module.sh $(GO_TEST) -timeout 30m $(TESTFLAGS) ./...
 
-demo: ## Watch traffic carry on while both rings are killed and restored
+demo: ## Watch traffic carry on while nodes are slowed, killed, restarted and removed
 	@scripts/with-servers.sh $(DRIVER) go run ./examples/demo $(ARGS)
 
 test-compose: ## Run the integration tests on the servers of docker-compose.yml

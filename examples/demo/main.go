@@ -1,5 +1,5 @@
-// Demo sends the same traffic through twinring and plain gomemcache while it kills,
-// restores and cuts off real servers. It fails if twinring misbehaves. Run it with
+// Demo sends the same traffic through twinring and plain gomemcache while it slows, kills,
+// restarts, cuts off and removes real servers. It fails if twinring misbehaves. Run it with
 // `make demo`.
 package main
 
@@ -10,17 +10,14 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"log/slog"
 	"os"
 	"os/signal"
 	"sync"
 	"syscall"
 	"time"
 
-	"github.com/bradfitz/gomemcache/memcache"
 	"github.com/redis/go-redis/v9/logging"
 
-	"github.com/twinring/twinring/client"
 	"github.com/twinring/twinring/internal/testcluster"
 )
 
@@ -29,7 +26,7 @@ func main() {
 	flag.Parse()
 	logging.Disable()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, os.Stdout, *pace, 0)
+	err := run(ctx, os.Stdout, *pace, 200*time.Millisecond)
 	stop()
 	if errors.Is(err, context.Canceled) {
 		err = errors.New("interrupted; the servers are stopped")
@@ -43,41 +40,29 @@ func main() {
 type demo struct {
 	out     io.Writer
 	pace    time.Duration
-	cluster *testcluster.Cluster
-	client  *client.Client
-	// link carries both services' traffic to the first master node.
-	link        testcluster.Link
-	ours, plain *service
+	timeout time.Duration // twinring's
+	// Each service has its own servers, or twinring would also move and repair the other's keys.
+	ourServers, plainServers servers
+	clients                  clients
+	ours, plain              *service
 }
 
-// run gives twinring this timeout, or its default for zero.
 func run(ctx context.Context, out io.Writer, pace, timeout time.Duration) (err error) {
 	if pace < 50*time.Millisecond {
 		return errors.New("-pace must be at least 50ms")
 	}
-	fmt.Fprintln(out, "Starting two master nodes, two backup nodes and Redis.")
-	d := &demo{out: out, pace: pace}
-	if d.cluster, err = testcluster.Start(testcluster.Standard()); err != nil {
+	fmt.Fprintln(out, "Starting two master nodes for each service, two backup nodes and Redis.")
+	d := &demo{out: out, pace: pace, timeout: timeout}
+	defer func() { err = errors.Join(err, d.ourServers.stop(), d.plainServers.stop()) }()
+	if err := cmp.Or(d.ourServers.start(testcluster.Standard()), d.plainServers.start(testcluster.Options{Masters: 2})); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, d.cluster.Close()) }()
-	if d.link, err = d.cluster.Master[0].Link(); err != nil {
+	if err := d.deploy(0); err != nil {
 		return err
 	}
-	masters := []string{d.link.Addr(), d.cluster.Master[1].Addr()}
-	d.client, err = client.New(client.Config{
-		Master: masters, Backup: testcluster.Addrs(d.cluster.Backup), RedisURL: "redis://" + d.cluster.Redis.Addr(),
-		Timeout: timeout, Logger: slog.New(slog.DiscardHandler),
-	})
-	if err != nil {
-		return err
-	}
-	defer d.client.Close()
-	mc := memcache.New(masters...)
-	mc.MaxIdleConns = callers
-	defer mc.Close()
+	defer d.clients.replace(nil, nil)
 
-	d.ours, d.plain = onTwinring(d.client), onPlain(mc)
+	d.ours, d.plain = onTwinring(&d.clients), onPlain(&d.clients)
 	d.write(keys, 0)
 	err = d.perform(ctx)
 	d.printTotals()

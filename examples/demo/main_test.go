@@ -22,7 +22,7 @@ func TestMain(m *testing.M) { os.Exit(testcluster.Main(m)) }
 func TestOnlyPlainFailsAndServesOldValues(t *testing.T) {
 	require.NoError(t, testcluster.New(t, testcluster.Standard()).Close()) // skips without servers
 	var out strings.Builder
-	const timeout = time.Second // or a busy machine can make both rings miss a write, which costs a miss
+	const timeout = 500 * time.Millisecond // or a busy machine can make both rings miss a write, which costs a miss
 	require.NoError(t, run(t.Context(), io.MultiWriter(&out, t.Output()), 150*time.Millisecond, timeout))
 	assert.Regexp(t, `In all:\n.*\n.*\n( +\d+){4} +\S+ +\. +\.  \|( +\d+){4}\n`, out.String())
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -13,8 +12,8 @@ import (
 
 const (
 	rowsPerScene = 3
-	// patience is how long a scene may run on, waiting for what it is meant to show.
-	patience = 15 * time.Second
+	// patience, in timeouts, is how long a scene may run on, waiting for what it is meant to show.
+	patience = 150
 )
 
 type scene struct {
@@ -25,6 +24,8 @@ type scene struct {
 	// It also waits until only this many servers are out. If the next fault came
 	// first, a repair could find no clean ring to copy from, and remove the key.
 	out int
+	// until, if not nil, must hold as well.
+	until func(client.Stats) bool
 }
 
 var scenes = []scene{
@@ -34,49 +35,59 @@ var scenes = []scene{
 		with:  []outcome{master}, without: []outcome{backup, redis},
 	},
 	{
+		story: "One master node turns slow. twinring's hedged reads ask the backup too.\n   Plain gomemcache waits, and gets far less done.",
+		begin: func(d *demo) error {
+			d.eachLink(func(l testcluster.Link) { l.SetDelay(d.timeout / 4) })
+			return nil
+		},
+		with: []outcome{master, backup},
+	},
+	{
 		story: "Killing the master ring. The backup ring takes over.",
-		begin: func(d *demo) error { return each(d.cluster.Master, (*testcluster.Server).Kill) },
-		with:  []outcome{backup}, without: []outcome{master}, out: 2,
+		begin: func(d *demo) error {
+			d.eachLink(func(l testcluster.Link) { l.SetDelay(0) })
+			return each(d.masters(), (*testcluster.Server).Kill)
+		},
+		with: []outcome{backup}, without: []outcome{master}, out: 2,
 	},
 	{
 		story: "Killing the backup ring too. Redis answers. Some keys get a second to live,\n   and are then served marked as stale.",
 		begin: func(d *demo) error {
-			err := each(d.cluster.Backup, (*testcluster.Server).Kill)
+			err := each(d.ourServers.Backup, (*testcluster.Server).Kill)
 			d.write(expiringKeys, 1)
 			return err
 		},
 		with: []outcome{redis, stale}, without: []outcome{master, backup}, out: 4,
 	},
 	{
-		story: "Restarting both rings, empty. Redis covers each key until it is next written.\n   The expired keys now miss, as they should.",
+		story: "Restarting both rings, empty. Redis answers until twinring has refilled them,\n   with no operator. The expired keys now miss, as they should.",
 		begin: func(d *demo) error {
-			return each(slices.Concat(d.cluster.Master, d.cluster.Backup), (*testcluster.Server).Restart)
+			return each(append(d.masters(), d.ourServers.Backup...), (*testcluster.Server).Restart)
 		},
-		with: []outcome{master}, without: []outcome{stale},
-	},
-	{
-		story: "Writing every key. The master ring has them all again.",
-		begin: func(d *demo) error { d.write(keys, 0); return nil },
-		with:  []outcome{master}, without: []outcome{backup, redis},
+		with: []outcome{master}, without: []outcome{backup, redis, stale}, until: isHealed,
 	},
 	{
 		story: "Cutting one master node off, and changing every key. It keeps the old values.",
-		begin: func(d *demo) error { d.link.Cut(); d.write(keys, 0); return nil },
+		begin: func(d *demo) error { d.eachLink(testcluster.Link.Cut); d.write(keys, 0); return nil },
 		with:  []outcome{master, backup}, out: 1,
 	},
 	{
 		story: "The node returns with its old values. twinring repairs it before trusting it.\n   Plain gomemcache serves them.",
-		begin: func(d *demo) error { d.link.Heal(); return nil },
+		begin: func(d *demo) error { d.eachLink(testcluster.Link.Heal); return nil },
 		with:  []outcome{master}, without: []outcome{backup, redis},
+	},
+	{
+		story: "Deploying a master ring with one node fewer. twinring moves the keys first.\n   Plain gomemcache misses them.",
+		begin: func(d *demo) error { return d.deploy(1) },
+		with:  []outcome{master}, without: []outcome{backup, redis}, until: hasMoved,
 	},
 }
 
-func each(servers []*testcluster.Server, do func(*testcluster.Server) error) (err error) {
-	for _, s := range servers {
-		err = errors.Join(err, do(s))
-	}
-	return err
+func isHealed(s client.Stats) bool {
+	return !slices.ContainsFunc(s.Nodes, func(n client.NodeStatus) bool { return n.State != client.Up })
 }
+
+func hasMoved(s client.Stats) bool { return s.Move.Epoch > 1 && s.Move.Ring == 0 }
 
 func (s scene) shownBy(row counts) bool {
 	seen := func(o outcome) bool { return row[o] > 0 }
@@ -84,13 +95,14 @@ func (s scene) shownBy(row counts) bool {
 	return !slices.ContainsFunc(s.with, unseen) && !slices.ContainsFunc(s.without, seen)
 }
 
-func (d *demo) serversOut() (n int) {
-	for _, node := range d.client.Stats().Nodes {
+func (s scene) isReachedBy(stats client.Stats) bool {
+	out := 0
+	for _, node := range stats.Nodes {
 		if node.State != client.Up && node.State != client.Warming {
-			n++
+			out++
 		}
 	}
-	return n
+	return out == s.out && (s.until == nil || s.until(stats))
 }
 
 func (d *demo) play(ctx context.Context, s scene) error {
@@ -109,10 +121,10 @@ func (d *demo) play(ctx context.Context, s scene) error {
 		switch err := d.ours.misbehaviour(); {
 		case err != nil:
 			return err
-		case rows >= rowsPerScene && s.shownBy(row) && d.serversOut() == s.out:
+		case rows >= rowsPerScene && s.shownBy(row) && s.isReachedBy(d.clients.ours.Stats()):
 			return nil
-		case rows >= rowsPerScene && time.Since(start) > patience:
-			return fmt.Errorf("twinring did not reach the expected state: %d servers are out, and %d should be", d.serversOut(), s.out)
+		case rows >= rowsPerScene && time.Since(start) > patience*d.timeout:
+			return fmt.Errorf("twinring did not reach the expected state: %+v", d.clients.ours.Stats().Nodes)
 		}
 	}
 }

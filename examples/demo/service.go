@@ -48,6 +48,7 @@ type record struct {
 // A service reads and writes through a cache, and checks every answer.
 type service struct {
 	prefix  string
+	inUse   sync.Locker // keeps a deploy from closing the client during a call
 	get     func(key string) (client.Result, error)
 	set     func(*memcache.Item) error
 	records [keys]record
@@ -57,23 +58,23 @@ type service struct {
 	fault      error
 }
 
-func onTwinring(c *client.Client) *service {
+func onTwinring(c *clients) *service {
 	return &service{
-		prefix: "twinring:",
-		get:    func(key string) (client.Result, error) { return c.Get(context.Background(), key) },
-		set:    func(item *memcache.Item) error { return c.Set(context.Background(), item) },
+		prefix: "twinring:", inUse: c.RLocker(),
+		get: func(key string) (client.Result, error) { return c.ours.Get(context.Background(), key) },
+		set: func(item *memcache.Item) error { return c.ours.Set(context.Background(), item) },
 	}
 }
 
-func onPlain(mc *memcache.Client) *service {
+func onPlain(c *clients) *service {
 	get := func(key string) (client.Result, error) {
-		item, err := mc.Get(key)
+		item, err := c.plain.Get(key)
 		if err != nil {
 			return client.Result{}, err
 		}
 		return client.Result{Value: item.Value, Source: client.Master}, nil
 	}
-	return &service{prefix: "plain:", get: get, set: mc.Set}
+	return &service{prefix: "plain:", inUse: c.RLocker(), get: get, set: func(item *memcache.Item) error { return c.plain.Set(item) }}
 }
 
 func (s *service) key(i int) string { return s.prefix + strconv.Itoa(i) }
@@ -81,11 +82,13 @@ func (s *service) key(i int) string { return s.prefix + strconv.Itoa(i) }
 // serve is one caller, for whom one call in twenty is a write.
 func (s *service) serve(ctx context.Context) {
 	for ; ctx.Err() == nil; time.Sleep(thinkTime) {
+		s.inUse.Lock()
 		if i := rand.IntN(keys); i >= expiringKeys && rand.IntN(20) == 0 {
 			s.change(i, 0)
 		} else {
 			s.read(i)
 		}
+		s.inUse.Unlock()
 	}
 }
 

@@ -11,7 +11,8 @@ const rowFormat = "  %7s%7s%6s%6s%7s%7s%5s  |%7s%7s%7s%5s\n"
 func (d *demo) printLegend() {
 	fmt.Fprintf(d.out, `
 Two services read and write %d keys each: one through twinring, the other
-through plain gomemcache on the same master ring. A row is %s of traffic.
+through plain gomemcache. Their master rings get the same faults. A row is %s
+of traffic.
 
   master, backup, redis   reads that this tier answered correctly
   stale                   expired values, served in an outage and marked so
