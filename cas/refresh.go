@@ -28,9 +28,8 @@ func (r *Rebuilder) Refresh(ctx context.Context, job Job, window time.Duration, 
 		batch.Each(len(keys), func(i int) {
 			leases[i] = &lease{flight: f, key: keys[i], Reservation: r.chain.ReserveRefresh(keys[i], f.id, window)}
 		})
-		if won := r.loadAndFill(ctx, f, leases); f.err == nil {
-			job.Policy.Counters.Refreshes.Add(uint64(won))
-		}
+		f.ahead = true
+		r.loadAndFill(ctx, f, leases)
 		tier.Sleep(r.closed, refreshPause)
 	}(context.WithoutCancel(ctx))
 }

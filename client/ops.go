@@ -53,6 +53,7 @@ func (c *Client) GetMulti(ctx context.Context, keys []string) (map[string]Result
 	if err == nil && results == nil {
 		results = make(map[string]Result)
 	}
+	s.Hits = len(results) // a key may have been asked for twice
 	return results, c.end(&s, cmp.Or(err, keyErr))
 }
 

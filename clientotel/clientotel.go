@@ -37,6 +37,7 @@ type Options struct {
 }
 
 // Instrument makes itself c's [client.Hook], and reports c's statistics whenever metrics are collected. stop ends both.
+// A client has one hook, so instrument it once.
 func Instrument(c *client.Client, opts Options) (stop func() error, err error) {
 	if c == nil {
 		return nil, errors.New("clientotel: the client is nil")

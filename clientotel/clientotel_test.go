@@ -161,6 +161,16 @@ func TestEachCallHasOneSpanWithNoKeyAndNoValue(t *testing.T) {
 	})
 }
 
+func TestASpanEndsThoughAnUpdatesFunctionPanics(t *testing.T) {
+	instrumented(t, clientotel.Options{}, func(t *testing.T, a *app) {
+		assert.Panics(t, func() {
+			_, _ = a.Update(t.Context(), "k", 0, func([]byte, bool) ([]byte, error) { panic("the caller's own") })
+		})
+		require.Len(t, a.spans.Ended(), 1)
+		a.assertLast(t, "outcome=error")
+	})
+}
+
 func TestKeysGoOnlyIntoSpansAndOnlyIfAsked(t *testing.T) {
 	instrumented(t, clientotel.Options{IncludeKeys: true, Attributes: []attribute.KeyValue{attribute.String("pool", "a")}}, func(t *testing.T, a *app) {
 		_, _ = a.Fetch(t.Context(), "user:\xff", 0, gives("", errors.New("no database")))

@@ -18,7 +18,7 @@ import (
 func (r *Reservation) Fill(value []byte, ttl time.Duration) {
 	now := time.Now()
 	item := &memcache.Item{Key: r.route.key, Value: value, Expiration: expiry.After(now, ttl)}
-	if r.store(item, false) || !r.Binding() {
+	if r.store(item, false); r.filled || !r.Binding() {
 		loaded := reading{route: r.route, generation: r.generation}
 		loaded.Result, loaded.Expires = Result{Value: value, Source: Origin}, expiry.Time(now, item.Expiration)
 		r.local.keep(&loaded)
@@ -31,9 +31,9 @@ func (r *Reservation) FillNoRow(ttl time.Duration) {
 	r.store(&memcache.Item{Key: r.route.key, Flags: marker.Flags, Value: marker.New(marker.NoRow, r.id), Expiration: expiry.After(time.Now(), ttl)}, true)
 }
 
-func (r *Reservation) store(item *memcache.Item, noRow bool) (stored bool) {
+func (r *Reservation) store(item *memcache.Item, noRow bool) {
 	if !r.Binding() {
-		return false
+		return
 	}
 	_ = r.writer.detach(context.Background(), func() { // once closed, the reservation just runs out
 		r.writer.locks.with(r.route.key, func() {
@@ -43,7 +43,11 @@ func (r *Reservation) store(item *memcache.Item, noRow bool) (stored bool) {
 			if r.refresh != nil {
 				r.checkMirrorTokens()
 			}
-			if stored = valid && !r.defeated && !r.writer.isLeftBehind(r.route.placement) && r.swapAll(item, noRow); stored {
+			if r.filled = valid && !r.defeated && !r.writer.isLeftBehind(r.route.placement) && r.swapAll(item, noRow); r.filled {
+				if r.refresh != nil { // reads have gone on finding the old value, and may be about to keep it
+					r.local.forget(&r.route)
+					r.generation++
+				}
 				r.invalidator.noteWrite(&r.route)
 				r.writer.noteWritten(r.route.placement, r.route.key)
 				r.writer.awaitLeases(&r.route)
@@ -51,7 +55,6 @@ func (r *Reservation) store(item *memcache.Item, noRow bool) (stored bool) {
 			r.Release()
 		})
 	})
-	return stored
 }
 
 // swapAll fills the replicas, the decider's ring first. A conflict in any of them

@@ -33,6 +33,7 @@ type Reservation struct {
 	decider  *replica // nil if no tier could grant it
 	outage   error    // why not
 	defeated bool
+	filled   bool
 	refusal  error         // of the fill
 	refresh  *refreshLease // nil unless the key has a value, which the fill is to replace
 	*tokens                // by pointer, which keeps a Reservation comparable
@@ -97,6 +98,9 @@ func (r *Reservation) Binding() bool { return r.decider != nil }
 
 // Outage says why no tier could grant the reservation, and is nil if one did.
 func (r *Reservation) Outage() error { return r.outage }
+
+// Filled reports whether the fill was stored.
+func (r *Reservation) Filled() bool { return r.filled }
 
 // Refusal says why the fill was not stored, if that is because the value was too large or the server full.
 func (r *Reservation) Refusal() error { return r.refusal }

@@ -30,6 +30,10 @@ func (b *bucket) isDry() bool {
 	return b != nil && !b.paced && b.limiter.Tokens() < 1
 }
 
+func (b *bucket) hasSpare() bool {
+	return b == nil || b.limiter.Tokens() >= float64(b.limiter.Burst()/2+1)
+}
+
 // take takes a token. A paced load waits for one that comes before both the
 // deadline and ctx's own.
 func (b *bucket) take(ctx context.Context, deadline time.Time) error {

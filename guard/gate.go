@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 )
 
@@ -25,6 +26,7 @@ type Gate struct {
 	slots   slots
 	bucket  *bucket
 	breaker *breaker
+	spare   sync.Mutex // makes the look at what is spare, and the taking of it, one step
 }
 
 // NewGate returns a gate for limits that have passed [Limits.Validate].
@@ -51,7 +53,23 @@ func (g *Gate) Enter(ctx context.Context) (done func(failed bool), err error) {
 
 // Admit is [Gate.Enter] for a caller that may give up on a load that is still
 // running. It must call both of the permit's methods.
-func (g *Gate) Admit(ctx context.Context) (*Permit, error) {
+func (g *Gate) Admit(ctx context.Context) (*Permit, error) { return g.admit(ctx, g.maxWait) }
+
+// AdmitSpare is Admit for a load that nobody is waiting for. It never waits, and leaves
+// half of the slots and half of the burst, rounded down, to the other loads.
+func (g *Gate) AdmitSpare(ctx context.Context) (*Permit, error) {
+	g.spare.Lock()
+	defer g.spare.Unlock()
+	switch {
+	case !g.slots.hasSpare():
+		return nil, ErrBusy
+	case !g.bucket.hasSpare():
+		return nil, ErrRateLimited
+	}
+	return g.admit(ctx, 0)
+}
+
+func (g *Gate) admit(ctx context.Context, maxWait time.Duration) (*Permit, error) {
 	// A load that is sure to be refused does not queue for a slot first.
 	switch {
 	case ctx.Err() != nil:
@@ -62,7 +80,7 @@ func (g *Gate) Admit(ctx context.Context) (*Permit, error) {
 		return nil, ErrRateLimited
 	}
 
-	deadline := time.Now().Add(g.maxWait)
+	deadline := time.Now().Add(maxWait)
 	if err := g.slots.take(ctx, deadline); err != nil {
 		return nil, err
 	}

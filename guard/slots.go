@@ -15,6 +15,8 @@ func newSlots(l Limits) slots {
 	return make(slots, l.MaxConcurrent)
 }
 
+func (s slots) hasSpare() bool { return s == nil || cap(s)-len(s) > cap(s)/2 }
+
 func (s slots) take(ctx context.Context, deadline time.Time) error {
 	if s == nil {
 		return nil

@@ -103,6 +103,16 @@ func TestDoctorChecksRedis(t *testing.T) {
 	assert.Empty(t, o.stderr)
 }
 
+func TestDoctorSaysIfLocalTiersCannotHear(t *testing.T) {
+	t.Parallel()
+	c := testcluster.New(t, testcluster.Options{Masters: 1, Redis: true})
+	local := append(c.Env(), "TWINRING_POLICY_DEFAULT=local_ttl=1s")
+	assert.NotContains(t, diagnose(t, exitOK, local...), "no-messages")
+	require.NoError(t, redisOf(t, c).Do(t.Context(), "acl", "setuser", "default", "resetchannels").Err())
+	assert.Regexp(t, `warning no-messages redis .*twinring:local1`, diagnose(t, exitOK, local...))
+	assert.NotContains(t, diagnose(t, exitOK, c.Env()...), "no-messages")
+}
+
 func TestDoctorChecksEachPrimaryOfACluster(t *testing.T) {
 	t.Parallel()
 	cluster := testcluster.NewRedisCluster(t, 0, "--maxmemory-policy", "allkeys-lfu")

@@ -136,7 +136,8 @@ func TestARefreshLosesToALaterWrite(t *testing.T) {
 					set(t, z, "k", "newer")
 				}
 				slow.release()
-				await(t, "the refresh to end", func() bool { return a.Stats().Policies["default"].Refreshes == 1 })
+				time.Sleep(timeout) // a refresh that loses leaves nothing to wait for
+				assert.Zero(t, a.Stats().Policies["default"].Refreshes)
 				assert.Equal(t, want, describe(t, z, "k"))
 				assert.NotContains(t, strings.Join(p.copies("k", ringsUp), " "), "loaded")
 			})
@@ -166,11 +167,12 @@ func TestARefreshLosesToADeleteThatMissedTheMaster(t *testing.T) {
 
 func TestAFailedRefreshKeepsTheValueAndIsTriedAgain(t *testing.T) {
 	for name, c := range map[string]struct {
-		limits guard.Limits
-		load   loader
+		limits   guard.Limits
+		load     loader
+		failures float64
 	}{
-		"an error": {load: fails(errOrigin)},
-		"a panic":  {load: func(context.Context) ([]byte, error) { panic("the loader") }},
+		"an error": {load: fails(errOrigin), failures: 6},
+		"a panic":  {load: func(context.Context) ([]byte, error) { panic("the loader") }, failures: 6},
 		"refused":  {limits: guard.Limits{Rate: 0.05, Burst: 1}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -185,8 +187,7 @@ func TestAFailedRefreshKeepsTheValueAndIsTriedAgain(t *testing.T) {
 					time.Sleep(100 * time.Millisecond)
 					fetchFor(t, a, ttl, c.load).is(t, "old", client.Master)
 				}
-				stats := a.Stats().Policies["default"]
-				assert.InDelta(t, 7, stats.FailedLoads+stats.RefusedLoads, 3, "in ten seconds")
+				assert.InDelta(t, c.failures, a.Stats().Policies["default"].FailedLoads, c.failures/2, "in ten seconds")
 				assert.Len(t, p.copies("k", ringsUp), 3)
 				await(t, "a refresh to succeed", func() bool { return string(fetchFor(t, a, ttl, gives("new")).Value) == "new" })
 				assert.EqualValues(t, 1, a.Stats().Policies["default"].Hits[client.Origin])
@@ -221,13 +222,22 @@ func TestASlowRefreshKeepsItsLeaseAndCloseEndsIt(t *testing.T) {
 }
 
 func TestARefreshThatFindsNoRowEndsTheValue(t *testing.T) {
-	simulated(t, func(t *testing.T, p *pool) {
-		a, slow := p.client(ahead), slowly(fails(client.ErrNotFound))
-		beginRefresh(t, a, slow)
-		slow.release()
-		time.Sleep(timeout)
-		assert.ErrorIs(t, fetch(t.Context(), a, "k", forbidden(t)).err, client.ErrNotFound)
-	})
+	for name, policy := range map[string]client.Policy{"remembered": {}, "not remembered": {AbsentTTL: client.Never}, "local": {LocalTTL: time.Hour}, "shared": {Shared: true}} {
+		t.Run(name, func(t *testing.T) {
+			simulated(t, func(t *testing.T, p *pool) {
+				policy.RefreshAhead = 0.4
+				a, slow := p.client(policy), slowly(fails(client.ErrNotFound))
+				beginRefresh(t, a, slow)
+				slow.release()
+				for range 200 { // some of these race with the fill
+					describe(t, a, "k")
+					time.Sleep(50 * time.Microsecond)
+				}
+				assert.Equal(t, "nothing", describe(t, a, "k"))
+				assert.NotContains(t, strings.Join(p.copies("k", ringsUp), " "), "old")
+			})
+		})
+	}
 }
 
 func TestFetchMultiRefreshesItsDueKeysInOneLoad(t *testing.T) {
@@ -250,4 +260,22 @@ func TestFetchMultiRefreshesItsDueKeysInOneLoad(t *testing.T) {
 	assert.Equal(t, []string{"k1", "k2"}, <-asked)
 	assert.Equal(t, "k2 from master", describe(t, c, "k2"))
 	assert.InDelta(t, 3600, p.secondsLeft(t, p.backup, "k2"), 60)
+}
+
+func TestRefreshesLeaveRoomInTheOriginLimitsForCallersWhoWait(t *testing.T) {
+	for name, limits := range map[string]guard.Limits{"slots": {MaxConcurrent: 4}, "rate": {Rate: 10}} {
+		t.Run(name, func(t *testing.T) {
+			simulated(t, func(t *testing.T, p *pool) {
+				c, loads := p.client(client.Policy{RefreshAhead: 0.4, Origin: limits}), new(atomic.Int64)
+				for _, key := range numbered("k", 50) {
+					require.NoError(t, c.Set(t.Context(), &memcache.Item{Key: key, Expiration: 600}))
+					require.NoError(t, fetch(t.Context(), c, key, counting(loads)).err)
+				}
+				assert.Positive(t, loads.Load())
+				fetch(t.Context(), c, "missing", gives("row")).is(t, "row", client.Origin)
+				assert.Zero(t, c.Stats().Policies["default"].RefusedLoads)
+				time.Sleep(time.Second)
+			})
+		})
+	}
 }
