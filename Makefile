@@ -9,11 +9,11 @@ LINT_VERSION := v2.15.0
 LINT_DIR := .bin/golangci-lint-$(LINT_VERSION)
 
 DRIVER := "$(or $(strip $(TESTCLUSTER_DRIVER)),auto)"
-# Fault tests measure time, so few packages run at once. Results depend on
-# servers that go test's cache knows nothing about.
-GO_TEST := go test -p 3 -count=1
+# Fault tests mostly wait, but they measure time, so only a few packages run at once. Results
+# depend on servers that go test's cache knows nothing about. make vet does the vetting.
+GO_TEST := go test -p 4 -count=1 -vet=off
 
-.PHONY: help test demo test-compose test-secured test-extras test-release sim soak bench vet lint api dist
+.PHONY: help test demo test-race test-compose test-secured test-extras test-release sim soak bench vet lint api dist
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -24,13 +24,16 @@ test: ## Run the tests, with servers from PATH, else Docker, else installed
 demo: ## Watch traffic carry on while nodes are slowed, killed, restarted and removed
 	@scripts/with-servers.sh $(DRIVER) go run ./examples/demo $(ARGS)
 
+test-race: ## Run the tests with the most concurrency under the race detector
+	@scripts/with-servers.sh process scripts/test-race.sh $(GO_TEST) -race -timeout 30m $(TESTFLAGS)
+
 test-compose: ## Run the integration tests on the servers of docker-compose.yml
 	@scripts/with-servers.sh compose $(GO_TEST) -p 1 -timeout 30m $(TESTFLAGS) ./internal/testcluster ./integration
 
 test-secured: ## Run the integration tests on memcached nodes that demand TLS and a login
 	@TEST_SECURED=true scripts/with-servers.sh process $(GO_TEST) -timeout 30m $(TESTFLAGS) ./integration ./integration/fetch
 
-test-extras: ## Also test with PHP, Ruby, Python, memccapable, nginx, promtool, twemproxy and a resharding Cluster (installs them)
+test-extras: ## Also test with PHP, Ruby, Python, memccapable, nginx, promtool, twemproxy, a resharding Cluster and the benchmark (installs them)
 	@scripts/with-extras.sh scripts/each-module.sh $(GO_TEST) -timeout 30m -tags extras $(TESTFLAGS) ./...
 
 test-release: ## Run a process built from the release in a pool with today's (needs the git history)

@@ -197,7 +197,7 @@ func TestMetricsShowAFailoverAndAreDocumented(t *testing.T) {
 		})
 		for point := range points {
 			name, _, _ := strings.Cut(point, " ")
-			assert.True(t, strings.Contains(string(page), "`"+name+"`"), name)
+			assert.Contains(t, string(page), "`"+name+"`")
 		}
 
 		require.NoError(t, a.stop())

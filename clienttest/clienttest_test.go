@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os/exec"
-	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -34,22 +33,22 @@ func read(t *testing.T, c *client.Client, key string) string {
 	return fmt.Sprintf("%s from %s", r.Value, r.Source)
 }
 
-func set(t *testing.T, c *client.Client, key, value string) {
+func set(t *testing.T, c *client.Client, value string) {
 	t.Helper()
-	require.NoError(t, c.Set(t.Context(), &memcache.Item{Key: key, Value: []byte(value), Expiration: 60}))
+	require.NoError(t, c.Set(t.Context(), &memcache.Item{Key: "k", Value: []byte(value), Expiration: 60}))
 }
 
 func TestNodesCanBeKilledFrozenAndRestarted(t *testing.T) {
 	t.Parallel()
 	onBothClocks(t, func(t *testing.T) {
 		c, pool := clienttest.New(t)
-		set(t, c, "k", "old")
+		set(t, c, "old")
 		homes := pool.Homes(c, "k")
 		require.Len(t, homes, 3)
 
 		homes[0].Freeze()
 		assert.Equal(t, "old from backup", read(t, c, "k"))
-		set(t, c, "k", "new")
+		set(t, c, "new")
 		pool.Backup.Kill()
 		assert.Equal(t, "new from redis", read(t, c, "k"))
 
@@ -63,7 +62,7 @@ func TestNodesCanBeKilledFrozenAndRestarted(t *testing.T) {
 func TestTimePassesAtOnceInABubble(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, pool := clienttest.New(t)
-		set(t, c, "k", "v")
+		set(t, c, "v")
 		pool.Homes(c, "k")[0].SetDelay(50 * time.Millisecond)
 		began := time.Now()
 		assert.Equal(t, "v from master", read(t, c, "k"))
@@ -84,7 +83,7 @@ func TestATestMayEndAtAnyMomentOfAnyFault(t *testing.T) {
 				t.Run(fmt.Sprintf("%s %03b %v", name, tiers, after), func(t *testing.T) {
 					synctest.Test(t, func(t *testing.T) {
 						c, pool := clienttest.New(t, func(cfg *client.Config) { cfg.Policies = []client.Policy{{LocalTTL: time.Second}} })
-						set(t, c, "k", "v")
+						set(t, c, "v")
 						_, err := c.Memcache().Get("k")
 						require.NoError(t, err)
 						for i, ring := range []clienttest.Ring{pool.Master, pool.Backup, {pool.Redis}} {
@@ -116,10 +115,7 @@ func TestClientsShareThePoolAndEveryPolicyWorks(t *testing.T) {
 		z, err := pool.Client(asInProduction)
 		require.NoError(t, err)
 
-		require.NoError(t, a.Filter("user:").Rebuild(t.Context(), func(yield func(string, error) bool) {
-			for id := 0; id < 100 && yield("user:"+strconv.Itoa(id), nil); id++ {
-			}
-		}))
+		require.NoError(t, a.Filter("user:").Rebuild(t.Context(), func(yield func(string, error) bool) { yield("user:7", nil) }))
 		load := func(context.Context) ([]byte, error) { return []byte("row"), nil }
 		_, err = z.Fetch(t.Context(), "user:nobody", time.Hour, load)
 		require.ErrorIs(t, err, client.ErrNotFound)

@@ -13,6 +13,6 @@ import (
 func TestMain(m *testing.M) {
 	// These tests mostly wait for timeouts, so more can run than there are cores.
 	// The command line is parsed later, and overrides this.
-	_ = flag.Set("test.parallel", "10")
+	_ = flag.Set("test.parallel", "14")
 	os.Exit(rig.Main(m))
 }

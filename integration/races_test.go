@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -37,7 +38,9 @@ func TestARefillNeverReplacesANewerWrite(t *testing.T) {
 func TestARefillThatRacesADeleteIsWithdrawnAtOnce(t *testing.T) {
 	p, a, z, tapA, _ := refilling(t)
 	tapA.before(p.M, "add k", func() { z.remove("k") })
-	a.read("k")
+	// Unlike a Get, an Update's read waits for its refill however long that takes.
+	_, err := a.Update(t.Context(), "k", 0, func([]byte, bool) ([]byte, error) { return nil, io.EOF })
+	require.ErrorIs(t, err, io.EOF)
 	assert.Equal(t, []string{miss, miss, miss}, p.copies("k"))
 }
 

@@ -1,13 +1,13 @@
 #!/bin/sh
+# Usage: dist.sh [OS-ARCH...]
 # Cross-compiles the twinring command into dist/, with checksums.
 set -eu
 cd "$(dirname "$0")/.."
 
+[ $# -gt 0 ] || set -- linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 rm -rf dist
-for os in linux darwin; do
-	for arch in amd64 arm64; do
-		CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build -buildvcs=auto -trimpath -ldflags='-s -w' -o dist/twinring-$os-$arch ./cmd/twinring
-	done
+for target; do
+	CGO_ENABLED=0 GOOS=${target%-*} GOARCH=${target#*-} go build -buildvcs=auto -trimpath -ldflags='-s -w' -o "dist/twinring-$target" ./cmd/twinring
 done
 
 cd dist

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Uses the last commit as a new user would, away from this checkout: a new module
-# requires it from a git URL, and the command is built by make dist and by go install.
+# requires it from a git URL, and the command is built as by make dist and by go install.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -21,12 +21,13 @@ git -C "$work/repo" init -q
 git -C "$work/repo" add .
 git -C "$work/repo" -c user.name=twinring -c user.email=twinring@example.invalid commit -qm Release
 git -C "$work/repo" tag v0.0.1
-make -s -C "$work/repo" dist >/dev/null
-cp "$work/repo/dist/twinring-$(go env GOOS)-$(go env GOARCH)" "$work/twinring-dist"
+target=$(go env GOOS)-$(go env GOARCH)
+"$work/repo/scripts/dist.sh" "$target" >/dev/null
+cp "$work/repo/dist/twinring-$target" "$work/twinring-dist"
 
 # A module cache of its own keeps that made-up version out of the real one.
 GOPROXY="file://$(go env GOMODCACHE)/cache/download,$(go env GOPROXY)"
-export GOPROXY GOMODCACHE=$work/modules GOBIN=$work/bin GONOPROXY=$module GONOSUMDB=$module GOFLAGS=-trimpath
+export GOPROXY GOMODCACHE=$work/modules GOBIN=$work/bin GONOPROXY=$module GONOSUMDB=$module GOFLAGS="${GOFLAGS:-} -trimpath"
 export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0="url.file://$work/repo.insteadOf" GIT_CONFIG_VALUE_0=https://$module
 cd "$work/app"
 

@@ -49,10 +49,11 @@ func (s *Store) Listen(ctx context.Context, subscribed func(), hear func(message
 	case <-ctx.Done():
 	}
 	select {
-	case <-ended:
+	case err := <-ended:
+		return refusalOf(err)
 	case <-time.After(2 * s.cfg.Timeout):
+		return ctx.Err()
 	}
-	return ctx.Err()
 }
 
 // listen looks at ctx between short waits. Closing the subscription from another goroutine would have to wait for
