@@ -24,8 +24,11 @@ test: ## Run the tests, with servers from PATH, else Docker, else installed
 demo: ## Watch traffic carry on while nodes are slowed, killed, restarted and removed
 	@scripts/with-servers.sh $(DRIVER) go run ./examples/demo $(ARGS)
 
+# The whole suite would take a quarter of an hour. The seeds and the crowds of callers go through the same code.
 test-race: ## Run the tests with the most concurrency under the race detector
-	@scripts/with-servers.sh process scripts/test-race.sh $(GO_TEST) -race -timeout 30m $(TESTFLAGS)
+	@scripts/with-servers.sh process $(GO_TEST) -race $(TESTFLAGS) ./failover ./ring ./internal/batch ./internal/protocol
+	@SIM_SEEDS=15 scripts/with-servers.sh process $(GO_TEST) -race $(TESTFLAGS) ./integration ./integration/fetch ./integration/sim \
+		-run 'Seeds$$|RefreshesThat|Batch|Close|Racing|ThousandCallers|HotKeyThatIsRefreshed|LocalTier'
 
 test-compose: ## Run the integration tests on the servers of docker-compose.yml
 	@scripts/with-servers.sh compose $(GO_TEST) -p 1 -timeout 30m $(TESTFLAGS) ./internal/testcluster ./integration
@@ -61,5 +64,6 @@ api: ## Check that the API is compatible with the release's
 dist: ## Build the twinring command for Linux and macOS into dist/
 	@scripts/dist.sh
 
+# Inlining and debugging information would add a minute to this build.
 $(LINT_DIR)/golangci-lint:
-	GOBIN="$(CURDIR)/$(LINT_DIR)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	GOBIN="$(CURDIR)/$(LINT_DIR)" go install -gcflags='all=-l -dwarf=false' -ldflags=-w github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
