@@ -231,7 +231,9 @@ func mirror(d *delivery, decided *attempt, applied []*op, lastReply *ring.Comman
 	case last.Verb == ring.Touch: // copying the value could bring it back where a delete has just been
 		c.item, c.touch = &memcache.Item{Key: c.key, Expiration: last.Expiration}, true
 	case last.storesWholeItem():
-		c.item = &last.Item
+		if c.item = &last.Item; lastReply.Verb == ring.Inspect {
+			decided.laterToken = lastReply.CasID
+		}
 	case lastReply.Verb == ring.Inspect:
 		outcome, _ := snapshotOfReply(lastReply)
 		c.item, decided.token = outcome.copyable(), outcome.CasID

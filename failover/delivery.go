@@ -41,6 +41,7 @@ type attempt struct {
 	replica *replica
 	receipt
 	decided    bool          // the replica decided the write, and so has it already
+	laterToken uint64        // see [unsettled]
 	sent       bool          // ahead of the others
 	earlier    journal.Entry // a miss from before the write began, which the write makes good
 	journalled bool          // this write's own miss has been recorded
@@ -314,7 +315,7 @@ func (d *delivery) journalMisses() error {
 func (d *delivery) settleLater() {
 	if a := d.firstTaken(); a != nil && len(d.attempts) > 1 {
 		w := newUnsettled(d.change, a.replica, a.incarnation)
-		w.lane, w.generation, w.token = d.lane, d.generation, a.token
+		w.lane, w.generation, w.token, w.laterToken = d.lane, d.generation, a.token, a.laterToken
 		w.mayBeRefilled = w.digest != absent && a.replica.tier == Master && d.route.n == maxTiers
 		d.reconciler.settleLater(w)
 	}

@@ -26,7 +26,7 @@ func (s *settler) readBack(writes []*unsettled) (overtaken []*unsettled) {
 		request.Wait()
 	}
 	shown, inDoubt := compareTokens(source, writes)
-	byToken := len(shown)
+	var storedAgain []*unsettled // perhaps
 	for len(inDoubt) > 0 {
 		n := 0
 		for size := 0; n < len(inDoubt) && size < readBackBytes; n++ {
@@ -38,14 +38,16 @@ func (s *settler) readBack(writes []*unsettled) (overtaken []*unsettled) {
 			case tier.Failed(err) && !w.added && !source.departed.Load():
 				s.retryLater(w)
 			case w.isShownBy(&held):
-				shown = append(shown, w)
+				if shown = append(shown, w); w.mayBeRefilled && held.CasID != w.laterToken {
+					storedAgain = append(storedAgain, w)
+				}
 			default:
 				overtaken = append(overtaken, w)
 			}
 		}
 		inDoubt = inDoubt[n:]
 	}
-	s.fillAfterRefill(source, shown[byToken:])
+	s.fillAfterRefill(source, storedAgain)
 	for _, w := range shown {
 		if s.hasSwitched(w) || source.missed.Bypasses(w.key) {
 			overtaken = append(overtaken, w)
@@ -95,18 +97,16 @@ func (w *unsettled) canBeShownBy(held *snapshot) bool {
 //  2. Our Set reaches the backup, and a read or a sync refills the master from there.
 //  3. We find our write on the master, and Redis is left without it.
 func (s *settler) fillAfterRefill(master *replica, writes []*unsettled) {
-	var notices []string
-	var candidates, refilled []*unsettled
-	for _, w := range writes {
-		if w.mayBeRefilled {
-			notices, candidates = append(notices, noticeOf(w.key, w.digest).Key), append(candidates, w)
-		}
-	}
-	if len(notices) == 0 {
+	if len(writes) == 0 {
 		return
 	}
+	notices := make([]string, len(writes))
+	for i, w := range writes {
+		notices[i] = noticeOf(w.key, w.digest).Key
+	}
+	var refilled []*unsettled
 	answer := master.inspectAll(notices, true)
-	for i, w := range candidates {
+	for i, w := range writes {
 		if notice, err := answer(i); err != nil || notice.isNoticeSince(w.began) {
 			refilled = append(refilled, w)
 		}

@@ -48,6 +48,9 @@ type unsettled struct {
 	awaitsTarget bool
 	// mayBeRefilled means that it is a caller's value on a master with two mirrors: see [settler.fillAfterRefill].
 	mayBeRefilled bool
+	// laterToken is the one that the key had just after a conditional write, if that is known. It may be
+	// another write's, but not that of a refill with ours, which no mirror had yet.
+	laterToken uint64
 }
 
 func newUnsettled(c change, source *replica, incarnation uint64) unsettled {

@@ -85,7 +85,7 @@ mutant settle-apart failover/settletasks.go 'task{server: backup}, maxTasks' 'ta
 mutant refill-owed failover/replica.go 'if !m.pool.hasOneTier() {' 'if false {'
 mutant fill-later failover/repair.go 'c.fillLater(rt.key, to)' ''
 mutant third-tier failover/settlewrite.go 'defer c.withdrawCopiesOf(rt, w)' ''
-mutant fill-after-refill failover/readback.go 'if w.mayBeRefilled {' 'if false {'
+mutant fill-after-refill failover/readback.go '; w.mayBeRefilled &&' '; false &&'
 mutant suspect-node failover/trust.go 'm.missed.Record(journal.SuspectKey(id.Incarnation), false).Wait()' ''
 mutant suspect-redis failover/trustredis.go 'return isFinal(record) &&' 'return false &&'
 mutant checkpoint failover/healing.go 'state.Checkpoint = checkpoint' ''

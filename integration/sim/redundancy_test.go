@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/bradfitz/gomemcache/memcache"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -148,17 +149,24 @@ func TestACheckThatMeetsALateMarkerIsMadeAgain(t *testing.T) {
 
 // The same race on a master that is not warming, from either mirror.
 func TestASetThatLostToADeleteAndIsSyncedToTheMasterReachesTheThirdTierAgain(t *testing.T) {
-	for from, node := range map[client.Source]history.Node{client.Backup: backup, client.Redis: redis} {
-		t.Run(from.String(), func(t *testing.T) {
+	set, add := func(a *process) { a.set("v") }, func(a *process) {
+		assert.NoError(t, a.Cache.Add(context.Background(), &memcache.Item{Key: key, Value: []byte("v")}))
+	}
+	for name, c := range map[string]struct {
+		write func(*process)
+		from  client.Source
+		trap  string
+	}{"backup": {set, client.Backup, key}, "redis": {set, client.Redis, key}, "an Add": {add, client.Backup, "ms " + key}} {
+		t.Run(name, func(t *testing.T) {
 			scripted(t, shape{}, func(t *testing.T, p *pool) {
 				a, z := p.client(), p.client()
-				a.link(node).Trap(simnet.Trap{Text: key, Late: timeout * 9 / 10})
-				set := inBackground(func() { a.set("v") })
+				a.link(map[client.Source]history.Node{client.Backup: backup, client.Redis: redis}[c.from]).Trap(simnet.Trap{Text: c.trap, Late: timeout * 9 / 10})
+				set := inBackground(func() { c.write(a) })
 				z.remove()
 				p.await(set)
 				a.Pause()
 				time.Sleep(timeout) // z has settled, and a has not
-				report, err := z.Cache.Admin().Sync(t.Context(), client.SyncOptions{From: from, To: client.Master})
+				report, err := z.Cache.Admin().Sync(t.Context(), client.SyncOptions{From: c.from, To: client.Master})
 				require.NoError(t, err)
 				require.Equal(t, 1, report.Copied)
 				a.Resume()
