@@ -13,7 +13,7 @@ DRIVER := "$(or $(strip $(TESTCLUSTER_DRIVER)),auto)"
 # depend on servers that go test's cache knows nothing about. make vet does the vetting.
 GO_TEST := go test -p 4 -count=1 -vet=off
 
-.PHONY: help test demo test-race test-compose test-secured test-extras test-release sim soak bench vet lint api dist
+.PHONY: help test demo test-race test-compose test-secured test-extras test-release sim soak bench vet lint lint-tool api dist
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -54,6 +54,8 @@ bench: ## Measure against plain gomemcache
 
 vet: ## Run go vet in every module
 	@scripts/each-module.sh go vet -tags extras ./...
+
+lint-tool: $(LINT_DIR)/golangci-lint
 
 lint: $(LINT_DIR)/golangci-lint ## Run golangci-lint in every module
 	@scripts/each-module.sh "$(CURDIR)/$<" run --config "$(CURDIR)/.golangci.yml" ./...
