@@ -152,6 +152,9 @@ func (c *reconciler) copy(rt *route, source, target snapshot) error {
 		if err != nil || lookErr != nil || now.matches(&source) || now.incarnation != source.incarnation {
 			return err
 		}
+		if next.item != nil && c.crossesCopy(&now, &target) {
+			return nil
+		}
 
 		if target, err = to.inspect(rt.key); err != nil {
 			break
@@ -169,6 +172,16 @@ func (c *reconciler) copy(rt *route, source, target snapshot) error {
 	}
 	c.checkLater(rt.key, false, to)
 	return nil
+}
+
+// crossesCopy reports whether another copier has just given our source the lost write that we have replaced. That one
+// follows our copy, so we leave any following to our second look. If both followed at once, this could happen:
+//
+//  1. Our write of v loses to u on the master, and we give u to the backup. Meanwhile Z repairs the master with v.
+//  2. We find v on the master, and give it to the backup again.
+//  3. Z finds a copy of its own copy in its source, and removes both: see [reconciler.breakCircle].
+func (c *reconciler) crossesCopy(source, replaced *snapshot) bool {
+	return replaced.lostWrite && source.digest() == replaced.digest() && source.mayBeCopySince(time.Now().Add(-c.lateWrite))
 }
 
 // put swaps the target's item and leaves a notice. It makes sure that a copy which may land

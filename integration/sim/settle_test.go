@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/twinring/twinring/client"
 	"github.com/twinring/twinring/integration/internal/history"
@@ -244,5 +245,34 @@ func TestACheckWaitsUntilRedisCanSayWhatTheMasterMissed(t *testing.T) {
 		z.link(master).Heal()
 		p.awaitCalm()
 		p.assertEverywhere("newer")
+	})
+}
+
+// The race on crossesCopy.
+func TestSettlingAndARepairThatCrossLeaveAValue(t *testing.T) {
+	scripted(t, shape{noRedis: true}, func(t *testing.T, p *pool) {
+		a, z, repairer := p.client(), p.client(), p.client()
+		repairer.lose(master)
+		repairer.set("missed")
+		settling, settle := a.hold(backup, "cas "+key)
+		cross(p, a, z, backup)
+		repairing, repair := repairer.hold(master, "cas "+key)
+		repairer.link(master).Heal()
+		p.await(settling)
+		p.await(repairing)
+
+		aLooking, aLook := a.hold(master, "mg "+key)
+		settle()
+		p.await(aLooking)
+		repairer.link(backup).Trap(simnet.Trap{Text: "mg " + key}) // its first look goes through
+		following, follow := repairer.hold(backup, "mg "+key)
+		repair()
+		p.await(following)
+		require.Equal(t, []string{"a", "z"}, p.copies())
+		aLook()
+		time.Sleep(timeout / 10)
+		follow()
+		p.awaitCalm()
+		p.assertEverywhere("z")
 	})
 }
