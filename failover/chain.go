@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/redistier"
 	"github.com/twinring/twinring/internal/tier"
@@ -81,6 +83,8 @@ type Chain struct {
 	writer      *writer
 	decider     *decider
 
+	partRoom *semaphore.Weighted // in keys: see [partsInFlight]
+
 	stop        context.CancelFunc
 	stopExtras  context.CancelFunc // ends the work that no promise to a caller needs
 	background  sync.WaitGroup
@@ -94,7 +98,7 @@ type Chain struct {
 func New(cfg Config) *Chain {
 	ctx, stop := context.WithCancel(context.Background())
 	p := newPool(cfg)
-	c := &Chain{pool: p, local: newLocal(cfg.LocalBytes), stop: stop}
+	c := &Chain{pool: p, local: newLocal(cfg.LocalBytes), partRoom: semaphore.NewWeighted(partsInFlight * partKeys), stop: stop}
 	c.invalidator = newInvalidator(p, c.local)
 	c.surveyor = newSurveyor(p)
 	c.reconciler = newReconciler(p)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twinring/twinring/internal/batch"
 	"github.com/twinring/twinring/internal/expiry"
+	"github.com/twinring/twinring/internal/tier"
 	"github.com/twinring/twinring/ring"
 )
 
@@ -17,6 +18,14 @@ const (
 	partKeys  = 500
 	partBytes = 2 << 20
 )
+
+// partsInFlight is how many full parts may be on their way, or as many smaller ones as add up to that. The
+// rest wait before their writes begin. If they waited in the servers' queues, a burst would feed itself:
+//
+//  1. So many writes are queued that each is slow.
+//  2. Each has to be confirmed, which takes several more commands.
+//  3. Those lengthen the queues for the next writes.
+const partsInFlight = 8
 
 // A part is the memory of one such write, which is used again.
 type part struct {
@@ -53,7 +62,8 @@ func (c *Chain) WriteAll(ctx context.Context, n int, command func(i int) ring.Co
 	errs := make([]error, n)
 	for next := 0; next < n; {
 		p := c.writer.spareParts.Get()
-		for size := 0; next < n && len(p.ops) < partKeys && size < partBytes; next++ {
+		size := 0
+		for ; next < n && len(p.ops) < partKeys && size < partBytes; next++ {
 			o := op{Command: command(next)}
 			if o.route, errs[next] = c.pool.route(o.Key); o.Verb != ring.Set && o.Verb != ring.Delete {
 				errs[next] = errors.New("twinring: a batch takes only Sets and Deletes")
@@ -68,7 +78,7 @@ func (c *Chain) WriteAll(ctx context.Context, n int, command func(i int) ring.Co
 			p.ops, p.indexes, size = append(p.ops, o), append(p.indexes, next), size+len(o.Value)
 		}
 		c.surveyor.noteCall()
-		left := c.pool.detach(ctx, func() { c.writeTogether(p) })
+		left := c.writePart(ctx, p, size)
 		for i, index := range p.indexes {
 			err := left
 			if left == nil {
@@ -86,6 +96,22 @@ func (c *Chain) WriteAll(ctx context.Context, n int, command func(i int) ring.Co
 		}
 	}
 	return errs
+}
+
+// writePart waits for room among the parts in flight, and writes p. Its errors are those of [pool.detach].
+func (c *Chain) writePart(ctx context.Context, p *part, size int) error {
+	share := int64(min(max(len(p.ops), size/(partBytes/partKeys)), partKeys))
+	if err := c.partRoom.Acquire(ctx, share); err != nil {
+		return tier.Unavailable(err)
+	}
+	err := c.pool.detach(ctx, func() {
+		defer c.partRoom.Release(share)
+		c.writeTogether(p)
+	})
+	if errors.Is(err, tier.ErrUnavailable) { // it never started
+		c.partRoom.Release(share)
+	}
+	return err
 }
 
 // writeTogether sends the writes whose keys are free at once. Each of the others waits for its turn, as a single write does.

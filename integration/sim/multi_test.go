@@ -118,6 +118,29 @@ func TestASlowBatchConfirmsEachKey(t *testing.T) {
 	})
 }
 
+func TestACrowdOfBatchesDoesNotMakeItsOwnWritesSlow(t *testing.T) {
+	for what, tc := range map[string]struct{ keys, size, bytesPerSecond int }{
+		"many keys":    {500, 1, 1 << 20},
+		"large values": {20, 100 << 10, 100 << 20},
+	} {
+		t.Run(what, func(t *testing.T) {
+			scripted(t, shape{}, func(t *testing.T, p *pool) {
+				a, value := p.client(func(cfg *client.Config) { cfg.Policies = []client.Policy{{Prefix: "batch:", NoRedis: true}} }), make([]byte, tc.size)
+				a.link(master).SetBandwidth(tc.bytesPerSecond)
+				a.link(backup).SetBandwidth(tc.bytesPerSecond)
+				together(24, func(caller int) {
+					items := make([]*memcache.Item, tc.keys)
+					for i := range items {
+						items[i] = &memcache.Item{Key: name("batch:", caller*tc.keys+i), Value: value}
+					}
+					assert.NoError(t, a.Cache.SetMulti(t.Context(), items))
+				})
+				assert.Zero(t, strings.Count(p.net.Trace("append batch:"), "master-0"), "writes that had to be confirmed")
+			})
+		})
+	}
+}
+
 func TestABatchWhoseCallerLeavesSaysWhichKeysMayHaveBeenWritten(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
 		a := p.client()
