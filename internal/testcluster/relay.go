@@ -6,6 +6,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/twinring/twinring/internal/tier"
 )
 
 // inFlight is how many reads one direction of a connection may hold back, as a
@@ -95,8 +97,7 @@ func (l *relay) Reset() {
 	}
 }
 
-// SetDelay holds back traffic by d in each direction, so a round trip takes 2d
-// longer. Go's timers can add up to a millisecond each way.
+// SetDelay holds back traffic by d in each direction, so a round trip takes 2d longer.
 func (l *relay) SetDelay(d time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -185,8 +186,10 @@ func (l *relay) due() time.Time {
 func (l *relay) carry(f *flow, dir direction, src, dst net.Conn, end func()) {
 	wire := make(chan *packet, inFlight)
 	l.workers.Go(func() { l.receive(f, dir, src, wire) })
+	var clock alarm
+	defer clock.close()
 	for p := range wire {
-		if !sleepUntil(f.ctx, p.due) || !l.passes(f, dir) {
+		if !f.sleepUntil(p.due, &clock) || !l.passes(f, dir) {
 			continue
 		}
 		if len(p.data) == 0 {
@@ -211,14 +214,15 @@ func (l *relay) receive(f *flow, dir direction, src net.Conn, wire chan<- *packe
 	}
 }
 
-func sleepUntil(ctx context.Context, t time.Time) bool {
-	if wait := time.Until(t); wait > 0 {
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
-		}
+// sleepUntil reports whether the flow is still open. The alarm cannot be interrupted, so it gets only the end of the wait.
+func (f *flow) sleepUntil(t time.Time, clock *alarm) bool {
+	if wait := time.Until(t) - 2*time.Millisecond; wait > 0 && !tier.Sleep(f.ctx, wait) {
+		return false
 	}
-	return ctx.Err() == nil
+	if wait := time.Until(t); wait > 0 && clock.sleep(wait) != nil {
+		f.hangUp()
+	}
+	return f.ctx.Err() == nil
 }
 
 func closeWrite(conn net.Conn) {
