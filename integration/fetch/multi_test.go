@@ -45,33 +45,34 @@ func TestFetchMultiLoadsTheMissingKeysTogether(t *testing.T) {
 	})
 }
 
+// On virtual time, since a busy machine could take longer over these leases than they last.
 func TestOverlappingBatchesLoadEachKeyOnce(t *testing.T) {
-	t.Parallel()
-	var (
-		r       = rig.New(t, testcluster.Standard())
-		clients = []*client.Client{r.Client(with()), r.Client(with())}
-		keys    = numbered("k", 1000)
-		callers sync.WaitGroup
-		mu      sync.Mutex
-		loaded  []string
-	)
-	for i := range 6 {
-		callers.Go(func() {
-			found, err := clients[i%2].FetchMulti(t.Context(), slices.Concat(keys[i*150:], keys[:i*150]), time.Hour,
-				func(ctx context.Context, keys []string) (map[string][]byte, error) {
-					mu.Lock()
-					defer mu.Unlock()
-					loaded = append(loaded, keys...)
-					return echo(ctx, keys)
-				})
-			assert.NoError(t, err)
-			for _, key := range keys {
-				assert.Equal(t, key, string(found[key].Value))
-			}
-		})
-	}
-	callers.Wait()
-	assert.Len(t, loaded, len(keys))
+	rig.Simulate(t, testcluster.Standard(), func(t *testing.T, r *rig.Rig) {
+		var (
+			clients = []*client.Client{r.Client(with()), r.Client(with())}
+			keys    = numbered("k", 1000)
+			callers sync.WaitGroup
+			mu      sync.Mutex
+			loaded  []string
+		)
+		for i := range 6 {
+			callers.Go(func() {
+				found, err := clients[i%2].FetchMulti(t.Context(), slices.Concat(keys[i*150:], keys[:i*150]), time.Hour,
+					func(ctx context.Context, keys []string) (map[string][]byte, error) {
+						mu.Lock()
+						defer mu.Unlock()
+						loaded = append(loaded, keys...)
+						return echo(ctx, keys)
+					})
+				assert.NoError(t, err)
+				for _, key := range keys {
+					assert.Equal(t, key, string(found[key].Value))
+				}
+			})
+		}
+		callers.Wait()
+		assert.Len(t, loaded, len(keys))
+	})
 }
 
 func TestFetchMultiDegradesEachKeyByItself(t *testing.T) {

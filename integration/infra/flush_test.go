@@ -36,7 +36,7 @@ func TestItemsThatSurviveAFlushAreRemoved(t *testing.T) {
 				}
 				return "", false
 			})))
-			keys := longKeys(250)
+			keys := longKeys(250, 60)
 			for _, key := range keys {
 				set(t, c, key, "old")
 			}
@@ -51,7 +51,7 @@ func TestItemsThatSurviveAFlushAreRemoved(t *testing.T) {
 // From 1.6.25, flush_all stops at the first old item in each LRU list, and leaves those behind it that were just read.
 func TestFlushAllRemovesItemsThatWereJustRead(t *testing.T) {
 	t.Parallel()
-	r, all := rig.New(t, testcluster.Options{Masters: 1}), longKeys(2200)
+	r, all := rig.New(t, testcluster.Options{Masters: 1}), longKeys(2200, 60)
 	c, plain, keys := r.Client(patient), r.Plain(r.Master...), all[2000:]
 	read := func(keys []string, times int) {
 		for range times {

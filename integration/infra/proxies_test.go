@@ -31,10 +31,10 @@ func refusing(command, reply string, hangUp bool) testcluster.Quirks {
 	}
 }
 
-func longKeys(n int) []string {
+func longKeys(n, padding int) []string {
 	keys := make([]string, n)
 	for i := range keys {
-		keys[i] = fmt.Sprintf("%d:%s", i, strings.Repeat("k", 60))
+		keys[i] = fmt.Sprintf("%d:%s", i, strings.Repeat("k", padding))
 	}
 	return keys
 }
@@ -72,18 +72,19 @@ func TestARefusedCommandTurnsOffAFeatureAndNeverTheNode(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			var log transcript
-			r, ctx, keys := rings(t), t.Context(), longKeys(2000)
+			// The keys need several round trips. They are few, since an imitation passes lines on one by one, and a proxy gets one for each.
+			r, ctx, keys := rings(t), t.Context(), longKeys(400, 240)
 			c := r.Client(patient, masterAt(tc.start(t, r.Master[0])), log.asLog)
 
 			assert.Equal(t, tc.can.Flush, c.FlushAll(ctx) == nil)
-			set(t, c, keys[1999], "1")
+			set(t, c, keys[399], "1")
 			require.NoError(t, c.Ping(ctx))
 			require.NoError(t, c.Add(ctx, &memcache.Item{Key: "lock", Value: []byte("ours")}))
 			got, err := c.GetMulti(ctx, keys)
 			require.NoError(t, err)
 			require.Len(t, got, 1)
-			assert.Equal(t, client.Master, got[keys[1999]].Source)
-			require.NoError(t, c.CompareAndSwap(ctx, &memcache.Item{Key: keys[1999], Value: []byte("2"), CasID: got[keys[1999]].CasID}))
+			assert.Equal(t, client.Master, got[keys[399]].Source)
+			require.NoError(t, c.CompareAndSwap(ctx, &memcache.Item{Key: keys[399], Value: []byte("2"), CasID: got[keys[399]].CasID}))
 
 			can, err := c.Admin().Abilities(ctx, "master-0")
 			require.NoError(t, err)

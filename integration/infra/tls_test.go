@@ -133,7 +133,7 @@ func TestMixedPipelinesUnderTLSStallNoConnection(t *testing.T) {
 		})
 	}
 	callers.Wait()
-	_, err := c.GetMulti(t.Context(), longKeys(2000))
+	_, err := c.GetMulti(t.Context(), longKeys(2000, 60))
 	require.NoError(t, err)
 	assert.InDelta(t, 8<<10, longestWrite.Load(), 64, "a longer record can stall any version, though rarely")
 }
