@@ -83,7 +83,7 @@ type Chain struct {
 	writer      *writer
 	decider     *decider
 
-	partRoom *semaphore.Weighted // in keys: see [partsInFlight]
+	batchRoom *semaphore.Weighted // see [maxBatchedWrites]
 
 	stop        context.CancelFunc
 	stopExtras  context.CancelFunc // ends the work that no promise to a caller needs
@@ -98,7 +98,7 @@ type Chain struct {
 func New(cfg Config) *Chain {
 	ctx, stop := context.WithCancel(context.Background())
 	p := newPool(cfg)
-	c := &Chain{pool: p, local: newLocal(cfg.LocalBytes), partRoom: semaphore.NewWeighted(partsInFlight * partKeys), stop: stop}
+	c := &Chain{pool: p, local: newLocal(cfg.LocalBytes), batchRoom: semaphore.NewWeighted(maxBatchedWrites), stop: stop}
 	c.invalidator = newInvalidator(p, c.local)
 	c.surveyor = newSurveyor(p)
 	c.reconciler = newReconciler(p)

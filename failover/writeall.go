@@ -19,13 +19,16 @@ const (
 	partBytes = 2 << 20
 )
 
-// partsInFlight is how many full parts may be on their way, or as many smaller ones as add up to that. The
-// rest wait before their writes begin. If they waited in the servers' queues, a burst would feed itself:
+// maxBatchedWrites is how many of all batches' writes may be on their way, where a large value counts as several.
+// The rest wait before they begin. If they waited in the servers' queues, a burst would feed itself:
 //
 //  1. So many writes are queued that each is slow.
 //  2. Each has to be confirmed, which takes several more commands.
 //  3. Those lengthen the queues for the next writes.
-const partsInFlight = 8
+const maxBatchedWrites = 4096
+
+// weight is what o counts as towards [maxBatchedWrites]. A whole part always fits.
+func (o *op) weight() int64 { return int64(min(1+len(o.Value)/(partBytes/partKeys), partKeys)) }
 
 // A part is the memory of one such write, which is used again.
 type part struct {
@@ -62,8 +65,7 @@ func (c *Chain) WriteAll(ctx context.Context, n int, command func(i int) ring.Co
 	errs := make([]error, n)
 	for next := 0; next < n; {
 		p := c.writer.spareParts.Get()
-		size := 0
-		for ; next < n && len(p.ops) < partKeys && size < partBytes; next++ {
+		for size := 0; next < n && len(p.ops) < partKeys && size < partBytes; next++ {
 			o := op{Command: command(next)}
 			if o.route, errs[next] = c.pool.route(o.Key); o.Verb != ring.Set && o.Verb != ring.Delete {
 				errs[next] = errors.New("twinring: a batch takes only Sets and Deletes")
@@ -78,7 +80,7 @@ func (c *Chain) WriteAll(ctx context.Context, n int, command func(i int) ring.Co
 			p.ops, p.indexes, size = append(p.ops, o), append(p.indexes, next), size+len(o.Value)
 		}
 		c.surveyor.noteCall()
-		left := c.writePart(ctx, p, size)
+		left := c.writePart(ctx, p)
 		for i, index := range p.indexes {
 			err := left
 			if left == nil {
@@ -98,25 +100,25 @@ func (c *Chain) WriteAll(ctx context.Context, n int, command func(i int) ring.Co
 	return errs
 }
 
-// writePart waits for room among the parts in flight, and writes p. Its errors are those of [pool.detach].
-func (c *Chain) writePart(ctx context.Context, p *part, size int) error {
-	share := int64(min(max(len(p.ops), size/(partBytes/partKeys)), partKeys))
-	if err := c.partRoom.Acquire(ctx, share); err != nil {
+// writePart waits for room among the batched writes, and writes p. Its errors are those of [pool.detach].
+func (c *Chain) writePart(ctx context.Context, p *part) error {
+	var weight int64
+	for i := range p.ops {
+		weight += p.ops[i].weight()
+	}
+	if err := c.batchRoom.Acquire(ctx, weight); err != nil {
 		return tier.Unavailable(err)
 	}
-	err := c.pool.detach(ctx, func() {
-		defer c.partRoom.Release(share)
-		c.writeTogether(p)
-	})
+	err := c.pool.detach(ctx, func() { c.writeTogether(p) })
 	if errors.Is(err, tier.ErrUnavailable) { // it never started
-		c.partRoom.Release(share)
+		c.batchRoom.Release(weight)
 	}
 	return err
 }
 
 // writeTogether sends the writes whose keys are free at once. Each of the others waits for its turn, as a single write does.
 //
-// A key's lock is given up as soon as its own replicas have answered, so a slow server delays no other's keys.
+// A key's lock and its room are given up as soon as its own replicas have answered, so a slow server delays no other's keys.
 func (c *Chain) writeTogether(p *part) {
 	c.settler.queue.awaitRoom()
 	ops := p.ops
@@ -142,11 +144,13 @@ func (c *Chain) writeTogether(p *part) {
 	batch.EachLazily(len(ops), c.pool.cfg.Timeout/100, func(i int) {
 		if i >= len(locked) {
 			o := waiting[i-len(locked)]
+			defer c.batchRoom.Release(o.weight())
 			c.pool.locks.serveInTurn(o.Key, o, func(group []*op) { c.serve(&o.route, group) })
 			return
 		}
 		p.await(i)
 		d, o := &deliveries[i], locked[i]
+		defer c.batchRoom.Release(o.weight())
 		o.Err = d.finishUnlessRefused()
 		c.endWrite(d.route)
 		c.local.forget(d.route)

@@ -68,6 +68,22 @@ func TestAFrozenServerHoldsUpOnlyItsOwnKeysOfABatch(t *testing.T) {
 	})
 }
 
+func TestBatchesThatWaitForAFrozenServerLeaveRoomForOthers(t *testing.T) {
+	scripted(t, shape{ringSize: 2}, func(t *testing.T, p *pool) {
+		a := p.client()
+		_, items := batchOf(4100, "v")
+		a.link(master).Cut()
+		for part := range slices.Chunk(items[:4000], 500) {
+			inBackground(func() { _ = a.Cache.SetMulti(context.Background(), part) })
+		}
+		time.Sleep(timeout / 10)
+		elsewhere := slices.DeleteFunc(items[4000:], func(item *memcache.Item) bool { return history.HomesOf(item.Key, 2)[0] == master })
+		began := time.Now()
+		require.NoError(t, a.Cache.SetMulti(t.Context(), elsewhere))
+		assert.Less(t, time.Since(began), timeout/10)
+	})
+}
+
 func TestABatchGoesOnWithoutAMirrorThatCannotKeepUp(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
 		a := p.client()
@@ -119,16 +135,16 @@ func TestASlowBatchConfirmsEachKey(t *testing.T) {
 }
 
 func TestACrowdOfBatchesDoesNotMakeItsOwnWritesSlow(t *testing.T) {
-	for what, tc := range map[string]struct{ keys, size, bytesPerSecond int }{
-		"many keys":    {500, 1, 1 << 20},
-		"large values": {20, 100 << 10, 100 << 20},
+	for what, tc := range map[string]struct{ callers, keys, size, bytesPerSecond int }{
+		"many keys":    {48, 500, 1, 1 << 20},
+		"large values": {24, 20, 100 << 10, 100 << 20},
 	} {
 		t.Run(what, func(t *testing.T) {
 			scripted(t, shape{}, func(t *testing.T, p *pool) {
 				a, value := p.client(func(cfg *client.Config) { cfg.Policies = []client.Policy{{Prefix: "batch:", NoRedis: true}} }), make([]byte, tc.size)
 				a.link(master).SetBandwidth(tc.bytesPerSecond)
 				a.link(backup).SetBandwidth(tc.bytesPerSecond)
-				together(24, func(caller int) {
+				together(tc.callers, func(caller int) {
 					items := make([]*memcache.Item, tc.keys)
 					for i := range items {
 						items[i] = &memcache.Item{Key: name("batch:", caller*tc.keys+i), Value: value}
