@@ -58,6 +58,28 @@ func TestEachStrategyMovesOnlyWhatItShould(t *testing.T) {
 	}
 }
 
+// The race at hasChanged.
+func TestARepairIsTriedAgainIfAMasterThatMatchedHasChanged(t *testing.T) {
+	for name, winner := range map[string]string{"a Set": "z", "a Delete": ""} {
+		t.Run(name, func(t *testing.T) {
+			onServers(t, func(t *testing.T, s *servers) {
+				p := s.pool()
+				c, rt := newReconciler(p), routeOf(t, p)
+				give(t, rt, winner, winner, winner)
+				rt.master().missed.Record("k", false).Wait()
+				before, err := rt.master().inspect("k")
+				require.NoError(t, err)
+				give(t, rt, "a")
+
+				repair := c.repair(journal.Entry{})
+				require.ErrorIs(t, repair(rt, before), memcache.ErrCASConflict)
+				c.reconcile(t.Context(), []transfer{{"k", rt.master(), repair}}, true, func(_ int, err error) { assert.NoError(t, err) })
+				assert.Equal(t, []string{winner, winner, winner}, valuesOf(t, rt))
+			})
+		})
+	}
+}
+
 // The second race at settle.
 func TestMirrorsFollowAWriteThatWonOnAMasterUnderRepair(t *testing.T) {
 	onServers(t, func(t *testing.T, s *servers) {

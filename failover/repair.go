@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/bradfitz/gomemcache/memcache"
+
 	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/tier"
 )
@@ -46,6 +48,8 @@ func (c *reconciler) repair(e journal.Entry) strategy {
 			return tier.ErrUnavailable
 		case c.mayBePartial(e): // Redis has gone down since e was chosen
 			return tier.ErrUnavailable
+		case to.tier == Master && source.wasRead() && source.content() == target.content() && hasChanged(rt.key, &target):
+			return memcache.ErrCASConflict
 		case source.isEmpty():
 			err := c.repairWithoutSource(rt, source, target)
 			if err == nil && (source.replica != rt.master() || to.tier == Redis && source.mayBeCopy()) {
@@ -70,6 +74,17 @@ func (c *reconciler) repair(e journal.Entry) strategy {
 		}
 		return nil
 	}
+}
+
+// hasChanged looks again at a master that seems to need no repair, and so gets no swap that could conflict. Or else:
+//
+//  1. A's write reaches the backup. Z's follows it there, and misses the master.
+//  2. An earlier repair gives the master Z's write, and we find it there.
+//  3. A's write reaches the master, and we clear Z's entry.
+//  4. A settles by the master and Z by the backup, and each finds its own write.
+func hasChanged(key string, target *snapshot) bool {
+	now, err := target.replica.inspect(key)
+	return err != nil || now.content() != target.content()
 }
 
 // repairWithoutSource removes the target's item, unless that is known to be no older than the miss.

@@ -138,6 +138,7 @@ mutant behind-swaps failover/delivery.go '!c.amends || c.touch ||' 'true ||'
 mutant behind-decides failover/decide.go 'case dc.isLeftBehind(rt.placement): //' 'case false: //'
 mutant behind-copies failover/reconcile.go 'if c.isLeftBehind(rt.placement) || rt.placement.isStray(rt.key, from) {' 'if false {'
 mutant crossing-copies failover/reconcile.go 'return replaced.lostWrite &&' 'return false &&'
+mutant matched-master failover/repair.go '&& hasChanged(rt.key, &target)' '&& false'
 mutant shared-delete failover/delivery.go 'if d.goesToRedisFirst() {' 'if false {'
 
 for name in "${wanted[@]}"; do
