@@ -33,8 +33,9 @@ test-race: ## Run the tests with the most concurrency under the race detector
 test-compose: ## Run the integration tests on the servers of docker-compose.yml
 	@scripts/with-servers.sh compose $(GO_TEST) -p 1 -timeout 30m $(TESTFLAGS) ./internal/testcluster ./integration
 
+# On two cores, the handshakes of more tests at once would outlast the clients' timeouts.
 test-secured: ## Run the integration tests on memcached nodes that demand TLS and a login
-	@TEST_SECURED=true scripts/with-servers.sh process $(GO_TEST) -timeout 30m $(TESTFLAGS) ./integration ./integration/fetch
+	@TEST_SECURED=true scripts/with-servers.sh process $(GO_TEST) -p 1 -parallel 4 -timeout 30m $(TESTFLAGS) ./integration ./integration/fetch
 
 test-extras: ## Also test with PHP, Ruby, Python, memccapable, nginx, promtool, twemproxy, a resharding Cluster and the benchmark (installs them)
 	@scripts/with-extras.sh scripts/each-module.sh $(GO_TEST) -timeout 30m -tags extras $(TESTFLAGS) ./...

@@ -8,7 +8,12 @@ import (
 	"os/exec"
 	"slices"
 	"strconv"
+	"sync"
 )
+
+// starting lets one cluster start at a time. A package's parallel tests all begin together, and
+// dozens of servers starting at once would keep the first test's client waiting past its timeout.
+var starting sync.Mutex
 
 // A host makes servers that run as local processes. They share a temporary
 // directory and a janitor, and are returned not yet started.
@@ -55,6 +60,8 @@ func (h *host) cluster(opts Options, memcached, redis maker) (c *Cluster, err er
 			return nil, err
 		}
 	}
+	starting.Lock()
+	defer starting.Unlock()
 	return c, each(c.Servers(), (*Server).Restart)
 }
 
