@@ -132,24 +132,8 @@ func (c *reconciler) copy(rt *route, source, target snapshot) error {
 			return tier.Unavailable(errLeftBehind)
 		}
 		next := rt.changeTo(source.copyable(), time.Now())
-		var notice snapshot
-		if added && next.item != nil {
-			notice, _ = source.notice() // for recheck, which takes a failure here for a new notice
-		}
-		onlyExpiry := next.item != nil && changesOnlyExpiry(next, target)
-		err := c.put(next, target)
-		if onlyExpiry { // the value is not ours to take back, and may be the last copy of a write
-			return err
-		}
-		unanswered := added && to.tier != Master && errors.Is(err, tier.ErrOutcomeUnknown)
-		now, lookErr := from.inspect(rt.key)
-		if next.item != nil && (err == nil || unanswered) && (added || !target.waited || lookErr != nil || now.digest() != source.digest()) {
-			w := newUnsettled(next, from, source.incarnation)
-			w.copiedTo, w.added, w.awaitsTarget, w.token, w.notice = to, added, unanswered, source.CasID, notice.CasID
-			w.overLostWrite = target.lostWrite
-			c.settleCopyLater(rt, w)
-		}
-		if err != nil || lookErr != nil || now.matches(&source) || now.incarnation != source.incarnation {
+		now, outdated, err := c.copyOnce(rt, next, source, target, added)
+		if !outdated {
 			return err
 		}
 		if next.item != nil && c.crossesCopy(&now, &target) {
@@ -172,6 +156,30 @@ func (c *reconciler) copy(rt *route, source, target snapshot) error {
 	}
 	c.checkLater(rt.key, false, to)
 	return nil
+}
+
+// copyOnce makes the swap, has it looked at later if need be, and reads the source again.
+// The copy is outdated if it landed and the same process now holds something else.
+func (c *reconciler) copyOnce(rt *route, next change, source, target snapshot, added bool) (now snapshot, outdated bool, err error) {
+	from, to := source.replica, target.replica
+	var notice snapshot
+	if added && next.item != nil {
+		notice, _ = source.notice() // for recheck, which takes a failure here for a new notice
+	}
+	onlyExpiry := next.item != nil && changesOnlyExpiry(next, target)
+	err = c.put(next, target)
+	if onlyExpiry { // the value is not ours to take back, and may be the last copy of a write
+		return now, false, err
+	}
+	unanswered := added && to.tier != Master && errors.Is(err, tier.ErrOutcomeUnknown)
+	now, lookErr := from.inspect(rt.key)
+	if next.item != nil && (err == nil || unanswered) && (added || !target.waited || lookErr != nil || now.digest() != source.digest()) {
+		w := newUnsettled(next, from, source.incarnation)
+		w.copiedTo, w.added, w.awaitsTarget, w.token, w.notice = to, added, unanswered, source.CasID, notice.CasID
+		w.overLostWrite = target.lostWrite
+		c.settleCopyLater(rt, w)
+	}
+	return now, err == nil && lookErr == nil && !now.matches(&source) && now.incarnation == source.incarnation, err
 }
 
 // crossesCopy reports whether another copier has just given our source the lost write that we have replaced. That one
