@@ -67,6 +67,6 @@ api: ## Check that the API is compatible with the release's
 dist: ## Build the twinring command for Linux and macOS into dist/
 	@scripts/dist.sh
 
-# Inlining and debugging information would add a minute to this build.
+# Inlining and debugging information would add a minute to this build. The standard library is built as in CI, which has it already.
 $(LINT_DIR)/golangci-lint:
-	GOBIN="$(CURDIR)/$(LINT_DIR)" go install -gcflags='all=-l -dwarf=false' -ldflags=-w github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	GOBIN="$(CURDIR)/$(LINT_DIR)" go install -gcflags='all=-l -dwarf=false' -gcflags=std=-dwarf=false -ldflags=-w github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
