@@ -194,9 +194,16 @@ func (c *reconciler) crossesCopy(source, replaced *snapshot) bool {
 
 // put swaps the target's item and leaves a notice. It makes sure that a copy which may land
 // late is looked at again. It returns a conflict only if the target now holds something else.
+//
+// An item that only gets a new expiry must not look like a copy afterwards, or this would happen:
+//
+//  1. Z refills the master from the backup. A touches the key.
+//  2. We read Redis before the touch and the master after it, and so give Redis the item again.
+//  3. The backup restarts. Z takes Redis's record for a copy of its own copy, and removes both.
 func (c *reconciler) put(next change, target snapshot) error {
 	to := target.replica
 	next.notice = !changesOnlyExpiry(next, target)
+	next.touch = !next.notice && next.item != nil && !target.expired
 	err := to.replace(next, target)
 	switch {
 	case next.item != nil && errors.Is(err, tier.ErrOutcomeUnknown):

@@ -105,6 +105,8 @@ func (s redisStore) write(c change, meanwhile func()) receipt {
 // swap goes by the lease's id if held came from lease, and otherwise by the record's stamp.
 func (s redisStore) swap(c change, held snapshot) receipt {
 	switch {
+	case c.touch:
+		return receipt{err: s.TouchIf(c.key, held.stamp, expiry.Time(c.at, c.item.Expiration), c.terms())}
 	case held.CasID == 0:
 		return receipt{err: s.Swap(c.key, held.stamp, c.record(), c.terms())}
 	case c.item == nil:

@@ -337,3 +337,25 @@ func TestTheWinnerOfTwoSetsOutlivesAMasterThatRestartsDuringItsRepair(t *testing
 		p.assertEverywhere("winner")
 	})
 }
+
+// The race on put.
+func TestARedisCopyThatIsOnlyGivenAnExpiryStillConfirmsARefill(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(leaveRepairsToOthers), p.client(withoutSweeps)
+		inspecting, inspect := z.hold(redis, recordPrefix+key)
+		a.set("v")
+		p.restart(master) // so the write's settling has the mirrors checked
+		p.await(inspecting)
+		inspect()
+		time.Sleep(timeout / 10)
+		require.Equal(t, "v from backup", a.read())
+		require.NoError(t, a.Cache.Touch(t.Context(), key, 3600))
+		a.Pause()
+		time.Sleep(2 * timeout)
+		p.hosts[backup].Restart()
+		a.Resume()
+		time.Sleep(3 * bound)
+		assert.Equal(t, "v from master", z.read())
+		assert.Equal(t, "v", p.copies()[2])
+	})
+}

@@ -54,7 +54,8 @@ func (u *user) changeRecord(now time.Time) string {
 	case 1:
 		result = fmt.Sprint("amend ", u.store.Amend(key, r, keep))
 	case 2:
-		result = fmt.Sprint("touch ", u.store.Touch(key, now.Add(3*time.Hour), keep))
+		stamp := pick(u.rng, u.store.Get(ctx, nil, key)[0].Stamp, "another stamp")
+		result = fmt.Sprint("touch ", u.store.Touch(key, now.Add(3*time.Hour), keep), u.store.TouchIf(key, stamp, now.Add(6*time.Hour), keep))
 	case 3:
 		old, err := u.store.Delete(key, nil)
 		result = fmt.Sprint("delete ", old, err)

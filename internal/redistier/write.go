@@ -102,14 +102,24 @@ func (s *Store) Amend(key string, r *Record, t Terms) error {
 const touchScript = `
 local head = redis.call('getrange', KEYS[1], 0, 1)
 if head ~= '\1\1' and head ~= '\1\3' then return 0 end
+if ARGV[4] ~= '' and redis.call('getrange', KEYS[1], 0, 13) ~= ARGV[4] then return 0 end
 redis.call('setrange', KEYS[1], 14, ARGV[1])
 return redis.call('pexpire', KEYS[1], head == '\1\3' and ARGV[3] or ARGV[2])`
 
 // Touch changes the expiry of key's record, if it has one.
 func (s *Store) Touch(key string, expires time.Time, t Terms) error {
+	return s.write(key, 0, t.Cover, s.touchCommand(key, "", expires, t.Keep))
+}
+
+// TouchIf is Touch, provided that key still has the stamp. Otherwise it returns [memcache.ErrCASConflict].
+func (s *Store) TouchIf(key, stamp string, expires time.Time, t Terms) error {
+	return s.writeIf(key, 0, s.touchCommand(key, stamp, expires, t.Keep))
+}
+
+func (s *Store) touchCommand(key, stamp string, expires time.Time, keep time.Duration) *redis.Cmd {
 	r := Record{Written: time.Now(), Expires: expires}
 	strict := Record{Written: r.Written, Expires: expires, Strict: true}
-	return s.write(key, 0, t.Cover, Command("eval", touchScript, 1, s.prefix+key, r.encode()[14:22], r.life(t.Keep), strict.life(t.Keep)))
+	return Command("eval", touchScript, 1, s.prefix+key, r.encode()[14:22], r.life(keep), strict.life(keep), stamp)
 }
 
 // Delete removes key's record, and returns it with no more of its value than

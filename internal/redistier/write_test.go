@@ -67,6 +67,20 @@ func TestSwapLosesToALaterWrite(t *testing.T) {
 	assert.Zero(t, copyIn(t, s, "k"))
 }
 
+func TestTouchIfKeepsTheStampAndLosesToALaterWrite(t *testing.T) {
+	s, _ := liveStore(t)
+	later, terms := time.Now().Add(time.Minute), Terms{Keep: time.Hour}
+	require.NoError(t, s.Put("k", record("a"), terms))
+	before := copyIn(t, s, "k")
+	require.NoError(t, s.TouchIf("k", before.Stamp, later, terms))
+	assert.Equal(t, before.Stamp, copyIn(t, s, "k").Stamp)
+	assert.WithinDuration(t, later, copyIn(t, s, "k").Record.Expires, time.Millisecond)
+
+	require.NoError(t, s.Put("k", record("b"), terms))
+	require.ErrorIs(t, s.TouchIf("k", before.Stamp, later, terms), memcache.ErrCASConflict)
+	assert.Zero(t, copyIn(t, s, "k").Record.Expires)
+}
+
 func TestARenewedLockStaysStrict(t *testing.T) {
 	s, rdb := liveStore(t)
 	lock := record("owner")
