@@ -16,6 +16,7 @@ import (
 // A Call is one caller's commands, which run in order on one connection.
 type Call struct {
 	commands []Command
+	size     int // of the request
 	weight   int
 	patience tier.Patience
 	node     *Node         // set if the call joins a queue
@@ -64,6 +65,9 @@ func (n *Node) release(c *Call) {
 
 // Weight is roughly how many bytes the call moves.
 func (c *Call) Weight() int { return c.weight }
+
+// Sent is roughly how many of those are the request's.
+func (c *Call) Sent() int { return c.size }
 
 // GivesUp is for the queue in which the call waits.
 func (c *Call) GivesUp(stretch time.Duration) bool {

@@ -29,7 +29,7 @@ func (n *Node) queueFor(call *Call) *batch.Queue[*Call] {
 	}
 	for i := range call.commands {
 		c := &call.commands[i]
-		call.weight += commandWeight + len(c.Key) + len(c.Value)
+		call.size += commandWeight + len(c.Key) + len(c.Value)
 		if c.Verb == Set {
 			n.noteSize(c.Key, len(c.Value))
 		} else if c.readsValue() && n.isLarge(c.Key) {
@@ -42,7 +42,7 @@ func (n *Node) queueFor(call *Call) *batch.Queue[*Call] {
 			call.weight += largeCall
 		}
 	}
-	if call.weight >= largeCall {
+	if call.weight += call.size; call.weight >= largeCall {
 		return n.large
 	}
 	return queue

@@ -94,6 +94,27 @@ func TestAServerThatCannotKeepUpMissesWritesAndIsRepaired(t *testing.T) {
 	})
 }
 
+func TestSmallCallsDoNotMakeANarrowLinkLookWide(t *testing.T) {
+	for what, small := range map[string]func(a *process, key string) error{
+		"sets":    func(a *process, key string) error { return a.put(key, []byte("v")) },
+		"deletes": func(a *process, key string) error { return a.Cache.DeleteMulti(context.Background(), []string{key}) },
+	} {
+		t.Run(what, func(t *testing.T) {
+			eachNode(t, func(t *testing.T, p *pool, n history.Node) {
+				var outages atomic.Int64
+				a := p.client(countingOutages(n, &outages))
+				a.link(n).SetDelay(timeout / 20)
+				a.link(n).SetBandwidth(2 << 20)
+				paced(t, 10_000, timeout, func(i int) error { return small(a, name("small", i)) })
+				began := time.Now()
+				together(300, func(i int) { assert.NoError(t, a.put(name("k", i), make([]byte, 10_000))) })
+				assert.Less(t, time.Since(began), 3*timeout)
+				assert.Zero(t, outages.Load(), "our own load took it out")
+			})
+		})
+	}
+}
+
 func TestReadsGoOnWithoutAMasterThatCannotKeepUp(t *testing.T) {
 	scripted(t, shape{}, func(t *testing.T, p *pool) {
 		a := p.client()

@@ -38,8 +38,10 @@ var (
 
 // An Item is a call that waits for its turn.
 type Item interface {
-	// Weight is its share of a batch, in bytes.
+	// Weight is its share of a batch, in bytes. It may include a guess at the reply.
 	Weight() int
+	// Sent is the part of that which is known to go to the server.
+	Sent() int
 	// GivesUp is told of each further stretch that the item has waited. If it returns true it
 	// has told its owner, and will not run. It must not block, or use the queue.
 	GivesUp(stretch time.Duration) bool
@@ -154,11 +156,11 @@ func (q *Queue[T]) send() {
 		if q.crowded.Load() > 0 {
 			q.gather()
 		}
-		var weight int
-		if batch, weight = q.take(batch[:0]); len(batch) == 0 {
+		var taken load
+		if batch, taken = q.take(batch[:0]); len(batch) == 0 {
 			return // they have all given up
 		}
-		departure := q.window.depart(weight)
+		departure := q.window.depart(taken)
 		q.dispatch()
 
 		q.mu.Unlock()
@@ -218,7 +220,7 @@ func (q *Queue[T]) claimBatch() bool {
 		return false
 	}
 	var wait time.Duration
-	fits := q.window.room() >= max(q.waiting[0].Weight(), 1)
+	fits := q.window.fits(load{}.plus(q.waiting[0]))
 	if fits && q.weight < q.maxWeight {
 		wait = q.window.pause()
 	}
@@ -242,24 +244,28 @@ func (q *Queue[T]) claimBatch() bool {
 }
 
 // take appends the next batch to the empty one that it is given.
-func (q *Queue[T]) take(empty []T) (batch []T, weight int) {
+func (q *Queue[T]) take(empty []T) (batch []T, taken load) {
 	if q.gathering = false; q.unfinished > 1 {
 		q.crowded.Store(quietAfter)
 	} else if q.crowded.Load() > 0 {
 		q.crowded.Add(-1)
 	}
-	n, room := 0, q.window.room()
-	for ; n < len(q.waiting) && (n == 0 || weight < q.maxWeight && weight+q.waiting[n].Weight() <= room); n++ {
-		weight += q.waiting[n].Weight()
+	n := 0
+	for ; n < len(q.waiting); n++ {
+		more := taken.plus(q.waiting[n])
+		if n > 0 && (taken.weight >= q.maxWeight || !q.window.fits(more)) {
+			break
+		}
+		taken = more
 	}
 	batch = append(empty, q.waiting[:n]...)
 	clear(q.waiting[:n])
-	if q.weight -= weight; n == len(q.waiting) {
+	if q.weight -= taken.weight; n == len(q.waiting) {
 		q.waiting = q.waiting[:0] // which keeps the array for the next items
 	} else {
 		q.waiting = q.waiting[n:]
 	}
-	return batch, weight
+	return batch, taken
 }
 
 func (q *Queue[T]) finish(items int) {

@@ -27,6 +27,8 @@ type item struct {
 
 func (i *item) Weight() int { return i.weight }
 
+func (i *item) Sent() int { return i.weight }
+
 func (i *item) GivesUp(stretch time.Duration) bool {
 	i.waited += stretch
 	return i.patience > 0 && i.waited >= i.patience
@@ -185,9 +187,28 @@ func TestANearServerGetsFewBatches(t *testing.T) {
 func TestALongRoundTripToAServerThatHasBeenQuickEarnsNoMoreBatches(t *testing.T) {
 	w := newWindow(timeout, 64<<10)
 	for _, took := range []time.Duration{100 * time.Microsecond, 3 * time.Millisecond, 3 * time.Millisecond} {
-		w.arrive(w.depart(1<<10), took)
+		w.arrive(w.depart(load{weight: 1 << 10}), took)
 	}
-	assert.Equal(t, minBatches, w.limit.batches)
+	assert.Equal(t, minBatches, w.maxBatches)
+}
+
+func TestAQuickBatchIsNotCreditedWithASlowOne(t *testing.T) {
+	w := newWindow(timeout, 64<<10)
+	slow, quick := w.depart(load{256 << 10, 256 << 10}), w.depart(load{100, 100})
+	w.arrive(slow, timeout)
+	w.arrive(quick, timeout/10)
+	assert.Less(t, w.weight.limit, 256<<10)
+	assert.Less(t, w.sent.limit, 256<<10)
+}
+
+func TestAGuessedWeightMakesNoRoomForValues(t *testing.T) {
+	w, guessed := newWindow(timeout, 64<<10), load{weight: 256 << 10}
+	w.arrive(w.depart(guessed), timeout/10)
+	for range minBatches {
+		w.depart(guessed)
+	}
+	assert.True(t, w.fits(guessed))
+	assert.False(t, w.fits(load{256 << 10, 256 << 10}))
 }
 
 func TestANarrowLinkIsNotFilledPastTheTimeout(t *testing.T) {

@@ -39,6 +39,9 @@ type Request struct {
 // Weight is roughly how many bytes the request moves.
 func (r *Request) Weight() int { return (64 + len(r.entry.Key)) * (1 + len(r.others)) }
 
+// Sent is all of its weight.
+func (r *Request) Sent() int { return r.Weight() }
+
 // GivesUp is for the queue in which the request waits. The journal then counts as out of reach.
 func (r *Request) GivesUp(stretch time.Duration) bool {
 	j := r.list.journal

@@ -16,6 +16,7 @@ const commandWeight = 1 << 10
 // A call is one caller's commands, sent in order.
 type call struct {
 	commands []*redis.Cmd
+	size     int // of the values that it sends
 	weight   int
 	patience tier.Patience
 	store    *Store // set if the call joins a queue
@@ -33,11 +34,14 @@ type call struct {
 }
 
 func newCall(size int, cover *tier.Cover, commands ...*redis.Cmd) *call {
-	return &call{commands: commands, weight: size + len(commands)*commandWeight, patience: tier.Patience{Cover: cover}, done: make(chan struct{}, 1)}
+	return &call{commands: commands, size: size, weight: size + len(commands)*commandWeight, patience: tier.Patience{Cover: cover}, done: make(chan struct{}, 1)}
 }
 
 // Weight is roughly how many bytes the call moves.
 func (c *call) Weight() int { return c.weight }
+
+// Sent is how many of those are known.
+func (c *call) Sent() int { return c.size }
 
 // GivesUp is for the queue in which the call waits.
 func (c *call) GivesUp(stretch time.Duration) bool {

@@ -103,8 +103,8 @@ func (sh *shard) read(ctx context.Context, keys []wanted, whole bool) (long []wa
 	if len(keys) == 1 && !whole {
 		size = 0 // so that many callers' reads share a round trip
 	}
-	c := newCall(size, nil, commands...)
-	c.asksRun, c.key = true, keys[0].key
+	c := newCall(0, nil, commands...)
+	c.weight, c.asksRun, c.key = c.weight+size, true, keys[0].key
 	err := sh.do(ctx, c)
 	for i, w := range keys {
 		own := err

@@ -28,7 +28,7 @@ func (s *Store) Put(key string, r *Record, t Terms) error {
 	}
 	p.encoded = r.encodeIn(p.encoded)
 	p.only[0] = s.putCommand(key, p.encoded, r.life(t.Keep))
-	p.commands, p.weight, p.patience.Cover = p.only[:], len(r.Value)+commandWeight, t.Cover
+	p.commands, p.size, p.weight, p.patience.Cover = p.only[:], len(r.Value), len(r.Value)+commandWeight, t.Cover
 	if err := s.shardOf(key).do(context.Background(), &p.call); err != nil {
 		return s.removeIfRefused(key, err) // a borrowed client may still be sending p
 	}
