@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"slices"
 	"time"
 
 	"github.com/twinring/twinring/internal/tier"
@@ -120,14 +121,20 @@ func (c *reconciler) takeBackWithCopies(rt *route, m *replica, w *unsettled) {
 //
 //  1. Z's delete misses the master. We copy the master's v to the backup before Z has journalled that.
 //  2. We learn of the entry. Before we have taken v back, the master is repaired from the backup.
+//
+// After each removal it looks at the remaining tiers again:
+//
+//  1. We take v back from Redis. The master's v is no copy, but the backup's is.
+//  2. Before we have taken that back, the master is repaired from the backup.
 func (c *reconciler) withdrawCopiesOf(rt *route, w *unsettled) {
-	for _, m := range rt.written() {
-		if m == w.copiedTo {
-			continue
-		}
-		if held, err := m.inspect(rt.key); err == nil && held.digest() == w.digest && held.isCopySince(w.began, 0) {
-			c.takeBack(m, w)
-		}
+	holdsCopy := func(m *replica) bool {
+		held, err := m.inspect(rt.key)
+		return err == nil && held.digest() == w.digest && held.isCopySince(w.began, 0)
+	}
+	left := slices.DeleteFunc(slices.Clone(rt.written()), func(m *replica) bool { return m == w.copiedTo })
+	for i := slices.IndexFunc(left, holdsCopy); i >= 0; i = slices.IndexFunc(left, holdsCopy) {
+		c.takeBack(left[i], w)
+		left = slices.Delete(left, i, i+1)
 	}
 }
 

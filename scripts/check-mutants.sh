@@ -97,7 +97,7 @@ mutant bump failover/keepwarm.go 'w.every.Store(int64(every))' 'w.every.Store(0 
 mutant hang-up ring/listing.go '&& isHangUp(err)' '&& false'
 mutant listed-process ring/listing.go 'n.pool.connectAndNote(ctx,' 'n.pool.connect(ctx,'
 mutant lost-write failover/recheck.go 'if w.overLostWrite ||' 'if'
-mutant refilled-source failover/recheck.go 'm.inspect(rt.key); err == nil && held.digest() == w.digest' 'm.inspect(rt.key); m != w.source && err == nil && held.digest() == w.digest'
+mutant refilled-source failover/recheck.go 'return m == w.copiedTo }' 'return m == w.copiedTo || m == w.source }'
 mutant move-corrects failover/movesweep.go 'corrects: true' 'corrects: false'
 mutant move-purges failover/movesweep.go 'return target.replica.replace(change{key: rt.key}, target)' 'return nil'
 mutant move-holds failover/placement.go 'return rt.standby != nil && !rt' 'return false && !rt'

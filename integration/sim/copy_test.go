@@ -384,3 +384,27 @@ func TestACopyIsAlsoTakenBackFromASourceThatWasRepairedWithIt(t *testing.T) {
 		p.assertEverywhere("")
 	})
 }
+
+// The third race on withdrawCopiesOf.
+func TestACopyIsFollowedIntoATierThatGotItWhileAnotherWasCleared(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, b := p.client(leaveRepairsToOthers), p.client(leaveRepairsToOthers, keepOutOfRedis)
+		y, z := p.client(leaveRepairsToOthers), p.client()
+		b.remove() // whose settling will copy v to the backup
+		time.Sleep(timeout / 2)
+		a.remove() // and this one's to Redis
+		z.set("v")
+		time.Sleep(timeout)
+		y.link(master).Cut()
+		y.remove()
+		b.Pause()
+		require.Equal(t, []string{"v", "v", "v"}, p.copies())
+		takingBack, takeBack := a.hold(backup, "cas "+key)
+		p.await(takingBack)
+		time.Sleep(3 * bound)
+		require.Zero(t, z.Cache.Stats().Nodes[0].Pending)
+		takeBack()
+		time.Sleep(3 * bound)
+		p.assertEverywhere("")
+	})
+}
