@@ -88,6 +88,7 @@ func (h story) judged(caps Caps) (*Verdict, []Violation) {
 }
 
 func TestCheckerOnHandMadeHistories(t *testing.T) {
+	undoneFill := []Call{loaded(4000, 4100, 2, "x"), did(4050, 1, Delete, Miss, ""), set(4800, 2, "a")}
 	homes := HomesOf(caseKey, 1)
 	master, backup := homes[0], homes[1]
 	frozen := func(nodes ...Node) (faults []Fault) {
@@ -185,6 +186,8 @@ func TestCheckerOnHandMadeHistories(t *testing.T) {
 		{name: "refill races an eviction", faults: evictedAt(5100), calls: []Call{first, set(5000, 1, "b"), got(5500, 2, "a", client.Master)}, excused: CopyRacesDelete},
 		{name: "refill undoes a write after an eviction", faults: evictedAt(4900), calls: []Call{first, set(5000, 1, "b"), got(5500, 2, "a", client.Master)}, breaks: WritesAreSeen},
 		{name: "refill undoes a write that has not expired", faults: killed, calls: []Call{first, setFor(5000, time.Minute), got(5500, 2, "a", client.Master)}, breaks: WritesAreSeen},
+		{name: "the check after an undone fill races a delete", calls: append(undoneFill, did(5000, 1, Delete, OK, ""), got(5500, 2, "a", client.Master)), excused: CopyRacesDelete},
+		{name: "nothing was undone, so nothing is copied", calls: append(undoneFill[1:], did(5000, 1, Delete, OK, ""), got(5500, 2, "a", client.Master)), breaks: WritesAreSeen},
 		{name: "refill is never withdrawn", faults: killed, calls: []Call{first, did(5000, 1, Delete, OK, ""), got(6100, 2, "a", client.Master)}, breaks: WritesAreSeen},
 
 		{name: "token outlives its node", faults: killed, calls: []Call{first, tokenRead, token(did(5000, 1, CAS, OK, "b"))}, breaks: TokenOfDead},

@@ -115,8 +115,8 @@ func (k *checker) copyRacedDelete(r, w *Call) bool {
 
 // mayHaveCopiedDuring reports whether a client other than the writer may have had a copy on its way then, and not have looked again by r.
 func (k *checker) mayHaveCopiedDuring(deleting Span, writer int, r *Call) bool {
-	// Unasked, only a node that was emptied or left behind is given a copy.
-	copying := k.had(Sync, everyClient, EveryNode, Span{0, r.When.To}) ||
+	// Unasked, only a node that was emptied or left behind is given a copy, or a mirror that is checked after a fill was undone.
+	copying := k.had(Sync, everyClient, EveryNode, Span{0, r.When.To}) || k.mayHaveUndoneFill(deleting.From) ||
 		len(k.homesWhere(func(n Node) bool { return k.behind(n, deleting.To) || k.emptied(n, Span{0, deleting.To}) })) > 0
 	for maker, life := range k.Lives {
 		// A client's own copies and deletes take turns. One that ends before it has looked never does.
@@ -129,6 +129,13 @@ func (k *checker) mayHaveCopiedDuring(deleting Span, writer int, r *Call) bool {
 		}
 	}
 	return false
+}
+
+// mayHaveUndoneFill reports whether a load that ended before then had raced with a write.
+func (k *checker) mayHaveUndoneFill(before time.Duration) bool {
+	return slices.ContainsFunc(k.calls, func(l *Call) bool {
+		return l.Op == Load && l.When.To < before && slices.ContainsFunc(k.calls, func(w *Call) bool { return w.IsWrite() && w.When.Overlaps(l.When) })
+	})
 }
 
 // copiedUnknowingly reports whether a tier may have missed w without a client that
