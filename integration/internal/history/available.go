@@ -62,12 +62,17 @@ func (k *checker) staleMissLimit(r *Call, latest []*Call) (l Limit) {
 	if k.out(r.Client, ring, r.When) {
 		ring = k.backup()
 	}
+	// A reader that has not fetched the master's list, and cannot ask Redis about the key, goes by the backup too.
+	unfetched := k.cannotSurvey(r.Client, r.When.Lagged()) && k.troubled(everyClient, k.master(), Span{0, r.When.From})
 	for _, w := range k.writes {
 		if w.When.From > r.When.To || !w.removes() && (!w.acknowledged() || !slices.Contains(latest, w)) {
 			continue
 		}
 		if k.mayHaveMissed(ring, w) {
 			l = cmp.Or(l, k.missedWriteLimit(r, w, ring))
+		}
+		if unfetched && k.mayHaveMissed(k.backup(), w) {
+			l = cmp.Or(l, k.missedWriteLimit(r, w, k.backup()))
 		}
 		// A master that missed a Set may be empty, and a replay then empties the backup too.
 		spreadsMiss := k.mayHaveMissed(k.master(), w) && k.mayHaveLeftEntry(w)

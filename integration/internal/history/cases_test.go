@@ -88,7 +88,6 @@ func (h story) judged(caps Caps) (*Verdict, []Violation) {
 }
 
 func TestCheckerOnHandMadeHistories(t *testing.T) {
-	undoneFill := []Call{loaded(4000, 4100, 2, "x"), did(4050, 1, Delete, Miss, ""), set(4800, 2, "a")}
 	homes := HomesOf(caseKey, 1)
 	master, backup := homes[0], homes[1]
 	frozen := func(nodes ...Node) (faults []Fault) {
@@ -117,6 +116,8 @@ func TestCheckerOnHandMadeHistories(t *testing.T) {
 	failsAfter := func(writes ...Call) []Call { return append(writes, did(5000, 2, Get, Failed, "")) }
 	writerAlone := []Fault{fault(Kill, master, EverySeat, 1900, 2000), fault(Cut, backup, 1, 2000, 9000), fault(Cut, Redis, 1, 2000, 9000)}
 	writerOnlyOnBackup := []Fault{fault(Cut, master, 1, 2000, 4500), fault(Cut, Redis, 1, 2000, 9000)}
+	listOutOfReach := []Fault{fault(Cut, master, 1, 0, 500), fault(Cut, backup, 1, 2000, 4000), fault(Cut, Redis, 2, 2000, 4000)}
+	undoneFill := []Call{loaded(4000, 4100, 2, "x"), did(4050, 1, Delete, Miss, ""), set(4800, 2, "a")}
 	deletedThenSeen := []Call{first, did(2500, 1, Delete, OK, ""), got(5000, 1, "a", client.Master)}
 	slowUnknown := new(did(5000, 1, Set, Unknown, "b")).with(func(c *Call) { c.When.To += 2 * Timeout })
 	missedByMaster := fault(Cut, master, 2, 2000, 2550)
@@ -181,6 +182,8 @@ func TestCheckerOnHandMadeHistories(t *testing.T) {
 		{name: "nothing to replay, so no miss to spread", faults: writerOnlyOnBackup, calls: []Call{set(4000, 1, "b"), did(5000, 1, Get, Miss, "")}, breaks: HeldIsFound},
 		{name: "a check copies a master that only the writer doubts", faults: writerOnlyOnBackup, calls: []Call{set(1900, 1, "a"), set(4000, 1, "b"), got(9500, 1, "a", client.Master)}, excused: UnknownMiss},
 		{name: "nothing to check, so the master is repaired", faults: writerOnlyOnBackup, calls: []Call{first, set(4000, 1, "b"), got(9500, 1, "a", client.Master)}, breaks: NoGoingBack},
+		{name: "the backup's miss, with the master's list out of reach", faults: listOutOfReach, calls: []Call{set(3000, 1, "a"), did(3100, 2, Get, Miss, "")}, excused: WithoutRedis},
+		{name: "the backup's miss, though the master has no list", faults: listOutOfReach[1:], calls: []Call{set(3000, 1, "a"), did(3100, 2, Get, Miss, "")}, breaks: HeldIsFound},
 		{name: "refill races a delete", faults: killed, calls: []Call{first, did(5000, 1, Delete, OK, ""), got(5500, 2, "a", client.Master)}, excused: CopyRacesDelete},
 		{name: "refill races an expiry", faults: killed, calls: []Call{first, setFor(5000, time.Second), got(5500, 2, "a", client.Master)}, excused: CopyRacesDelete},
 		{name: "refill races an eviction", faults: evictedAt(5100), calls: []Call{first, set(5000, 1, "b"), got(5500, 2, "a", client.Master)}, excused: CopyRacesDelete},
