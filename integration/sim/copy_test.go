@@ -374,13 +374,7 @@ func TestACopyIsAlsoTakenBackFromASourceThatWasRepairedWithIt(t *testing.T) {
 		time.Sleep(timeout)
 		y.link(master).Cut()
 		y.remove()
-		require.Equal(t, []string{"v", "v", "v"}, p.copies())
-		takingBack, takeBack := a.hold(backup, "cas "+key)
-		p.await(takingBack)
-		time.Sleep(3 * bound)
-		require.Zero(t, z.Cache.Stats().Nodes[0].Pending)
-		takeBack()
-		time.Sleep(3 * bound)
+		repairOvertakesTakingBack(p, a, z)
 		p.assertEverywhere("")
 	})
 }
@@ -398,13 +392,19 @@ func TestACopyIsFollowedIntoATierThatGotItWhileAnotherWasCleared(t *testing.T) {
 		y.link(master).Cut()
 		y.remove()
 		b.Pause()
-		require.Equal(t, []string{"v", "v", "v"}, p.copies())
-		takingBack, takeBack := a.hold(backup, "cas "+key)
-		p.await(takingBack)
-		time.Sleep(3 * bound)
-		require.Zero(t, z.Cache.Stats().Nodes[0].Pending)
-		takeBack()
-		time.Sleep(3 * bound)
+		repairOvertakesTakingBack(p, a, z)
 		p.assertEverywhere("")
 	})
+}
+
+// repairOvertakesTakingBack has z repair the master from the backup, before a has taken v back from there.
+func repairOvertakesTakingBack(p *pool, a, z *process) {
+	p.t.Helper()
+	require.Equal(p.t, []string{"v", "v", "v"}, p.copies())
+	takingBack, takeBack := a.hold(backup, "cas "+key)
+	p.await(takingBack)
+	time.Sleep(3 * bound)
+	require.Zero(p.t, z.Cache.Stats().Nodes[0].Pending)
+	takeBack()
+	time.Sleep(3 * bound)
 }
