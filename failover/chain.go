@@ -138,6 +138,7 @@ func New(cfg Config) *Chain {
 	})
 	c.background.Go(func() { c.surveyor.vetter.run(ctx) })
 	c.background.Go(func() { c.settler.run(ctx) })
+	c.background.Go(func() { p.renewCutOffFlags(ctx) })
 	c.background.Go(func() { c.keeper.run(extras) })
 	return c
 }

@@ -300,7 +300,7 @@ func (d *delivery) journalMisses() error {
 		}
 	}
 	d.journal.RecordAll(d.route.key, misses)
-	if taken {
+	if d.flagIfCutOff(); taken {
 		return nil
 	}
 	return cmp.Or(failure, d.attempts[0].err)

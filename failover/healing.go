@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/twinring/twinring/internal/journal"
 	"github.com/twinring/twinring/internal/spool"
+	"github.com/twinring/twinring/internal/tier"
 	"github.com/twinring/twinring/ring"
 )
 
@@ -44,7 +46,8 @@ type healing struct {
 	unlisted  bool                // some source could not list its keys
 	evictions map[*replica]uint64 // of the rings' nodes, when the turn of Redis's keys came; nil until then
 	announced time.Time
-	lacking   sync.Map // the backups that lack something which a master has been given from Redis
+	lacking   sync.Map    // the nodes that will still lack something which Redis has
+	usedRedis atomic.Bool // as a source
 }
 
 // name is that of its checkpoint.
@@ -123,6 +126,9 @@ func (j *healing) run(ctx context.Context, lease *sweepLease) (err error) {
 		if err := j.believeRuns(ctx, j.needs[0].replica, record, runs); err != nil {
 			return err
 		}
+	}
+	if j.usedRedis.Load() { // a copy that is taken back at its second look must not leave a final miss, which would free a lock
+		tier.Sleep(ctx, 2*j.fastWrite)
 	}
 	defer j.surveyor.request()
 	for _, n := range j.needs {

@@ -2,6 +2,7 @@ package failover
 
 import (
 	"testing"
+	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
 	"github.com/stretchr/testify/assert"
@@ -17,4 +18,8 @@ func TestNoticeFormat1(t *testing.T) {
 
 func TestRefreshLeaseFormat1(t *testing.T) {
 	assert.Equal(t, "twinring:refresh1:d22d61bf55dcbf2e", refreshKeyOf("key", 7))
+}
+
+func TestCutOffFlagFormat1(t *testing.T) {
+	assert.Equal(t, memcache.Item{Key: "twinring:cutoff1", Expiration: 4}, *cutOffFlag(time.Second))
 }

@@ -48,8 +48,9 @@ func (s *settler) readBack(writes []*unsettled) (overtaken []*unsettled) {
 		inDoubt = inDoubt[n:]
 	}
 	s.fillAfterRefill(source, storedAgain)
+	flagged := mayBeCutOff()
 	for _, w := range shown {
-		if s.hasSwitched(w) || source.missed.Bypasses(w.key) {
+		if s.hasSwitched(w) || source.missed.Bypasses(w.key) || flagged(w) {
 			overtaken = append(overtaken, w)
 		}
 	}

@@ -14,6 +14,9 @@ import (
 //  2. The old home is purged.
 //  3. We take that for a delete, and remove v from the other tiers.
 func (c *reconciler) recheck(rt *route, w *unsettled, target snapshot) error {
+	if takenBack, err := c.takeBackIfCutOff(rt, w, target); takenBack || err != nil {
+		return err
+	}
 	from, to := w.source, target.replica
 	source, err := from.inspectClean(rt.key)
 	switch moved := rt.placement.isStray(rt.key, from); {

@@ -176,7 +176,7 @@ func (c *reconciler) copyOnce(rt *route, next change, source, target snapshot, a
 	if next.item != nil && (err == nil || unanswered) && (added || !target.waited || lookErr != nil || now.digest() != source.digest()) {
 		w := newUnsettled(next, from, source.incarnation)
 		w.copiedTo, w.added, w.awaitsTarget, w.token, w.notice = to, added, unanswered, source.CasID, notice.CasID
-		w.overLostWrite = target.lostWrite
+		w.overLostWrite, w.heedsCutOff = target.lostWrite, target.heedsCutOff
 		c.settleCopyLater(rt, w)
 	}
 	return now, err == nil && lookErr == nil && !now.matches(&source) && now.incarnation == source.incarnation, err

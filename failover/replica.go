@@ -37,6 +37,7 @@ type replica struct {
 	flushedAt    atomic.Int64                  // when it last had a pending flush, Unix nanoseconds
 	refilled     atomic.Pointer[ring.Identity] // the last process that was found to need no refill
 	backlogged   tier.LastTime                 // when a write last gave up waiting for it
+	flagged      tier.LastTime                 // when we last tried to give it the cut-off flag
 	departed     atomic.Bool
 	missedWrites atomic.Uint64
 	hedges       atomic.Uint64

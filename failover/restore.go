@@ -30,15 +30,48 @@ func (j *healing) restore(rt *route, target snapshot) error {
 	case corrects && !j.fleet.Load().writes(rt.key, j.target) && !source.matches(&target):
 		source = snapshot{}
 	}
-	if backup, ok := rt.in(Backup); ok && j.target == Master && source.wasRead() && source.replica.tier == Redis && !source.isEmpty() {
-		if _, noted := j.lacking.LoadOrStore(backup, true); !noted {
-			backup.oweRefill()
+	if source.wasRead() && source.replica.tier == Redis && !source.isEmpty() {
+		if target.heedsCutOff, err = j.mayGoByRedis(rt, target.replica); err != nil {
+			return err
+		} else if !target.heedsCutOff {
+			source = snapshot{}
 		}
 	}
-	if !corrects {
+	switch {
+	case corrects:
+		return j.reconciler.correct(rt, source, target)
+	case source.wasRead():
 		return j.reconciler.copy(rt, source, target)
 	}
-	return j.reconciler.correct(rt, source, target)
+	return errSkipped
+}
+
+// mayGoByRedis is for a key that only Redis can give a node. If that has the [cutOffKey], it is left to a later refill.
+func (j *healing) mayGoByRedis(rt *route, to *replica) (bool, error) {
+	flagged, err := to.hasCutOffFlag()
+	switch {
+	case err != nil:
+		return false, err
+	case flagged:
+		if j.refillLater(to) {
+			j.cfg.Logger.Warn("twinring: a sweep leaves out what only Redis has, since some client has writes that it cannot tell Redis of", "node", to.name)
+		}
+		return false, nil
+	}
+	if backup, ok := rt.in(Backup); ok && j.target == Master {
+		j.refillLater(backup)
+	}
+	j.usedRedis.Store(true)
+	return true, nil
+}
+
+// refillLater has another sweep follow this one, and reports whether that is news.
+func (j *healing) refillLater(m *replica) bool {
+	_, noted := j.lacking.LoadOrStore(m, true)
+	if !noted {
+		m.oweRefill()
+	}
+	return !noted
 }
 
 // correct gives the target what the source holds, or nothing if there is none. The target must have been

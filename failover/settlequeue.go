@@ -43,6 +43,8 @@ type unsettled struct {
 	rewritten bool   // it has had another token since, which copyToken now is
 	// overLostWrite means that the copy replaced a write of ours, and so nobody else's.
 	overLostWrite bool
+	// heedsCutOff means that a healing has made the copy from Redis: see [cutOffKey].
+	heedsCutOff bool
 	// awaitsTarget means that copiedTo did not answer, so the copy is looked at once it
 	// is back and nothing can land there late.
 	awaitsTarget bool

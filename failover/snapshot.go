@@ -37,6 +37,8 @@ type snapshot struct {
 	waited bool
 	// lostWrite means that it shows a write of this process's, which another has beaten on the master.
 	lostWrite bool
+	// heedsCutOff means that a healing is about to replace it with what Redis holds.
+	heedsCutOff bool
 	// warming means that a miss says nothing. Only [replica.inspectClean] sets it.
 	warming bool
 

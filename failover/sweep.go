@@ -54,7 +54,7 @@ func (s *sweep) list(ctx context.Context, from *replica, keys *spool.Spool) erro
 		if err != nil {
 			return err
 		}
-		if strings.HasPrefix(key, noticePrefix) || strings.HasPrefix(key, refreshPrefix) {
+		if strings.HasPrefix(key, noticePrefix) || strings.HasPrefix(key, refreshPrefix) || key == cutOffKey {
 			continue
 		}
 		if rt, err := s.route(key); err != nil || !s.isListedRightly(&rt, from) || !s.wants(&rt) {

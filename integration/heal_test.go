@@ -68,6 +68,26 @@ func TestBothRingsAreRefilledFromRedis(t *testing.T) {
 	}
 }
 
+func TestARefillFromRedisWaitsForAWriterThatIsCutOffFromIt(t *testing.T) {
+	p := single(t)
+	link, err := p.Redis.Link()
+	require.NoError(t, err)
+	c, cutOff := p.client(), p.client(func(cfg *client.Config) { cfg.RedisURL = link.Addr() })
+	c.setAll([]string{"kept", "deleted"}, "v")
+	c.awaitCalm()
+	link.Cut()
+	cutOff.remove("deleted")
+	p.restart(p.M)
+	p.restart(p.B)
+	_, _ = c.Ping(t.Context()), cutOff.Ping(t.Context())
+	time.Sleep(10 * timeout) // a sweep starts after five
+	assert.Equal(t, map[string]int{miss: 1}, p.count(p.M, []string{"deleted"}))
+	link.Heal()
+	for _, s := range []*server{p.M, p.B} {
+		p.awaitCounts(s, []string{"kept", "deleted"}, map[string]int{"v": 1, miss: 1})
+	}
+}
+
 func TestAnOverflowEndsWithASweepAndNoFlush(t *testing.T) {
 	eachTier(t, func(t *testing.T, name string) {
 		p, keys := single(t), names(90)

@@ -1,0 +1,125 @@
+package sim
+
+import (
+	"testing"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/twinring/twinring/client"
+)
+
+func (p *pool) restartBothRings() {
+	p.hosts[backup].Restart()
+	p.restart(master)
+}
+
+// The race on cutOffKey.
+func TestASweepDoesNotBelieveRedisWhileAWriterIsCutOffFromIt(t *testing.T) {
+	for name, write := range map[string]func(z *process){"a delete": (*process).remove, "a Set that the rings then lose": func(z *process) { z.set("new") }} {
+		t.Run(name, func(t *testing.T) {
+			scripted(t, shape{}, func(t *testing.T, p *pool) {
+				a, z := p.client(), p.client(withoutSweeps)
+				a.set("old")
+				a.putMany(1, "v")
+				p.awaitCalm()
+				z.lose(redis)
+				write(z)
+				p.restartBothRings()
+				time.Sleep(20 * bound)
+				assert.NotContains(t, p.net.Trace(key), "add "+key)
+				assert.Equal(t, client.Warming, a.status(master).State)
+
+				z.link(redis).Heal()
+				time.Sleep(patience)
+				assert.NotContains(t, p.copies(), "old")
+				assert.Equal(t, 1, p.holding(master, 1), "the other keys are refilled in the end")
+				assert.Equal(t, client.Up, a.status(master).State)
+			})
+		})
+	}
+}
+
+// The race on takeBackIfCutOff.
+func TestACopyFromRedisIsTakenBackIfAWriterWasJustBeingCutOff(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client(withoutSweeps)
+		a.set("old")
+		p.awaitCalm()
+		adding, add := a.hold(master, "add "+key)
+		p.restartBothRings()
+		p.await(adding)
+		z.link(redis).Cut()
+		deleted := inBackground(z.remove)
+		add()
+		p.await(deleted)
+		time.Sleep(bound)
+		assert.Equal(t, []string{"", "", "old"}, p.copies())
+		z.link(redis).Heal()
+		time.Sleep(patience)
+		p.assertEverywhere("")
+	})
+}
+
+func TestARefillDoesNotGoToRedisForAKeyThatWasDeletedAfterItsListing(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client(withoutSweeps)
+		a.set("old")
+		p.awaitCalm()
+		inspecting, inspect := a.hold(master, "mg "+key)
+		p.restart(master)
+		p.await(inspecting)
+		z.lose(redis)
+		z.remove()
+		inspect()
+		time.Sleep(2 * bound)
+		assert.Equal(t, []string{"", "", "old"}, p.copies())
+		z.link(redis).Heal()
+		time.Sleep(patience)
+		p.assertEverywhere("")
+	})
+}
+
+func TestAWriterThatIsCutOffDoesNotHoldUpACorrection(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(func(cfg *client.Config) { cfg.JournalLimit = 2 }), p.client(withoutSweeps)
+		a.set("v")
+		p.awaitCalm()
+		require.True(t, p.memcached[backup].Evict(key))
+		z.lose(redis)
+		require.NoError(t, z.put("other", nil))
+		a.lose(master)
+		a.putMany(5, "v")
+		a.link(master).Heal()
+		time.Sleep(10 * bound)
+		assert.Equal(t, client.Warming, a.status(master).State)
+		assert.Equal(t, 5, p.holding(master, 5))
+		assert.Equal(t, "v from redis", a.read())
+
+		z.link(redis).Heal()
+		time.Sleep(patience)
+		p.assertEverywhere("v")
+	})
+}
+
+func TestALockThatIsTakenAgainDoesNotPassForTheCopyFromRedis(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		p.client() // which sweeps
+		holder, z := p.client(withoutSweeps), p.client(withoutSweeps)
+		lock := &memcache.Item{Key: key, Value: []byte("held")}
+		require.NoError(t, holder.Cache.Add(t.Context(), lock))
+		p.awaitCalm()
+		z.lose(redis)
+		p.restartBothRings()
+		p.awaitThat(func() bool { return p.copies()[0] == "held" })
+		time.Sleep(timeout / 10)
+		holder.remove()
+		require.NoError(t, holder.Cache.Add(t.Context(), lock))
+		require.NoError(t, z.put("other", nil))
+		time.Sleep(bound)
+		p.assertEverywhere("held")
+		z.link(redis).Heal()
+	})
+}
