@@ -171,6 +171,9 @@ func (c *reconciler) copyOnce(rt *route, next change, source, target snapshot, a
 	if onlyExpiry { // the value is not ours to take back, and may be the last copy of a write
 		return now, false, err
 	}
+	if next.item != nil && from.can.decide && !isConflict(err) {
+		from.recentCopies.add(recentCopy{rt.key, to, source.digest(), next.at})
+	}
 	unanswered := added && to.tier != Master && errors.Is(err, tier.ErrOutcomeUnknown)
 	now, lookErr := from.inspect(rt.key)
 	if next.item != nil && (err == nil || unanswered) && (added || !target.waited || lookErr != nil || now.digest() != source.digest()) {

@@ -42,6 +42,7 @@ type replica struct {
 	missedWrites atomic.Uint64
 	hedges       atomic.Uint64
 	swept        atomic.Uint64
+	recentCopies recentCopies
 
 	// These are the state that other parts keep about it, which goes when it leaves the pool.
 	warmth    warmth

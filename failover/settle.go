@@ -38,6 +38,7 @@ func (s *settler) run(ctx context.Context) {
 	defer running.Wait()
 	for tier.Sleep(ctx, s.cfg.Timeout/4) {
 		now := time.Now()
+		s.requeueDoubted(now)
 		s.mu.Lock()
 		busy := maps.Clone(s.busy)
 		s.mu.Unlock()

@@ -53,4 +53,5 @@ func (m *replica) isOnRecord(id *ring.Identity) bool {
 
 func (m *replica) distrust(id *ring.Identity) {
 	m.missed.Record(journal.SuspectKey(id.Incarnation), false).Wait()
+	m.recentCopies.doubt()
 }

@@ -136,6 +136,9 @@ func (v *vetter) vetIfDue(ctx context.Context) {
 // judgeAlone acts on what this client has seen of a new process, which needs no Redis. It ends each survey.
 func (v *vetter) judgeAlone(m *replica) {
 	id, record := m.Identity(), m.record.Load()
+	if m.judged.Load() != id && id.StartedBefore(id.FormerUsed) && id.Incarnation != 0 { // others may have been using it already, even if it is empty
+		m.recentCopies.doubt()
+	}
 	switch {
 	case m.judged.Load() == id || v.cfg.Observer:
 	case m.distrustsAlone(id):

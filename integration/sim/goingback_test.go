@@ -3,7 +3,6 @@ package sim
 import (
 	"context"
 	"errors"
-	"net"
 	"slices"
 	"strconv"
 	"sync"
@@ -62,15 +61,7 @@ func (r *rollback) run() {
 	r.spare = r.net.AddHost("spare", "127.0.0.1:2000", r.other)
 	var traffic sync.WaitGroup
 	for seat := range r.onSpare {
-		c := r.addSeat().start(func(cfg *client.Config) {
-			dial := cfg.Dial
-			cfg.JournalLimit, cfg.Dial = 5, func(ctx context.Context, network, addr string) (net.Conn, error) {
-				if addr == r.hosts[master].Addr() && r.onSpare[seat].Load() {
-					addr = r.spare.Addr()
-				}
-				return dial(ctx, network, addr)
-			}
-		})
+		c := r.addSeat().start(r.redirect(master, r.spare, &r.onSpare[seat]), func(cfg *client.Config) { cfg.JournalLimit = 5 })
 		d := newDice(r.d.Uint64(), 1)
 		traffic.Go(func() { r.use(c, d) })
 	}
