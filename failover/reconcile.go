@@ -126,7 +126,8 @@ func (c *reconciler) onlyStandbyHas(rt *route, mirror *replica) bool {
 // So the source is read again at once, and once more when a fast write can no
 // longer be on its way there. A slow write looks for itself: see confirm.go.
 func (c *reconciler) copy(rt *route, source, target snapshot) error {
-	from, to, added := source.replica, target.replica, !target.found
+	from, to := source.replica, target.replica
+	added, heedsCutOff := !target.found, target.heedsCutOff // these hold for every round, though each has a new snapshot
 	for range maxCopies {
 		if c.isLeftBehind(rt.placement) || rt.placement.isStray(rt.key, from) { // it may have missed writes before we read it
 			return tier.Unavailable(errLeftBehind)
@@ -146,7 +147,7 @@ func (c *reconciler) copy(rt *route, source, target snapshot) error {
 		if target.digest() != digestOf(next.item) {
 			return nil // a write has replaced our copy
 		}
-		added = added || !target.found
+		added, target.heedsCutOff = added || !target.found, heedsCutOff
 		if source, err = from.inspectClean(rt.key); err != nil {
 			break
 		}
@@ -171,12 +172,13 @@ func (c *reconciler) copyOnce(rt *route, next change, source, target snapshot, a
 	if onlyExpiry { // the value is not ours to take back, and may be the last copy of a write
 		return now, false, err
 	}
+	digest := source.digest()
 	if next.item != nil && from.can.decide && !isConflict(err) {
-		from.recentCopies.add(recentCopy{rt.key, to, source.digest(), next.at})
+		from.recentCopies.add(recentCopy{rt.key, to, digest, next.at})
 	}
 	unanswered := added && to.tier != Master && errors.Is(err, tier.ErrOutcomeUnknown)
 	now, lookErr := from.inspect(rt.key)
-	if next.item != nil && (err == nil || unanswered) && (added || !target.waited || lookErr != nil || now.digest() != source.digest()) {
+	if next.item != nil && (err == nil || unanswered) && (added || !target.waited || lookErr != nil || now.digest() != digest) {
 		w := newUnsettled(next, from, source.incarnation)
 		w.copiedTo, w.added, w.awaitsTarget, w.token, w.notice = to, added, unanswered, source.CasID, notice.CasID
 		w.overLostWrite, w.heedsCutOff = target.lostWrite, target.heedsCutOff

@@ -16,6 +16,15 @@ func (p *pool) restartBothRings() {
 	p.restart(master)
 }
 
+// assertDeleteLasts is for a client that has deleted the key while it was cut off from Redis.
+func (c *process) assertDeleteLasts(inRedis string) {
+	c.pool.t.Helper()
+	assert.Equal(c.pool.t, []string{"", "", inRedis}, c.pool.copies())
+	c.link(redis).Heal()
+	time.Sleep(patience)
+	c.pool.assertEverywhere("")
+}
+
 // The race on cutOffKey.
 func TestASweepDoesNotBelieveRedisWhileAWriterIsCutOffFromIt(t *testing.T) {
 	for name, write := range map[string]func(z *process){"a delete": (*process).remove, "a Set that the rings then lose": func(z *process) { z.set("new") }} {
@@ -44,23 +53,28 @@ func TestASweepDoesNotBelieveRedisWhileAWriterIsCutOffFromIt(t *testing.T) {
 
 // The race on takeBackIfCutOff.
 func TestACopyFromRedisIsTakenBackIfAWriterWasJustBeingCutOff(t *testing.T) {
-	scripted(t, shape{}, func(t *testing.T, p *pool) {
-		a, z := p.client(), p.client(withoutSweeps)
-		a.set("old")
-		p.awaitCalm()
-		adding, add := a.hold(master, "add "+key)
-		p.restartBothRings()
-		p.await(adding)
-		z.link(redis).Cut()
-		deleted := inBackground(z.remove)
-		add()
-		p.await(deleted)
-		time.Sleep(bound)
-		assert.Equal(t, []string{"", "", "old"}, p.copies())
-		z.link(redis).Heal()
-		time.Sleep(patience)
-		p.assertEverywhere("")
-	})
+	for name, last := range map[string]string{"copied once": "old", "copied again, since Redis has changed": "newer"} {
+		t.Run(name, func(t *testing.T) {
+			scripted(t, shape{}, func(t *testing.T, p *pool) {
+				a, z := p.client(), p.client(withoutSweeps)
+				a.set("old")
+				p.awaitCalm()
+				adding, add := a.hold(master, "add "+key)
+				p.restartBothRings()
+				p.await(adding)
+				if last != "old" {
+					z.set(last)
+				}
+				z.link(redis).Cut()
+				deleted := inBackground(z.remove)
+				p.awaitThat(func() bool { return p.copies()[0] == "" })
+				add()
+				p.await(deleted)
+				time.Sleep(bound)
+				z.assertDeleteLasts(last)
+			})
+		})
+	}
 }
 
 func TestARefillDoesNotGoToRedisForAKeyThatWasDeletedAfterItsListing(t *testing.T) {
@@ -75,10 +89,7 @@ func TestARefillDoesNotGoToRedisForAKeyThatWasDeletedAfterItsListing(t *testing.
 		z.remove()
 		inspect()
 		time.Sleep(2 * bound)
-		assert.Equal(t, []string{"", "", "old"}, p.copies())
-		z.link(redis).Heal()
-		time.Sleep(patience)
-		p.assertEverywhere("")
+		z.assertDeleteLasts("old")
 	})
 }
 
