@@ -166,7 +166,7 @@ func (h *healer) healAll(ctx context.Context, lease *sweepLease) error {
 		err := job.run(ctx, lease)
 		failure = cmp.Or(failure, err)
 		if job.report.Copied > 0 {
-			tier.Sleep(ctx, 2*h.fastWrite) // for their second look, before they are sources themselves
+			job.awaitSecondLooks(ctx) // before the copies are sources themselves
 		}
 	}
 	return cmp.Or(h.sweepForMove(ctx, lease), failure)

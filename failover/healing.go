@@ -46,6 +46,7 @@ type healing struct {
 	unlisted  bool                // some source could not list its keys
 	evictions map[*replica]uint64 // of the rings' nodes, when the turn of Redis's keys came; nil until then
 	announced time.Time
+	visited   time.Time   // when the last batch ended
 	lacking   sync.Map    // the nodes that will still lack something which Redis has
 	usedRedis atomic.Bool // as a source
 }
@@ -128,13 +129,17 @@ func (j *healing) run(ctx context.Context, lease *sweepLease) (err error) {
 		}
 	}
 	if j.usedRedis.Load() { // a copy that is taken back at its second look must not leave a final miss, which would free a lock
-		tier.Sleep(ctx, 2*j.fastWrite)
+		j.awaitSecondLooks(ctx)
 	}
 	defer j.surveyor.request()
 	for _, n := range j.needs {
 		err = errors.Join(err, j.finish(ctx, lease, n))
 	}
 	return err
+}
+
+func (j *healing) awaitSecondLooks(ctx context.Context) {
+	tier.Sleep(ctx, time.Until(j.visited.Add(2*j.fastWrite)))
 }
 
 // resume returns the position at which this sweep was left, by any client.
@@ -278,7 +283,9 @@ func (j *healing) visit(ctx context.Context, keys []string) (failed []string, er
 		now := evictionsOf(ctx, targets)
 		transfers = slices.DeleteFunc(transfers, func(t transfer) bool { return now[t.to] > j.evictions[t.to]+fullAfter })
 	}
-	return j.reconciler.sweepKeys(ctx, transfers, j.sweep.waits > 0 && j.evictions == nil, &j.report)
+	failed, err = j.reconciler.sweepKeys(ctx, transfers, j.sweep.waits > 0 && j.evictions == nil, &j.report)
+	j.visited = time.Now()
+	return failed, err
 }
 
 // finish tells the pool that a server can be believed. If a source was missing, it stays owed a
