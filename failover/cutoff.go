@@ -35,20 +35,6 @@ func (p *pool) renewCutOffFlags(ctx context.Context) {
 	}
 }
 
-// flagIfCutOff comes before a write is acknowledged. Only the first writes wait for it, since the flag is then kept renewed.
-func (d *delivery) flagIfCutOff() {
-	if redis, ok := d.route.in(Redis); !ok || !d.attemptOn(redis).missed() || !redis.missed.AwaitsSharing() {
-		return
-	}
-	var due []*replica
-	for i := range d.attempts {
-		if a := &d.attempts[i]; !a.missed() && !a.replica.flagged.Within(d.lateWrite) {
-			due = append(due, a.replica)
-		}
-	}
-	d.flagCutOff(due)
-}
-
 // flagCutOff sets the flag on those of the replicas that are nodes.
 func (p *pool) flagCutOff(replicas []*replica) {
 	batch.Each(len(replicas), func(i int) {
@@ -64,6 +50,15 @@ func (p *pool) flagCutOff(replicas []*replica) {
 func (m *replica) hasCutOffFlag() (bool, error) {
 	flag, err := m.inspect(cutOffKey)
 	return flag.found, err
+}
+
+// awaitsCutOffWriter reports whether the flag may be what keeps a node's refill from ending.
+func (m *replica) awaitsCutOffWriter() bool {
+	if !m.can.keepNotices || m.isDown() || m.refills.Depth() == 0 {
+		return false
+	}
+	flagged, _ := m.hasCutOffFlag() // a node that fails is reported as down
+	return flagged
 }
 
 // mayBeCutOff returns a test for the copies that a healing has made from Redis. It asks each node only once.

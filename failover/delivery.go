@@ -306,6 +306,21 @@ func (d *delivery) journalMisses() error {
 	return cmp.Or(failure, d.attempts[0].err)
 }
 
+// flagIfCutOff sets the [cutOffKey] before a write is acknowledged.
+// Only the first writes wait for it, since the flag is then kept renewed.
+func (d *delivery) flagIfCutOff() {
+	if redis, ok := d.route.in(Redis); !ok || !d.attemptOn(redis).missed() || !redis.missed.AwaitsSharing() {
+		return
+	}
+	var due []*replica
+	for i := range d.attempts {
+		if a := &d.attempts[i]; !a.missed() && !a.replica.flagged.Within(d.lateWrite) {
+			due = append(due, a.replica)
+		}
+	}
+	d.flagCutOff(due)
+}
+
 // settleLater queues the write, to be compared with the first ring that took it. The
 // incarnation must be the one that answered the write, or this could happen:
 //

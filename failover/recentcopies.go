@@ -57,15 +57,3 @@ func (r *recentCopies) takeDoubted(before time.Time) (doubted []recentCopy) {
 	}
 	return doubted
 }
-
-// requeueDoubted queues those copies as added ones, which are taken back if their source cannot be believed.
-func (s *settler) requeueDoubted(now time.Time) {
-	for _, from := range s.replicas() {
-		for _, c := range from.recentCopies.takeDoubted(now.Add(-recentFor * s.cfg.Timeout)) {
-			s.reconciler.settleLater(unsettled{
-				settleKey: settleKey{key: c.key, source: from, copiedTo: c.to},
-				digest:    c.digest, began: c.at, added: true, generation: s.placement.Load().generation,
-			})
-		}
-	}
-}

@@ -52,6 +52,18 @@ func (s *settler) run(ctx context.Context) {
 	}
 }
 
+// requeueDoubted queues the [recentCopies] that are in doubt as added ones, which are taken back if their source cannot be believed.
+func (s *settler) requeueDoubted(now time.Time) {
+	for _, from := range s.replicas() {
+		for _, c := range from.recentCopies.takeDoubted(now.Add(-recentFor * s.cfg.Timeout)) {
+			s.reconciler.settleLater(unsettled{
+				settleKey: settleKey{key: c.key, source: from, copiedTo: c.to},
+				digest:    c.digest, began: c.at, added: true, generation: s.placement.Load().generation,
+			})
+		}
+	}
+}
+
 // drain settles what is queued now. It waits until each write is due, but not for a server.
 func (s *settler) drain(ctx context.Context) {
 	for end := time.Now().Add(3 * s.fastWrite); ctx.Err() == nil; { // long enough for the second looks that this queues

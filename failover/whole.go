@@ -110,6 +110,9 @@ func (c *Chain) lookAtPool(ctx context.Context, asked map[*replica]bool) (w Wait
 		}
 		needsSweep = needsSweep || m.refills.Depth() > 0 || m.needsFlush() || m.isSuspectRedis()
 	}
+	if slices.ContainsFunc(p.replicas(), (*replica).awaitsCutOffWriter) {
+		w.For = append(w.For, "some client has writes that it cannot tell Redis of, so sweeps leave out what only Redis has: find the client that reports Redis down")
+	}
 	if obstacle := p.fleet.Load().obstacle(true); obstacle != nil {
 		w.For = append(w.For, obstacle.Error())
 	}

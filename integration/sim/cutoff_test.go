@@ -1,6 +1,8 @@
 package sim
 
 import (
+	"context"
+	"strings"
 	"testing"
 	"time"
 
@@ -49,6 +51,27 @@ func TestASweepDoesNotBelieveRedisWhileAWriterIsCutOffFromIt(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestWaitSaysThatAWriterIsCutOffFromRedis(t *testing.T) {
+	scripted(t, shape{}, func(t *testing.T, p *pool) {
+		a, z := p.client(), p.client(withoutSweeps)
+		a.set("v")
+		p.awaitCalm()
+		z.lose(redis)
+		require.NoError(t, z.put("other", nil))
+		p.restartBothRings()
+
+		ctx, cancel := context.WithTimeout(t.Context(), 10*bound)
+		defer cancel()
+		var last client.Waiting
+		require.ErrorIs(t, a.Cache.Admin().Wait(ctx, func(w client.Waiting) { last = w }), context.DeadlineExceeded)
+		assert.Contains(t, strings.Join(last.For, "\n"), "find the client that reports Redis down")
+
+		z.link(redis).Heal()
+		require.NoError(t, a.Cache.Admin().Wait(t.Context(), nil))
+		p.assertEverywhere("v")
+	})
 }
 
 // The race on takeBackIfCutOff.
