@@ -54,10 +54,11 @@ func TestClientsThatStallStayWithinTheBudgetAndDelayNoOther(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				s, connect := tightServer(t, withBigValue())
-				for range 60 {
+				const rounds = 3
+				for range s.MaxConns - 2*rounds { // each round makes two more, which must fit even if nobody has been dropped yet
 					connect(request)
 				}
-				for range 3 {
+				for range rounds {
 					synctest.Wait()
 					assert.Less(t, s.budget.used(), s.MaxMemory*2/5)
 					began := time.Now()
